@@ -1,0 +1,33 @@
+"""Errors that are told to the user in words."""
+
+from collections.abc import Iterable
+
+
+class MinutelyError(Exception):
+    """A failure whose message names the cause and the cure. Commands print it without a traceback."""
+
+    exit_code = 1
+
+
+class UsageError(MinutelyError, ValueError):
+    """The caller asked for something that cannot work."""
+
+    exit_code = 2
+
+
+class ConfigError(UsageError):
+    """A setting is wrong."""
+
+
+class Unavailable(MinutelyError):
+    """The database or the host cannot do it now (locked, full, down). It is no fault of a job's."""
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    """A sentence, with its leading space, that offers the nearest of `choices`, or else a short list."""
+    from difflib import get_close_matches
+
+    by_folded = {choice.casefold(): choice for choice in choices}
+    if nearest := get_close_matches(word.casefold(), by_folded, n=1):
+        return f" Did you mean {by_folded[nearest[0]]!r}?"
+    return f" Choose from: {', '.join(sorted(by_folded.values()))}." if 0 < len(by_folded) <= 20 else ""

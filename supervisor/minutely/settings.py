@@ -1,0 +1,78 @@
+"""The base of every section of tick.toml, and the check that names a wrong key or value."""
+
+import re
+from typing import Any, TypeVar
+
+import msgspec
+
+from minutely.errors import ConfigError, UsageError, suggestion
+from minutely.times import Duration, seconds
+
+T = TypeVar("T")
+
+
+class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """Subclass it with typed fields and defaults. A `__post_init__` may raise ValueError with a cause."""
+
+
+class Size(int):
+    """Bytes. As the type of a setting, it is read from `512KB`, `200MB` or `1GB`."""
+
+
+def convert(values: object, kind: type[T], place: str = "") -> T:
+    """`values` as `kind`, or a ConfigError that names the key below `place`."""
+    try:
+        return msgspec.convert(values, kind, dec_hook=_read)
+    except msgspec.ValidationError as error:
+        import msgspec.inspect as types
+
+        _explain(values, types.type_info(kind), place)
+        raise ConfigError(f"{place}: {error}" if place else str(error)) from None
+
+
+def plain(settings: object) -> Any:
+    """Settings as JSON values that `convert` reads back."""
+    return msgspec.to_builtins(settings, enc_hook=lambda value: value.real)
+
+
+def _read(kind: type, value: Any) -> object:
+    if kind is Duration:
+        return Duration(seconds(value))
+    if kind is Size and isinstance(value, int) and value > 0:
+        return Size(value)
+    if kind is Size and (match := re.fullmatch(r"([1-9][0-9]*) ?([kmg])i?b?", str(value).lower())):
+        return Size(int(match[1]) * 1024 ** (1 + "kmg".index(match[2])))
+    raise UsageError(f"{value!r} is not a size. Write it like 512KB, 200MB or 1GB.")
+
+
+def _explain(value: Any, kind: Any, place: str) -> None:
+    """Raise for the innermost wrong key. msgspec's own message hides the names of tables."""
+    import msgspec.inspect as types
+
+    def below(key: str) -> str:
+        return f"{place}.{key}" if place else key
+
+    def check(inner: object, annotation: Any, key: str) -> None:
+        convert(inner, annotation, below(key))
+
+    if isinstance(kind, types.UnionType):
+        for member in kind.types:
+            _explain(value, member, place)
+    elif isinstance(kind, types.StructType) and isinstance(value, dict):
+        fields = {field.encode_name: field.type for field in msgspec.structs.fields(kind.cls)}
+        for key, inner in value.items():
+            if key not in fields:
+                raise ConfigError(f"{below(key)}: unknown key.{suggestion(key, fields)}")
+            check(inner, fields[key], key)
+    elif isinstance(kind, types.DictType) and isinstance(value, dict):
+        for key, inner in value.items():
+            if isinstance(kind.value_type, types.StructType | types.CustomType):
+                check(inner, kind.value_type.cls, key)
+            else:
+                _explain(inner, kind.value_type, below(key))
+    elif isinstance(kind, types.ListType) and isinstance(value, list):
+        for inner in value:
+            _explain(inner, kind.item_type, place)
+    elif isinstance(kind, types.LiteralType) and value not in kind.values:
+        hint = suggestion(str(value), map(str, kind.values))
+        raise ConfigError(f"{place}: {value!r} is not allowed.{hint}")
