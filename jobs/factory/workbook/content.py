@@ -1,0 +1,75 @@
+"""What a report says, apart from how it looks. The caller computes every figure, totals included.
+
+The kind of a column or a figure says what its values are. None is an empty cell in any of them.
+
+    text      a str, which stays text whatever it holds
+    time      a datetime: an aware one is shown in the report's zone, a naive one is that zone's wall time
+    count     an int
+    quantity  an int, float or Decimal
+    money     an int of minor units
+    percent   a ratio: 0.25 is shown as 25.0%
+    change    a ratio shown with its sign: -0.25 is -25.0%, 0.25 is +25.0%
+
+A str is shown as text under any kind, so a figure can read "none yet".
+"""
+
+from collections.abc import Iterable, Sequence
+from datetime import datetime, tzinfo
+from decimal import Decimal
+from typing import Literal, NamedTuple
+
+Kind = Literal["text", "time", "count", "quantity", "money", "percent", "change"]
+Value = str | int | float | Decimal | datetime | None
+Row = Sequence[Value]
+
+
+class Currency(NamedTuple):
+    symbol: str
+    decimals: int
+
+
+class Column(NamedTuple):
+    header: str
+    kind: Kind = "text"
+
+
+class Figure(NamedTuple):
+    """A headline number. They stand four to a line above the tables."""
+
+    label: str
+    value: Value
+    kind: Kind = "count"
+
+
+class Table(NamedTuple):
+    """A table of the Summary, whose first column names the rows. One without rows is left out.
+
+    Give every row, the most important first. Those that do not fit the page become one row of "others",
+    which adds up their counts, quantities, money and percents (taken to be shares of the total, unless the
+    column is named in `not_summed`).
+
+    `total` is the whole last row, with its label. `chart` holds the headers of the columns to draw as bars;
+    the first table that names any is the one that is drawn.
+    """
+
+    title: str
+    columns: Sequence[Column]
+    rows: Sequence[Row]
+    total: Row | None = None
+    chart: Sequence[str] = ()
+    not_summed: Sequence[str] = ()
+
+
+class Report(NamedTuple):
+    title: str  # "Incident Report"
+    plant: str
+    period: str  # in words: "Saturday 9 January 2027, 04:00 to 10:00"
+    zone: tzinfo  # a ZoneInfo, whose name is shown
+    currency: Currency
+    columns: Sequence[Column]  # of the Records sheet
+    rows: Iterable[Row]  # sorted; read once, so a generator will do
+    empty: str  # shown when there are no rows: "There were no incidents in this period."
+    figures: Sequence[Figure] = ()
+    tables: Sequence[Table] = ()  # up to three fit well
+    notes: Sequence[str] = ()  # such as what a revision changed; a long list is cut short, and says so
+    marker: str = ""  # a banner: "PREVIEW", "REVISION 2", "SIMULATED"
