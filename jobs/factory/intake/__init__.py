@@ -1,0 +1,1 @@
+"""A real plant's records in: files, the inbox and single records."""
