@@ -1,0 +1,1 @@
+"""The outbox, and the transports that empty it."""
