@@ -1,0 +1,71 @@
+"""The `[factory]` section of tick.toml."""
+
+from datetime import date
+from decimal import Decimal
+from typing import Annotated, Literal
+
+from msgspec import Meta, field
+
+from jobs.factory.intake.settings import IntakeSettings
+from jobs.factory.money import Currency, checked_quantity, find_currency
+from minutely import Settings
+
+PRODUCTS = ("Food", "Beverage", "Textile", "Chemical")
+TARIFFS = {
+    "Burn": 50_000,
+    "Harmful exposure": 100_000,
+    "Machine Fault": 10_000,
+    "Negligent management": 1_000_000,
+}
+
+
+def folded(name: str) -> str:
+    """What two spellings of one product or incident type have in common."""
+    return name.strip().casefold()
+
+
+class WhenEmpty(Settings, frozen=True):
+    """Whether a report without records is mailed. Its workbook is written either way."""
+
+    incident_report: Literal["send", "skip"] = "send"
+    production_report: Literal["send", "skip"] = "send"
+    compensation_report: Literal["send", "skip"] = "send"
+
+
+class FactorySettings(Settings, frozen=True):
+    name: Annotated[str, Meta(min_length=1, max_length=200)] = "Factory"
+    calendar: str = "plant"
+    since: date | None = None
+    currency: str = "NGN"
+    decimals: Annotated[int, Meta(ge=0, le=4)] | None = None
+    products: list[str] = field(default_factory=lambda: list(PRODUCTS))
+    tariffs: dict[str, Decimal] = field(default_factory=lambda: {k: Decimal(v) for k, v in TARIFFS.items()})
+    targets: dict[str, Decimal] = field(default_factory=dict)
+    when_empty: WhenEmpty = WhenEmpty()
+    inbox: IntakeSettings = field(default_factory=IntakeSettings)
+
+    simulate: bool = False
+    seed: int = 1
+    employees: Annotated[int, Meta(ge=1, le=100_000)] = 100
+    max_incidents: Annotated[int, Meta(ge=1, le=100_000)] = 3
+
+    def __post_init__(self) -> None:
+        for key in ("products", "tariffs", "targets"):
+            names = [folded(name) for name in getattr(self, key)]
+            if "" in names or len(set(names)) < len(names):
+                raise ValueError(f"{key} has an empty name, or one name twice (case makes no difference).")
+        if self.simulate and not (self.products and self.tariffs):
+            raise ValueError("a simulated plant needs at least one product and one tariff.")
+        for target in self.targets.values():
+            checked_quantity(target)
+
+    @property
+    def money(self) -> Currency:
+        return find_currency(self.currency, self.decimals)
+
+    def tariff(self, incident_type: str) -> int | None:
+        """The cost of a type of incident in minor units, or None if it has no tariff."""
+        for name, amount in self.tariffs.items():
+            if folded(name) == folded(incident_type):
+                return self.money.minor(amount)
+        return None

@@ -1,0 +1,134 @@
+"""The factory's tables.
+
+`production` and `incidents` hold only what stands today, so a plain sum over them is right. Each row
+names the batch of changes that wrote it. A correction or a void moves the old version to the table's
+`_history`, with the batch that ended it. A report is therefore fixed by one number, the last batch
+before it closed, and its records can be read again at any later time.
+
+The `_versions` views join both: `ended_batch` is NULL for a row that stands, and `ending` is
+'corrected' or 'voided' for one that does not.
+"""
+
+from minutely import Migration
+
+# What a record says, as opposed to where it came from. A row's seal covers these.
+VALUES = {
+    "production": {
+        "occurred_at": "{time} NOT NULL",
+        "product": "TEXT NOT NULL",
+        "quantity": "NUMERIC NOT NULL",
+    },
+    "incidents": {
+        "occurred_at": "{time} NOT NULL",
+        "type": "TEXT NOT NULL",
+        "employee_id": "TEXT",
+        "cost": "BIGINT",
+        "employee_name": "TEXT",
+        "age": "BIGINT",
+    },
+}
+ORIGIN = {
+    "source": "TEXT NOT NULL DEFAULT ''",
+    "external_id": "TEXT",
+    "fingerprint": "TEXT",
+    "batch": "BIGINT NOT NULL DEFAULT 0",
+    "seal": "BIGINT",
+}
+COLUMNS = {table: ", ".join([*values, *ORIGIN]) for table, values in VALUES.items()}
+
+
+def _record_tables(table: str, extra: str = "") -> list[str]:
+    columns = ", ".join(f"{name} {kind}" for name, kind in (VALUES[table] | ORIGIN).items())
+    history = f"{table}_history"
+    return [
+        f"CREATE TABLE {table} (id {{id}}, {columns}{extra})",
+        f"""CREATE TABLE {history} (id BIGINT NOT NULL, {columns},
+            ended_batch BIGINT NOT NULL, ending TEXT NOT NULL, reason TEXT NOT NULL)""",
+        f"CREATE INDEX {history}_by_id ON {history} (id)",
+        *(
+            statement
+            for name, unique in ((table, "UNIQUE "), (history, ""))
+            for statement in (
+                f"CREATE INDEX {name}_by_time ON {name} (occurred_at)",
+                f"CREATE INDEX {name}_by_fingerprint ON {name} (fingerprint) WHERE fingerprint IS NOT NULL",
+                f"""CREATE {unique}INDEX {name}_by_external_id ON {name} (source, external_id)
+                    WHERE external_id IS NOT NULL""",
+            )
+        ),
+        f"""CREATE VIEW {table}_versions AS
+            SELECT id, {COLUMNS[table]}, CAST(NULL AS BIGINT) AS ended_batch, CAST(NULL AS TEXT) AS ending
+            FROM {table}
+            UNION ALL SELECT id, {COLUMNS[table]}, ended_batch, ending FROM {history}""",
+    ]
+
+
+_TABLES = [
+    # One row: what tick.toml may no longer change once records depend on it.
+    """CREATE TABLE plant (
+        id BIGINT PRIMARY KEY CHECK (id = 1),
+        simulated BIGINT NOT NULL,
+        made_on TEXT NOT NULL,
+        decimals BIGINT)""",
+    # The counts are of rows written, so that the audit notices one that has gone.
+    """CREATE TABLE batches (
+        id {id},
+        made_at {time} NOT NULL,
+        origin TEXT NOT NULL,
+        production BIGINT NOT NULL DEFAULT 0,
+        incidents BIGINT NOT NULL DEFAULT 0,
+        employees BIGINT NOT NULL DEFAULT 0)""",
+    # The first spelling of each product and incident type.
+    "CREATE TABLE spellings (subject TEXT NOT NULL, name TEXT NOT NULL, PRIMARY KEY (subject, name))",
+    """CREATE TABLE employees (
+        id TEXT PRIMARY KEY,
+        name TEXT NOT NULL,
+        birth_date TEXT,
+        age BIGINT,
+        age_on TEXT,
+        batch BIGINT NOT NULL DEFAULT 0,
+        seal BIGINT)""",
+    *_record_tables("production"),
+    *_record_tables("incidents", ", compensation_id BIGINT"),
+    "CREATE INDEX incidents_by_employee ON incidents (employee_id)",
+    # A row is written when its period closes. `built_at` and what follows are set once its file exists.
+    """CREATE TABLE reports (
+        id {id},
+        kind TEXT NOT NULL,
+        trigger_name TEXT NOT NULL,
+        period_start {time} NOT NULL,
+        period_end {time} NOT NULL,
+        label TEXT NOT NULL,
+        timezone TEXT NOT NULL,
+        revision BIGINT NOT NULL,
+        batch BIGINT NOT NULL,
+        since {time},
+        path TEXT NOT NULL UNIQUE,
+        closed_at {time} NOT NULL,
+        built_at {time},
+        host TEXT,
+        sha256 TEXT,
+        records BIGINT,
+        mail_id BIGINT,
+        UNIQUE (kind, period_end, period_start, revision))""",
+    "CREATE TABLE workbooks (report_id BIGINT PRIMARY KEY, content {blob} NOT NULL)",
+    # amount + carried_forward = brought_forward + the sum of its items. Both balances are 0 or less.
+    """CREATE TABLE compensations (
+        id {id},
+        report_id BIGINT NOT NULL,
+        employee_id TEXT NOT NULL,
+        employee_name TEXT NOT NULL,
+        amount BIGINT NOT NULL,
+        brought_forward BIGINT NOT NULL,
+        carried_forward BIGINT NOT NULL,
+        UNIQUE (report_id, employee_id))""",
+    """CREATE TABLE compensation_items (
+        compensation_id BIGINT NOT NULL,
+        incident_id BIGINT NOT NULL,
+        occurred_at {time} NOT NULL,
+        type TEXT NOT NULL,
+        reason TEXT NOT NULL,
+        amount BIGINT NOT NULL,
+        PRIMARY KEY (compensation_id, incident_id))""",
+]
+
+MIGRATIONS = [Migration("0001_tables", _TABLES)]
