@@ -34,7 +34,7 @@ class Column(NamedTuple):
 
 
 class Figure(NamedTuple):
-    """A headline number. They stand four to a line above the tables."""
+    """A headline number. They stand up to three to a line above the tables."""
 
     label: str
     value: Value

@@ -1,0 +1,56 @@
+"""Putting a workbook on disk, whole or not at all."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from tempfile import mkstemp
+from typing import IO
+
+from openpyxl import Workbook
+
+from jobs.factory.workbook.content import Report
+from jobs.factory.workbook.records import Records
+from jobs.factory.workbook.streaming import Sheet, save, scratch_file
+from jobs.factory.workbook.summary import add_summary
+from jobs.factory.workbook.values import one_line
+
+
+def write(report: Report, path: Path, sheet_rows: int) -> int:
+    book = Workbook(write_only=True)
+    book.properties.creator = "Minutely"
+    book.properties.title = one_line(f"{report.title}, {report.period}", 200)
+    try:
+        with scratch_file() as scratch:
+            records = Records(report, scratch)
+            add_summary(book, report, empty=not records.count)
+            records.add_to(book, sheet_rows)
+        with _replacing(path) as file:
+            save(book, file)
+    finally:
+        for sheet in book.worksheets:
+            if isinstance(sheet, Sheet):
+                sheet.discard()
+    return records.count
+
+
+@contextmanager
+def _replacing(path: Path) -> Iterator[IO[bytes]]:
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    # Private to the user, and named as the engine expects of what a killed process leaves behind.
+    descriptor, temporary = mkstemp(prefix=f".{path.name}.", suffix=".tmp", dir=path.parent)
+    try:
+        with open(descriptor, "wb") as file:
+            yield file
+            file.flush()
+            os.fsync(descriptor)
+        os.replace(temporary, path)
+    finally:
+        Path(temporary).unlink(missing_ok=True)
+    # So that the new name survives a power cut. Not every system can open or sync a folder.
+    with suppress(OSError):
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
