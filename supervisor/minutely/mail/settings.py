@@ -75,3 +75,8 @@ class MailSettings(MailingList, frozen=True):
     @property
     def sendgrid_is_local(self) -> bool:
         return re.fullmatch(_LOOPBACK_URL, self.sendgrid_host, re.ASCII) is not None
+
+    @property
+    def sendmail_arguments(self) -> list[str]:
+        command = self.sendmail_command
+        return [command] if isinstance(command, str) else command

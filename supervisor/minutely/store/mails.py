@@ -122,9 +122,10 @@ def counts(db: Database) -> dict[str, int]:
     return {"waiting": 0, "failed": 0} | {row[0]: row[1] for row in rows}
 
 
-def any_waiting(db: Database, queued_by: float) -> bool:
-    sql = f"SELECT 1 FROM {_WITH_JOB} WHERE mails.sent_at IS NULL AND {_LIVE} AND mails.created_at <= ? LIMIT 1"
-    return db.query_one(sql, (queued_by,)) is not None
+def any_waiting(db: Database, queued_by: float, but: int | None = None) -> bool:
+    sql = f"""SELECT 1 FROM {_WITH_JOB}
+        WHERE mails.sent_at IS NULL AND {_LIVE} AND mails.created_at <= ? AND mails.id <> ? LIMIT 1"""
+    return db.query_one(sql, (queued_by, but or 0)) is not None
 
 
 def lists_used(db: Database) -> set[str]:

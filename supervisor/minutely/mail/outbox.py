@@ -1,0 +1,252 @@
+"""Putting mail into the outbox, and asking after it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, NamedTuple
+
+import msgspec
+
+from minutely.errors import ConfigError, UsageError
+from minutely.mail import addressing, outage, transports
+from minutely.mail.message import Attachment, Message, Recipients, distinct, mailboxes, one_line, storable
+from minutely.store import mails
+
+if TYPE_CHECKING:
+    from minutely.site import Site, Transaction
+    from minutely.store.database import Row
+
+JOB = "minutely.mail"
+LONGEST_SUBJECT = 2000
+LONGEST_BODY = 5_000_000
+LONGEST_FILENAME = 255
+MOST_RECIPIENTS = 1000
+MOST_ATTACHMENTS = 100
+
+Addresses = str | Iterable[str] | None
+
+
+class MailRecord(NamedTuple):
+    id: int
+    state: str
+    subject: str
+    error: str | None
+    attachments: dict[str, str]
+    message_id: str
+    provider_id: str | None
+    job_id: int
+
+
+def queue(
+    tx: Transaction,
+    subject: str,
+    text: str,
+    *,
+    html: str | None = None,
+    attachments: Iterable[Attachment] = (),
+    to: Addresses = None,
+    cc: Addresses = None,
+    bcc: Addresses = None,
+    mailing_list: str | None = None,
+) -> int:
+    """Store a mail and the job that sends it, as part of `tx`. Gives the mail's id."""
+    from hashlib import sha256
+
+    site, settings = tx.site, tx.site.config.mail
+    named = _named(to, cc, bcc, mailing_list)
+    files = _checked(list(attachments))
+    large = _too_large(files, settings.attachment_limit)
+    message = Message(
+        id=0,
+        message_id=addressing.new_message_id(settings),
+        created_at=site.time(),
+        subject=one_line(_text("subject", subject, LONGEST_SUBJECT)) or "(no subject)",
+        text=storable(_text("text", text, LONGEST_BODY)),
+        html=None if html is None else storable(_text("html", html, LONGEST_BODY)),
+    ).pointing_to(large.values())
+
+    mail_id = mails.add(site.db, message.message_id, message.subject, mailing_list, message.created_at)
+    mails.add_body(
+        site.db, mail_id, named and msgspec.json.encode(named).decode(), message.text, message.html
+    )
+    mails.add_attachments(
+        site.db,
+        mail_id,
+        (
+            (name, kind, location, sha256(content).hexdigest(), None if name in large else content)
+            for name, content, kind, location in files
+        ),
+    )
+    mails.set_job(site.db, mail_id, tx.enqueue(JOB, {"mail_id": mail_id}))
+    return mail_id
+
+
+def load(site: Site, mail: Row) -> tuple[Message, Recipients | None]:
+    """A mail as it was queued, and the recipients that its caller named."""
+    body = mails.body(site.db, mail["id"])
+    files = tuple(
+        Attachment(row[0], bytes(row[1]), row[2], row[3]) for row in mails.attachments(site.db, mail["id"])
+    )
+    message = Message(
+        mail["id"],
+        mail["message_id"],
+        mail["created_at"],
+        mail["subject"],
+        body["plain"],
+        body["html"],
+        files,
+    )
+    named = body["named_recipients"]
+    return message, msgspec.json.decode(named, type=Recipients) if named else None
+
+
+def _text(what: str, value: object, longest: int) -> str:
+    if not isinstance(value, str):
+        raise UsageError(f"A mail's {what} must be a str, not {type(value).__name__}.")
+    if len(value) > longest:
+        raise UsageError(f"A mail's {what} may have {longest:,} characters, and this one has {len(value):,}.")
+    return value
+
+
+def _named(to: Addresses, cc: Addresses, bcc: Addresses, mailing_list: str | None) -> Recipients | None:
+    if mailing_list is not None and _text("mailing_list", mailing_list, 255) != one_line(mailing_list):
+        raise UsageError(f"{mailing_list!r} is not the name of a mailing list.")
+    named = distinct(Recipients(mailboxes(to), mailboxes(cc), mailboxes(bcc)))
+    if len(named.everyone) > MOST_RECIPIENTS:
+        raise UsageError(f"A mail may have {MOST_RECIPIENTS:,} recipients. Send several mails instead.")
+    if named.everyone:
+        return named
+    # Falling back would send what was meant for a missing customer to the site's own recipients.
+    if to is not None and mailing_list is None:
+        raise UsageError("The mail's `to` is empty. Name someone, or leave it out to use those of [mail].")
+    return None
+
+
+def _checked(attachments: list[Attachment]) -> list[Attachment]:
+    if len(attachments) > MOST_ATTACHMENTS:
+        raise UsageError(f"A mail may have {MOST_ATTACHMENTS} attachments. Put the files in one archive.")
+    files: dict[str, Attachment] = {}
+    for file in attachments:
+        if not isinstance(file, Attachment) or not isinstance(file.content, bytes | bytearray | memoryview):
+            raise UsageError(
+                'Give each attachment as Attachment("name.pdf", content), with content as bytes.'
+            )
+        name = one_line(_text("file name", file.filename, LONGEST_FILENAME))
+        if not 0 < len(name.encode()) <= LONGEST_FILENAME:
+            raise UsageError(
+                f"An attachment's name must take 1 to {LONGEST_FILENAME} bytes: {file.filename!r}."
+            )
+        if name in files:
+            raise UsageError(f"Two attachments are named {name!r}. Rename one.")
+        location = None if file.location is None else one_line(str(file.location))
+        files[name] = Attachment(name, bytes(file.content), _content_type(name, file.content_type), location)
+    return list(files.values())
+
+
+def _content_type(filename: str, given: str | None) -> str:
+    if given is None:
+        from mimetypes import guess_type
+
+        guessed, compression = guess_type(filename)
+        given = guessed if guessed and not compression else "application/octet-stream"
+    if not re.fullmatch(r"[\w.+-]{1,127}/[\w.+-]{1,127}", given, re.ASCII):
+        raise UsageError(f"{given!r}, given for {filename}, is not a content type. Write it like text/csv.")
+    # These two families may not be sent as base64, and only base64 keeps every byte.
+    return "application/octet-stream" if given.lower().startswith(("message/", "multipart/")) else given
+
+
+def _too_large(files: list[Attachment], limit: int) -> dict[str, Attachment]:
+    """Those to leave out so that the rest fit: the largest of those that say where they are."""
+    total, large = sum(len(file.content) for file in files), {}
+    for file in sorted(files, key=lambda file: -len(file.content)):
+        if total > limit and file.location:
+            large[file.filename] = file
+            total -= len(file.content)
+    if total > limit:
+        raise UsageError(
+            f"The attachments take {total:,} bytes, and mail.attachment_limit is {limit:,}. "
+            "Raise it, or give a large Attachment a location, so that the mail says where the file is."
+        )
+    return large
+
+
+def lookup(site: Site, mail_id: int) -> MailRecord | None:
+    if (mail := mails.get(site.db, mail_id)) is None:
+        return None
+    return MailRecord(
+        mail_id,
+        mail["state"],
+        mail["subject"],
+        trouble(site, mail),
+        mails.digests(site.db, mail_id),
+        mail["message_id"],
+        mail["provider_id"],
+        mail["job_id"],
+    )
+
+
+def trouble(site: Site, mail: Row) -> str | None:
+    """Why a mail has not gone, if anything is known."""
+    reason: str | None = mail["error"]
+    if mail["state"] == "failed":
+        return "Its job was cancelled." if mail["job_state"] == "cancelled" else mail["job_error"] or reason
+    if mail["state"] == "waiting" and not reason and (down := mails.outage(site.db)):
+        reason = down["reason"]
+    return reason
+
+
+def summary(site: Site) -> dict[str, object]:
+    counts, down = mails.counts(site.db), mails.outage(site.db)
+    return {
+        "transport": site.config.mail.transport,
+        "counts": counts,
+        "note": note(site),
+        "waiting_for": down["reason"] if down and counts["waiting"] else None,
+    }
+
+
+def note(site: Site) -> str | None:
+    """Words for a user who may believe that mail reaches its recipients when it does not."""
+    settings = site.config.mail
+    if settings.transport == "file":
+        return "Mail is only written to files in state/outbox; nobody receives it. To send it, set mail.transport."
+    if settings.redirect:
+        return (
+            f"All mail is redirected to {settings.redirect}. To reach its recipients, remove mail.redirect."
+        )
+    return None
+
+
+def settings_changed(site: Site) -> None:
+    """Try waiting mail now, since the change may be its cure."""
+    with site.transaction() as tx:
+        outage.try_again(tx)
+
+
+def check_settings(site: Site) -> list[str]:
+    """What is wrong with the settings, each with its cure. No server is contacted."""
+    from difflib import get_close_matches
+    from shutil import which
+
+    settings = site.config.mail
+    faults = transports.missing(site)
+    used = mails.lists_used(site.db)
+    # [mail] itself needs no recipient while every mail names its own, or a list.
+    for name in sorted(used | set(settings.lists)):
+        try:
+            addressing.recipients(settings, None, name)
+        except ConfigError as error:
+            faults.append(str(error))
+    # A misspelt list is silent, and its mail goes to the wider circle of [mail].
+    known = used | set(site.plan.jobs)
+    for name in sorted(set(settings.lists) - known):
+        if near := get_close_matches(name, known - set(settings.lists), n=1, cutoff=0.8):
+            faults.append(f"No mail has used [mail.lists.{name}]. Did you mean [mail.lists.{near[0]}]?")
+    if settings.transport == "sendmail":
+        program = settings.sendmail_arguments[0]
+        if not (which(program) or which(site.root / program)):
+            faults.append(f"{program} cannot be run. Set mail.sendmail_command to this host's sendmail.")
+    if settings.smtp_ca_file and not (site.root / settings.smtp_ca_file).is_file():
+        faults.append(f"{settings.smtp_ca_file} does not exist. Check mail.smtp_ca_file in tick.toml.")
+    return list(dict.fromkeys(faults))
