@@ -19,10 +19,10 @@ Moment = Literal[
 class CalendarSettings(Settings, frozen=True):
     days: list[str] = msgspec.field(default_factory=lambda: list(WEEKDAYS))
     # A shift's hours are the same on every open day, or a table of them by weekday.
-    shifts: dict[str, str | dict[str, str]] = {}
+    shifts: dict[str, str | dict[str, str]] = msgspec.field(default_factory=dict)
     # These two hold text or TOML's own dates. `closed` may be a table whose keys name the closures.
-    closed: list[Any] | dict[str, Any] = []
-    open: list[Any] = []
+    closed: list[Any] | dict[str, Any] = msgspec.field(default_factory=list)
+    open: list[Any] = msgspec.field(default_factory=list)
     holidays: str | None = None
     timezone: str | None = None
 
@@ -37,7 +37,7 @@ class TriggerSettings(Settings, frozen=True, rename={"from_": "from"}):
     at: Moment | None = None
     job: str | None = None
     command: str | list[str] | None = None
-    args: dict[str, Any] = {}
+    args: dict[str, Any] = msgspec.field(default_factory=dict)
     timezone: str | None = None
     calendar: str | None = None
     catch_up: CatchUp | None = None

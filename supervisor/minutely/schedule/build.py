@@ -1,0 +1,119 @@
+"""From the settings of tick.toml to calendars and triggers, naming whatever cannot work."""
+
+from datetime import datetime
+from functools import lru_cache
+from math import inf
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from minutely import times
+from minutely.errors import UsageError, suggestion
+from minutely.schedule import protocol
+from minutely.schedule.calendars import Calendar, blame
+from minutely.schedule.cron import Cron
+from minutely.schedule.protocol import Trigger
+from minutely.schedule.rules import At, Every
+from minutely.schedule.settings import CalendarSettings, Moment
+from minutely.schedule.timetable import Era
+from minutely.schedule.wrappers import Between, During
+
+if TYPE_CHECKING:
+    from minutely.config import Config
+
+
+class Timing(msgspec.Struct, frozen=True, omit_defaults=True):
+    """All that decides a trigger's instants. It is stored, so that the rule can be built again after an edit."""
+
+    zone: str
+    cron: str | None = None
+    every: float | None = None
+    at: Moment | None = None
+    start: str | None = None
+    until: str | None = None
+    calendar_name: str = ""
+    calendar: CalendarSettings | None = None
+    # Code cannot be stored. Of a Python trigger that was edited, only the instant it owed next is kept.
+    owed: float | None = None
+
+
+def calendar(config: "Config", name: str) -> Calendar:
+    return _calendar(name, msgspec.json.encode(_calendar_settings(config, name)), config.timezone)
+
+
+def timing(config: "Config", name: str) -> Timing:
+    settings = config.triggers[name]
+    with blame(f"triggers.{name}.calendar"):
+        days = None if settings.calendar is None else _calendar_settings(config, settings.calendar)
+    return Timing(
+        zone=settings.timezone or (days and days.timezone) or config.timezone,
+        cron=settings.cron,
+        every=None if settings.every is None else float(settings.every),
+        at=settings.at,
+        start=None if settings.from_ is None else str(settings.from_),
+        until=None if settings.until is None else str(settings.until),
+        calendar_name=settings.calendar or "",
+        calendar=days,
+    )
+
+
+def era(name: str, timing: Timing, until: float = inf) -> Era:
+    place = f"triggers.{name}"
+    with blame(f"{place}.timezone"):
+        zone = times.find_zone(timing.zone)
+    for key, bound in (("from", timing.start), ("until", timing.until)):
+        if bound is not None:
+            with blame(f"{place}.{key}"):
+                times.instant(bound, zone)
+    days = timing.calendar and _calendar(
+        timing.calendar_name, msgspec.json.encode(timing.calendar), timing.zone
+    )
+    trigger: Trigger = _Once(timing.owed)
+    if timing.cron is not None:
+        with blame(f"{place}.cron"):
+            trigger = Cron(timing.cron, name=name)
+    elif timing.every is not None:
+        with blame(f"{place}.every"):
+            trigger = Every(timing.every, anchor=timing.start)
+    elif timing.at is not None:
+        with blame(f"{place}.at"):
+            trigger = At(timing.at, days)
+    if days and timing.at is None:
+        trigger = During(trigger, days)
+    if timing.start or timing.until:
+        trigger = Between(trigger, timing.start, timing.until)
+    return Era(trigger, zone, until)
+
+
+def require_firing(rule: Era, now: float) -> None:
+    """Refuse a trigger that can never fire. One whose firings are all past has merely finished."""
+    starts = (now, now - 10 * 365 * times.DAY, now - protocol.HORIZON)
+    if all(protocol.following(rule.trigger, max(start, 0), rule.zone) is None for start in starts):
+        raise UsageError(f"it can never fire ({rule.trigger.describe()})")
+
+
+def _calendar_settings(config: "Config", name: str) -> CalendarSettings:
+    if name not in config.calendars:
+        raise UsageError(f"there is no calendar {name!r}.{suggestion(name, config.calendars)}")
+    return config.calendars[name]
+
+
+@lru_cache(maxsize=64)
+def _calendar(name: str, encoded: bytes, default_zone: str) -> Calendar:
+    """Triggers that share a calendar share its work. Settings hold lists, so their JSON is the key."""
+    settings = msgspec.json.decode(encoded, type=CalendarSettings)
+    with blame(f"calendars.{name}.timezone"):
+        return Calendar(name, settings, times.find_zone(settings.timezone or default_zone))
+
+
+class _Once:
+    def __init__(self, instant: float | None) -> None:
+        self._instant = instant
+
+    def next_after(self, instant: datetime) -> datetime | None:
+        if self._instant is None or self._instant <= instant.timestamp():
+            return None
+        return datetime.fromtimestamp(self._instant, instant.tzinfo)
+
+    def describe(self) -> str:
+        return "what it owed before its code changed"

@@ -1,0 +1,231 @@
+"""Each trigger's cursor, its earlier rules, its skips, and the spans in which no tick ran."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import msgspec
+
+from minutely.store.database import Database, Row
+
+KEPT_RULES = 20
+KEPT_SKIPS = 100
+KEPT_SILENCES = 500
+
+TABLES = [
+    """CREATE TABLE triggers (
+    name TEXT PRIMARY KEY,
+    next_due_at {time},
+    next_at {time},
+    cursor_at {time} NOT NULL,
+    known_since {time} NOT NULL,
+    last_due_at {time},
+    last_label TEXT NOT NULL,
+    timing TEXT NOT NULL,
+    error TEXT,
+    covered TEXT NOT NULL
+)""",
+    "CREATE INDEX triggers_due ON triggers (next_due_at)",
+    """CREATE TABLE trigger_rules (
+    name TEXT NOT NULL,
+    until_at {time} NOT NULL,
+    timing TEXT NOT NULL,
+    PRIMARY KEY (name, until_at)
+)""",
+    """CREATE TABLE trigger_skips (
+    name TEXT NOT NULL,
+    first_at {time} NOT NULL,
+    last_at {time} NOT NULL,
+    count BIGINT,
+    reason TEXT NOT NULL,
+    PRIMARY KEY (name, last_at)
+)""",
+    "CREATE TABLE trigger_silences (started_at {time} PRIMARY KEY, ended_at {time} NOT NULL)",
+    "CREATE TABLE trigger_state (version BIGINT NOT NULL, digest TEXT NOT NULL, written_at {time})",
+    "INSERT INTO trigger_state (version, digest) VALUES (0, '')",
+    """CREATE VIEW triggers_readable AS
+    SELECT name, {readable:next_due_at} AS next_due_utc, {readable:last_due_at} AS last_due_utc,
+        {readable:cursor_at} AS cursor_utc, error
+    FROM triggers""",
+    """CREATE VIEW trigger_skips_readable AS
+    SELECT name, {readable:first_at} AS first_utc, {readable:last_at} AS last_utc, count, reason
+    FROM trigger_skips""",
+]
+
+
+class Mark(msgspec.Struct):
+    """A row of `triggers`: how far one trigger has come."""
+
+    name: str
+    next_due_at: float | None
+    next_at: float | None
+    cursor_at: float  # every instant up to here has been fired or skipped
+    known_since: float
+    last_due_at: float | None = None
+    last_label: str = ""
+    timing: str = ""  # JSON; empty for a Python trigger
+    error: str | None = None
+    # The spans that jobs' periods cover, in order. The next job's period starts where the last ends.
+    covered: list[tuple[float, float]] = msgspec.field(default_factory=list)
+
+
+class Skip(NamedTuple):
+    """Consecutive instants that were skipped for one reason. `number` is None if they were too many to count."""
+
+    name: str
+    first_at: float
+    last_at: float
+    number: int | None
+    reason: str
+
+
+class State(NamedTuple):
+    version: int  # raised by every write to these tables
+    digest: str  # of the definitions that the rows were last squared with
+    written_at: float | None
+    next_due_at: float | None
+
+
+_COLUMNS = Mark.__struct_fields__
+_MARKS = f"SELECT {', '.join(_COLUMNS)} FROM triggers"
+_SKIPS = "SELECT name, first_at, last_at, count, reason FROM trigger_skips WHERE name = ?"
+_JOBS = (
+    "SELECT id, state, due_at, period_start, period_end, created_at, error FROM jobs WHERE trigger_name = ?"
+)
+_ACTIVE = "next_due_at IS NOT NULL AND name NOT IN (SELECT name FROM holds WHERE kind = 'trigger')"
+
+
+def state(db: Database) -> State:
+    soonest = "SELECT MIN(next_due_at) FROM triggers"
+    return State(*db.query(f"SELECT version, digest, written_at, ({soonest}) FROM trigger_state")[0])
+
+
+def advance(db: Database, version: int, digest: str, now: float) -> bool:
+    """Take the right to write what was decided at `version`. False if someone else has written since."""
+    sql = "UPDATE trigger_state SET version = version + 1, digest = ?, written_at = ? WHERE version = ?"
+    return db.execute(sql, (digest, now, version)) > 0
+
+
+def marks(db: Database, due_by: float | None = None) -> dict[str, Mark]:
+    rows = db.query(_MARKS) if due_by is None else db.query(f"{_MARKS} WHERE next_due_at <= ?", (due_by,))
+    return {row[0]: _mark(row) for row in rows}
+
+
+def mark(db: Database, name: str) -> Mark | None:
+    row = db.query_one(f"{_MARKS} WHERE name = ?", (name,))
+    return None if row is None else _mark(row)
+
+
+def save(db: Database, changed: Iterable[Mark]) -> None:
+    db.execute_many(
+        f"""INSERT INTO triggers ({", ".join(_COLUMNS)}) VALUES ({", ".join("?" for _ in _COLUMNS)})
+        ON CONFLICT (name) DO UPDATE SET {", ".join(f"{name} = excluded.{name}" for name in _COLUMNS[1:])}""",
+        [(*msgspec.structs.astuple(one)[:-1], msgspec.json.encode(one.covered).decode()) for one in changed],
+    )
+
+
+def upcoming(db: Database, count: int, before: float = 1e18) -> list[tuple[str, float]]:
+    """The soonest due times of the triggers that are not paused."""
+    sql = f"SELECT name, next_due_at FROM triggers WHERE {_ACTIVE} AND next_due_at < ? ORDER BY next_due_at LIMIT ?"
+    return [(name, due) for name, due in db.query(sql, (before, count))]
+
+
+def errors(db: Database) -> dict[str, str]:
+    return {
+        name: error for name, error in db.query("SELECT name, error FROM triggers WHERE error IS NOT NULL")
+    }
+
+
+def furthest_cursor(db: Database) -> float | None:
+    cursor: float | None = db.value("SELECT MAX(cursor_at) FROM triggers WHERE next_due_at IS NOT NULL")
+    return cursor
+
+
+def still_waiting(db: Database, due_by: float) -> set[str]:
+    """The due triggers whose last job has yet to start, or to be tried again."""
+    sql = """SELECT name FROM triggers WHERE next_due_at <= ? AND 'waiting' =
+        (SELECT state FROM jobs WHERE trigger_name = triggers.name AND due_at = triggers.last_due_at)"""
+    return {row[0] for row in db.query(sql, (due_by,))}
+
+
+def job_due(db: Database, name: str, due: float) -> Row | None:
+    return db.query_one(f"{_JOBS} AND due_at = ?", (name, due))
+
+
+def job_reaching(db: Database, name: str, instant: float) -> Row | None:
+    """The trigger's first job whose period ends at or after `instant`."""
+    sql = f"{_JOBS} AND due_at >= ? AND period_end >= ? ORDER BY due_at LIMIT 1"
+    return db.query_one(sql, (name, instant, instant))
+
+
+def earlier_rules(db: Database, name: str) -> list[tuple[float, str]]:
+    """Each with the time up to which it held, oldest first."""
+    sql = "SELECT until_at, timing FROM trigger_rules WHERE name = ? ORDER BY until_at"
+    return [(until, timing) for until, timing in db.query(sql, (name,))]
+
+
+def unfinished_rules(db: Database) -> dict[str, list[tuple[float, str]]]:
+    """By trigger, the earlier rules that may still owe something."""
+    found: dict[str, list[tuple[float, str]]] = {}
+    sql = """SELECT r.name, until_at, r.timing FROM trigger_rules r JOIN triggers t ON t.name = r.name
+        WHERE until_at > cursor_at ORDER BY until_at"""
+    for name, until, timing in db.query(sql):
+        found.setdefault(name, []).append((until, timing))
+    return found
+
+
+def retire_rule(db: Database, of: Mark, until: float, timing: str) -> None:
+    """Keep a rule that was edited. The oldest are forgotten, and with them what can be told of their time."""
+    db.execute(
+        "INSERT INTO trigger_rules (name, until_at, timing) VALUES (?, ?, ?) ON CONFLICT (name, until_at) DO NOTHING",
+        (of.name, until, timing),
+    )
+    if spent := [end for end, _ in earlier_rules(db, of.name)[:-KEPT_RULES] if end <= of.cursor_at]:
+        db.execute("DELETE FROM trigger_rules WHERE name = ? AND until_at <= ?", (of.name, spent[-1]))
+        of.known_since = max(of.known_since, spent[-1])
+
+
+def add_skip(db: Database, skip: Skip, previous_instant: float) -> None:
+    """Lengthen the run that ends at `previous_instant` if its reason is the same, or else start one."""
+    sql = "UPDATE trigger_skips SET last_at = ?, count = count + ? WHERE name = ? AND last_at = ? AND reason = ?"
+    if db.execute(sql, (skip.last_at, skip.number, skip.name, previous_instant, skip.reason)):
+        return
+    db.execute(
+        "INSERT INTO trigger_skips (name, first_at, last_at, count, reason) VALUES (?, ?, ?, ?, ?)", skip
+    )
+    rows = db.query(f"{_SKIPS} ORDER BY last_at DESC LIMIT 2 OFFSET {KEPT_SKIPS - 1}", (skip.name,))
+    if len(rows) == 2:
+        older, oldest = Skip(*rows[0]), Skip(*rows[1])
+        db.execute("DELETE FROM trigger_skips WHERE name = ? AND last_at = ?", (skip.name, oldest.last_at))
+        db.execute(
+            """UPDATE trigger_skips SET first_at = ?, count = count + ?, reason = 'folded'
+            WHERE name = ? AND last_at = ?""",
+            (oldest.first_at, oldest.number, skip.name, older.last_at),
+        )
+
+
+def skip_reaching(db: Database, name: str, instant: float) -> Skip | None:
+    """The first run of skips that ends at or after `instant`."""
+    row = db.query_one(f"{_SKIPS} AND last_at >= ? ORDER BY last_at LIMIT 1", (name, instant))
+    return None if row is None else Skip(*row)
+
+
+def add_silence(db: Database, started_at: float, ended_at: float) -> None:
+    sql = "INSERT INTO trigger_silences (started_at, ended_at) VALUES (?, ?) ON CONFLICT (started_at) DO NOTHING"
+    db.execute(sql, (started_at, ended_at))
+    db.execute(
+        f"""DELETE FROM trigger_silences WHERE started_at <=
+        (SELECT started_at FROM trigger_silences ORDER BY started_at DESC LIMIT 1 OFFSET {KEPT_SILENCES})"""
+    )
+
+
+def silence_around(db: Database, moment: float) -> tuple[float, float] | None:
+    sql = "SELECT started_at, ended_at FROM trigger_silences WHERE started_at < ? AND ended_at > ?"
+    row = db.query_one(sql, (moment, moment))
+    return None if row is None else (row[0], row[1])
+
+
+def _mark(row: Row) -> Mark:
+    *plain, covered = row
+    found = Mark(*plain)
+    found.covered = msgspec.json.decode(covered, type=list[tuple[float, float]])
+    return found
