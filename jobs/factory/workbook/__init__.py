@@ -36,7 +36,7 @@ def write(report: Report, path: Path, *, sheet_rows: int = EXCEL_ROWS) -> int:
 
 
 def read_records(source: Path | bytes) -> Iterator[tuple[Value, ...]]:
-    """The rows of every Records sheet, without headers, with money in minor units and times as naive wall time.
+    """The rows of every Records sheet, without headers: money in minor units, times as naive wall time.
 
     A file that is missing or is no report raises MinutelyError.
     """
@@ -48,7 +48,7 @@ def read_records(source: Path | bytes) -> Iterator[tuple[Value, ...]]:
 def as_stored(report: Report) -> Iterator[tuple[Value, ...]]:
     """The rows that `read_records` must give for a workbook of this report, with nothing written.
 
-    A cell cannot hold everything: times lose their zone and fractions of a second, text its control characters.
+    Times lose their zone and fractions of a second, and text its control characters and excess length.
     """
     from jobs.factory.workbook import values
 

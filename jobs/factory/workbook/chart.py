@@ -16,11 +16,15 @@ from openpyxl.chart.data_source import (
     StrRef,
     StrVal,
 )
+from openpyxl.chart.legend import Legend
 from openpyxl.chart.series import Series, SeriesLabel
 from openpyxl.chart.shapes import GraphicalProperties
+from openpyxl.chart.text import RichText, Text
+from openpyxl.chart.title import Title
 from openpyxl.drawing.line import LineProperties
+from openpyxl.drawing.text import CharacterProperties, Paragraph, RegularTextRun
 
-from jobs.factory.workbook.looks import BARS, RULE, TINT
+from jobs.factory.workbook.looks import BARS, NAVY, RULE, TINT
 from jobs.factory.workbook.values import Stored, escape
 
 
@@ -51,8 +55,8 @@ def bar_chart(names: Cells, columns: Sequence[Cells], number_format: str) -> Bar
             invertIfNegative=False,
         )
         chart.series.append(series)
-    if chart.legend:
-        chart.legend.position, chart.legend.overlay = "b", False
+    chart.title = _title(f"{columns[0].header} by {names.header.lower()}")
+    chart.legend = Legend(legendPos="b", overlay=False) if len(columns) > 1 else None
 
     for axis in chart.x_axis, chart.y_axis:
         axis.delete = False  # or Excel hides it
@@ -70,6 +74,11 @@ def bar_chart(names: Cells, columns: Sequence[Cells], number_format: str) -> Bar
     if all(isinstance(number, int) and abs(number) < 10 for number in numbers):
         chart.y_axis.majorUnit = 1  # there is no half an incident
     return chart
+
+
+def _title(text: str) -> Title:
+    run = RegularTextRun(CharacterProperties(sz=1100, b=True, solidFill=NAVY), text)
+    return Title(Text(rich=RichText(p=[Paragraph(r=[run])])), overlay=False)
 
 
 def _line(colour: str) -> GraphicalProperties:

@@ -11,11 +11,13 @@ from jobs.factory.workbook.streaming import Sheet
 NAVY, GREY, RULE, TINT, AMBER = "1F3A5F", "5B6675", "C5CCD6", "EEF2F7", "FFE9B3"
 BARS = ("2F6DB5", "AAB6C5", "E0A030", "4E9A75")
 
+TEXT_SIZE, LINE_HEIGHT = 11, 15  # points
+
 Look = dict[str, Any]
 
 
 def _look(
-    size: int = 11,
+    size: int = TEXT_SIZE,
     colour: str = "000000",
     *,
     bold: bool = False,
@@ -47,7 +49,7 @@ LOOKS = {
     "empty": _look(13, NAVY, bold=True, border=_THIN),
     "label": _look(10, GREY, fill=TINT) | {"border": Border(left=_GAP, right=_GAP)},
     "figure": _look(16, NAVY, bold=True, fill=TINT) | {"border": Border(left=_GAP, right=_GAP)},
-    "header": _look(11, "FFFFFF", bold=True, fill=NAVY, border=_THIN),
+    "header": _look(TEXT_SIZE, "FFFFFF", bold=True, fill=NAVY, border=_THIN),
     "cell": _look(border=_THIN, wrap=False),
     "long cell": _look(border=_THIN),
     "total": _look(bold=True, fill=TINT, border=_THIN),

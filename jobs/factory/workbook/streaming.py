@@ -6,23 +6,30 @@ Everything that leans on openpyxl's private parts is here, and is why its minor 
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from datetime import datetime
+from datetime import datetime, timedelta
 from tempfile import SpooledTemporaryFile
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any, cast
 from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
 
 from openpyxl import Workbook
 from openpyxl.cell import Cell
-from openpyxl.utils.datetime import to_excel
-from openpyxl.worksheet._write_only import WriteOnlyWorksheet
+from openpyxl.utils.datetime import WINDOWS_EPOCH
 from openpyxl.worksheet._writer import WorksheetWriter
 from openpyxl.worksheet.cell_range import CellRange
 from openpyxl.writer.excel import ExcelWriter
 
 from jobs.factory.workbook.values import Stored, escape
 
+if TYPE_CHECKING:
+    # The write-only sheet borrows this one's attributes at run time, which its stubs do not show.
+    from openpyxl.worksheet.worksheet import Worksheet as WriteOnlyWorksheet
+else:
+    from openpyxl.worksheet._write_only import WriteOnlyWorksheet
+
 # The earliest time that a zip file can hold. A real one would make each build differ.
 _NO_TIME = datetime(1980, 1, 1)
+_DAY = timedelta(days=1)
+_TALLEST = 409  # points, in Excel
 
 
 def scratch_file() -> IO[bytes]:
@@ -34,11 +41,11 @@ class StyledCell(Cell):
     """A cell that is styled once and written many times. openpyxl would look its style up on each."""
 
     has_style = True
-    hyperlink = None
+    hyperlink: Any = None
     style_id = 0
 
     def __init__(self, sheet: Any, **style: Any) -> None:
-        super().__init__(sheet)
+        super().__init__(sheet, 1, 1)
         for name, part in style.items():
             setattr(self, name, part)
         self.style_id = super().style_id
@@ -50,7 +57,7 @@ class _SheetWriter(WorksheetWriter):
 
 
 class Sheet(WriteOnlyWorksheet):
-    """Set widths, panes and a row's height before writing the row. The rest may come at any time."""
+    """Set widths and panes before the first row. The rest may come at any time."""
 
     _writer: Any
     _rows: Any
@@ -59,10 +66,15 @@ class Sheet(WriteOnlyWorksheet):
         super().__init__(book, title)
         book._add_sheet(self)
         self._scratch = scratch_file()
+        self._written = 0
 
-    def write(self, cells: Sequence[StyledCell], values: Sequence[Stored]) -> None:
+    def write(self, cells: Sequence[StyledCell], values: Sequence[Stored], height: float = 0) -> None:
         """Add a row of values, each in the style of its cell."""
-        self.append((cells, values))
+        self._written += 1
+        if height:
+            self.row_dimensions[self._written].height = min(round(height), _TALLEST)
+        self.append([cells, values])
+        self.row_dimensions.clear()
 
     def merge(self, row: int, first: int, last: int) -> None:
         self.merged_cells.ranges.add(CellRange(min_row=row, max_row=row, min_col=first, max_col=last))
@@ -79,28 +91,33 @@ class Sheet(WriteOnlyWorksheet):
             self._writer = _SheetWriter(self, self._scratch)
             self._writer.write_top()
 
-    def _values_to_row(self, row: tuple[Sequence[Any], Sequence[Stored]], number: int) -> Iterator[Cell]:
+    def _values_to_row(self, row: list[Any], index: int) -> Iterator[Cell]:
         # The type is set, never guessed from the value: a guess makes "=1+1" a formula and "#N/A" an error.
         for column, (cell, value) in enumerate(zip(*row, strict=True), 1):
             if isinstance(value, str):
                 cell.data_type, cell._value = "s", escape(value)
             else:
-                cell.data_type, cell._value = "n", to_excel(value) if isinstance(value, datetime) else value
-            cell.row, cell.column = number, column
+                number = (value - WINDOWS_EPOCH) / _DAY if isinstance(value, datetime) else value
+                cell.data_type, cell._value = "n", number
+            cell.row, cell.column = index, column
             yield cell
 
 
-class _Archive(ZipFile):
+class _Archive:
     """Takes what openpyxl gives it, and records neither the time nor the host."""
 
-    def writestr(self, name: Any, data: Any, *_: Any, **__: Any) -> None:
-        super().writestr(self._entry(name), data)
+    def __init__(self, archive: ZipFile) -> None:
+        self._archive = archive
+        self.namelist = archive.namelist
 
-    def write(self, scratch: Any, name: Any = None, *_: Any, **__: Any) -> None:
+    def writestr(self, name: str, data: str | bytes) -> None:
+        self._archive.writestr(self._entry(name), data)
+
+    def write(self, scratch: IO[bytes], name: str) -> None:
         entry = self._entry(name)
         entry.file_size = scratch.tell()  # tells zipfile whether it needs 64-bit sizes
         scratch.seek(0)
-        with self.open(entry, "w") as packed:
+        with self._archive.open(entry, "w") as packed:
             shutil.copyfileobj(scratch, packed)
 
     @staticmethod
@@ -112,5 +129,5 @@ class _Archive(ZipFile):
 
 def save(book: Workbook, file: IO[bytes]) -> None:
     book.properties.created = book.properties.modified = _NO_TIME
-    with _Archive(file, "w") as archive:
-        ExcelWriter(book, archive).write_data()
+    with ZipFile(file, "w") as archive:
+        ExcelWriter(book, cast(ZipFile, _Archive(archive))).write_data()

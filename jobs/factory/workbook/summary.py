@@ -1,7 +1,8 @@
 """The Summary sheet: one page for a manager."""
 
-from collections.abc import Sequence
-from itertools import pairwise
+from collections.abc import Iterator, Sequence
+from functools import cache
+from itertools import accumulate, pairwise, starmap
 from math import ceil
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ from openpyxl.utils import get_column_letter
 from jobs.factory.workbook import values
 from jobs.factory.workbook.chart import Cells, bar_chart
 from jobs.factory.workbook.content import Figure, Kind, Report, Table, Value
-from jobs.factory.workbook.looks import LOOKS, set_page
+from jobs.factory.workbook.looks import LINE_HEIGHT, LOOKS, TEXT_SIZE, set_page
 from jobs.factory.workbook.streaming import Sheet, StyledCell
 from jobs.factory.workbook.tables import fitted
 from jobs.factory.workbook.values import Stored
@@ -22,7 +23,7 @@ _LONGEST_NAME, _LONGEST_LINE = 60, 240
 
 
 class _Box(NamedTuple):
-    """A value that spans some of the page's equal columns."""
+    """A value that spans some of the page's columns."""
 
     value: Stored
     look: str
@@ -31,13 +32,17 @@ class _Box(NamedTuple):
     decimals: int = 0
 
     @property
-    def size(self) -> float:
-        return float(LOOKS[self.look]["font"].size)
+    def scale(self) -> float:
+        return float(LOOKS[self.look]["font"].size / TEXT_SIZE)
 
 
 class _Line(NamedTuple):
     boxes: Sequence[_Box]
     padding: float  # points of height beyond what the text needs
+
+    def placed(self) -> Iterator[tuple[_Box, range]]:
+        edges = pairwise(accumulate((box.span for box in self.boxes), initial=0))
+        return zip(self.boxes, starmap(range, edges), strict=True)
 
 
 def add_summary(book: Workbook, report: Report, *, empty: bool) -> None:
@@ -75,7 +80,7 @@ def _shares(whole: int, parts: int) -> list[tuple[int, int]]:
 
 
 class _Page:
-    """Collects lines first, since the widest number settles the width of the columns."""
+    """Collects lines first, since the widest numbers settle the widths of the columns."""
 
     def __init__(self, sheet: Sheet, report: Report, columns: int) -> None:
         self._sheet, self._report, self._columns = sheet, report, columns
@@ -141,7 +146,7 @@ class _Page:
             "twoCell", AnchorMarker(row=row), AnchorMarker(self._columns, row=row + 1)
         )
         self._sheet.add_chart(chart)
-        self.gap(max(170, min(290, 60 + len(names.values) * (12 + 7 * len(columns)))))
+        self.gap(max(200, min(310, 80 + len(names.values) * (12 + 7 * len(columns)))))
 
     def _shown(self, value: Value, kind: Kind) -> Stored:
         kept = values.stored(value, kind, self._report)
@@ -149,35 +154,40 @@ class _Page:
             return values.one_line(kept, _LONGEST_NAME)
         return values.in_major_units(kept, kind, self._report.currency)
 
-    def _needs(self, box: _Box) -> float:
-        """The width of each of its columns at which the box fits on one line."""
-        width = values.width([box.value], box.kind, self._report.currency, box.decimals)
-        return width * box.size / 11 / box.span
+    def _widths(self) -> list[float]:
+        """A number without room turns into ####, and wrapped names would make the page too long to read."""
+        widths: list[float] = [_COLUMN_WIDTH] * self._columns
+        for line in self._lines:
+            for box, columns in line.placed():
+                if box.look == "long cell" or not isinstance(box.value, str):
+                    needed = values.width([box.value], box.kind, self._report.currency, box.decimals)
+                    for column in columns:
+                        widths[column] = max(widths[column], ceil((needed + 1) * box.scale / box.span))
+        return widths
 
     def write(self) -> None:
-        sheet, currency = self._sheet, self._report.currency
-        # Text wraps, but a number without room turns into ####.
-        numbers = [box for line in self._lines for box in line.boxes if not isinstance(box.value, str)]
-        width = ceil(max([_COLUMN_WIDTH, *map(self._needs, numbers)]))
-        for column in range(1, self._columns + 1):
+        sheet, currency, widths = self._sheet, self._report.currency, self._widths()
+        for column, width in enumerate(widths, 1):
             sheet.column_dimensions[get_column_letter(column)].width = width
         sheet.sheet_view.showGridLines = False
         sheet.print_area = f"A1:{get_column_letter(self._columns)}{len(self._lines)}"
         set_page(sheet, one_page=True)
 
-        styles: dict[tuple[str, str], StyledCell] = {}
+        @cache
+        def styled(look: str, shown_as: str) -> StyledCell:
+            return StyledCell(sheet, number_format=shown_as, **LOOKS[look])
+
         for number, line in enumerate(self._lines, 1):
             cells: list[StyledCell] = []
             row: list[Stored] = []
-            for box in line.boxes:
+            height = 0.0  # spreadsheets do not fit a row to merged cells
+            for box, columns in line.placed():
                 shown_as = values.number_format(box.kind, currency, box.decimals, padded=box.look != "figure")
-                if (style := (box.look, shown_as)) not in styles:
-                    styles[style] = StyledCell(sheet, number_format=shown_as, **LOOKS[box.look])
-                if box.span > 1:
-                    sheet.merge(number, len(cells) + 1, len(cells) + box.span)
-                cells += [styles[style]] * box.span
+                cells += [styled(box.look, shown_as)] * box.span
                 row += [box.value] + [None] * (box.span - 1)
-            # Spreadsheets do not fit a row's height to merged cells.
-            heights = [1.3 * box.size * max(1, ceil(self._needs(box) / width)) for box in line.boxes]
-            sheet.row_dimensions[number].height = round(max(heights, default=0) + line.padding)
-            sheet.write(cells, row)
+                if box.span > 1:
+                    sheet.merge(number, columns[0] + 1, columns[-1] + 1)
+                room = sum(widths[column] for column in columns) / box.scale
+                lines = values.lines(box.value, room) if isinstance(box.value, str) else 1
+                height = max(height, LINE_HEIGHT * box.scale * lines)
+            sheet.write(cells, row, height + line.padding)

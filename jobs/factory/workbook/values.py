@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 from decimal import Decimal
+from math import ceil
 from unicodedata import east_asian_width
 
 from jobs.factory.workbook.content import Currency, Kind, Report, Value
@@ -77,8 +78,8 @@ def in_major_units(value: Stored, kind: Kind, currency: Currency) -> Stored:
 
 
 def decimals_needed(values: Iterable[Stored]) -> int:
-    fractions = (f"{value:.{_MOST_DECIMALS}f}"[-_MOST_DECIMALS:] for value in values if type(value) is float)
-    return max((len(fraction.rstrip("0")) for fraction in fractions), default=0)
+    fractions = (f"{Decimal(repr(value)):f}".partition(".")[2] for value in values if type(value) is float)
+    return min(_MOST_DECIMALS, max((len(fraction.rstrip("0")) for fraction in fractions), default=0))
 
 
 def number_format(kind: Kind, currency: Currency, decimals: int = 0, *, padded: bool = True) -> str:
@@ -105,6 +106,11 @@ def text_width(text: str) -> float:
     if text.isascii():
         return len(text) * (1.35 if text.isupper() else 1.1)
     return sum(2.2 if east_asian_width(letter) in "WF" else 1.1 + letter.isupper() / 4 for letter in text)
+
+
+def lines(text: str, room: float) -> int:
+    """How many lines the text takes when it is wrapped."""
+    return sum(max(1, ceil(text_width(line) / room)) for line in text.split("\n"))
 
 
 def width(values: Iterable[Stored], kind: Kind, currency: Currency, decimals: int = 0) -> float:

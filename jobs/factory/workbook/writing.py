@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from errno import EDQUOT, ENOSPC
 from pathlib import Path
 from tempfile import mkstemp
 from typing import IO
@@ -14,6 +15,7 @@ from jobs.factory.workbook.records import Records
 from jobs.factory.workbook.streaming import Sheet, save, scratch_file
 from jobs.factory.workbook.summary import add_summary
 from jobs.factory.workbook.values import one_line
+from minutely import MinutelyError, Unavailable
 
 
 def write(report: Report, path: Path, sheet_rows: int) -> int:
@@ -27,6 +29,10 @@ def write(report: Report, path: Path, sheet_rows: int) -> int:
             records.add_to(book, sheet_rows)
         with _replacing(path) as file:
             save(book, file)
+    except OSError as error:
+        # A full disk is the host's trouble and costs the job no attempt.
+        failure = Unavailable if error.errno in (ENOSPC, EDQUOT) else MinutelyError
+        raise failure(f"{path} cannot be written: {error.strerror or error}.") from error
     finally:
         for sheet in book.worksheets:
             if isinstance(sheet, Sheet):
