@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 
 class Timing(msgspec.Struct, frozen=True, omit_defaults=True):
-    """All that decides a trigger's instants. It is stored, so that the rule can be built again after an edit."""
+    """All that decides a trigger's instants. It is stored, so that the rule outlives an edit."""
 
     zone: str
     cron: str | None = None
@@ -65,9 +65,9 @@ def era(name: str, timing: Timing, until: float = inf) -> Era:
         if bound is not None:
             with blame(f"{place}.{key}"):
                 times.instant(bound, zone)
-    days = timing.calendar and _calendar(
-        timing.calendar_name, msgspec.json.encode(timing.calendar), timing.zone
-    )
+    days = None
+    if timing.calendar is not None:
+        days = _calendar(timing.calendar_name, msgspec.json.encode(timing.calendar), timing.zone)
     trigger: Trigger = _Once(timing.owed)
     if timing.cron is not None:
         with blame(f"{place}.cron"):

@@ -23,7 +23,7 @@ _WORDS = {
 
 
 class Every:
-    """Whole multiples of `interval` in elapsed time, before and after `anchor` (by default a local midnight)."""
+    """Multiples of `interval` in elapsed time, either side of `anchor` (by default a local midnight)."""
 
     def __init__(self, interval: str | float | timedelta, *, anchor: str | datetime | None = None) -> None:
         self._interval, self._anchor = times.seconds(interval), anchor

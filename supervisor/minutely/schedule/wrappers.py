@@ -105,7 +105,7 @@ class Between(_Filter):
 
 
 class Except(_Filter):
-    """Not `when`: a half-open span `(start, end)`, or a function that is true of the instants to leave out."""
+    """Not `when`: a half-open span `(start, end)`, or a function that is true of what to leave out."""
 
     def __init__(
         self,

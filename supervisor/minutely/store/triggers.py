@@ -69,7 +69,7 @@ class Mark(msgspec.Struct):
 
 
 class Skip(NamedTuple):
-    """Consecutive instants that were skipped for one reason. `number` is None if they were too many to count."""
+    """A run of instants that were skipped for one reason. `number` is None if too many to count."""
 
     name: str
     first_at: float
@@ -91,7 +91,6 @@ _SKIPS = "SELECT name, first_at, last_at, count, reason FROM trigger_skips WHERE
 _JOBS = (
     "SELECT id, state, due_at, period_start, period_end, created_at, error FROM jobs WHERE trigger_name = ?"
 )
-_ACTIVE = "next_due_at IS NOT NULL AND name NOT IN (SELECT name FROM holds WHERE kind = 'trigger')"
 
 
 def state(db: Database) -> State:
@@ -125,14 +124,13 @@ def save(db: Database, changed: Iterable[Mark]) -> None:
 
 def upcoming(db: Database, count: int, before: float = 1e18) -> list[tuple[str, float]]:
     """The soonest due times of the triggers that are not paused."""
-    sql = f"SELECT name, next_due_at FROM triggers WHERE {_ACTIVE} AND next_due_at < ? ORDER BY next_due_at LIMIT ?"
+    sql = """SELECT name, next_due_at FROM triggers WHERE next_due_at < ?
+        AND name NOT IN (SELECT name FROM holds WHERE kind = 'trigger') ORDER BY next_due_at LIMIT ?"""
     return [(name, due) for name, due in db.query(sql, (before, count))]
 
 
 def errors(db: Database) -> dict[str, str]:
-    return {
-        name: error for name, error in db.query("SELECT name, error FROM triggers WHERE error IS NOT NULL")
-    }
+    return dict(map(tuple, db.query("SELECT name, error FROM triggers WHERE error IS NOT NULL")))
 
 
 def furthest_cursor(db: Database) -> float | None:
@@ -140,11 +138,11 @@ def furthest_cursor(db: Database) -> float | None:
     return cursor
 
 
-def still_waiting(db: Database, due_by: float) -> set[str]:
-    """The due triggers whose last job has yet to start, or to be tried again."""
-    sql = """SELECT name FROM triggers WHERE next_due_at <= ? AND 'waiting' =
+def still_waiting(db: Database) -> set[str]:
+    """The triggers whose last job has yet to start, or to be tried again."""
+    sql = """SELECT name FROM triggers WHERE 'waiting' =
         (SELECT state FROM jobs WHERE trigger_name = triggers.name AND due_at = triggers.last_due_at)"""
-    return {row[0] for row in db.query(sql, (due_by,))}
+    return {row[0] for row in db.query(sql)}
 
 
 def job_due(db: Database, name: str, due: float) -> Row | None:
@@ -176,7 +174,8 @@ def unfinished_rules(db: Database) -> dict[str, list[tuple[float, str]]]:
 def retire_rule(db: Database, of: Mark, until: float, timing: str) -> None:
     """Keep a rule that was edited. The oldest are forgotten, and with them what can be told of their time."""
     db.execute(
-        "INSERT INTO trigger_rules (name, until_at, timing) VALUES (?, ?, ?) ON CONFLICT (name, until_at) DO NOTHING",
+        """INSERT INTO trigger_rules (name, until_at, timing) VALUES (?, ?, ?)
+        ON CONFLICT (name, until_at) DO NOTHING""",
         (of.name, until, timing),
     )
     if spent := [end for end, _ in earlier_rules(db, of.name)[:-KEPT_RULES] if end <= of.cursor_at]:
@@ -186,7 +185,8 @@ def retire_rule(db: Database, of: Mark, until: float, timing: str) -> None:
 
 def add_skip(db: Database, skip: Skip, previous_instant: float) -> None:
     """Lengthen the run that ends at `previous_instant` if its reason is the same, or else start one."""
-    sql = "UPDATE trigger_skips SET last_at = ?, count = count + ? WHERE name = ? AND last_at = ? AND reason = ?"
+    sql = """UPDATE trigger_skips SET last_at = ?, count = count + ?
+        WHERE name = ? AND last_at = ? AND reason = ?"""
     if db.execute(sql, (skip.last_at, skip.number, skip.name, previous_instant, skip.reason)):
         return
     db.execute(
@@ -210,7 +210,8 @@ def skip_reaching(db: Database, name: str, instant: float) -> Skip | None:
 
 
 def add_silence(db: Database, started_at: float, ended_at: float) -> None:
-    sql = "INSERT INTO trigger_silences (started_at, ended_at) VALUES (?, ?) ON CONFLICT (started_at) DO NOTHING"
+    sql = """INSERT INTO trigger_silences (started_at, ended_at) VALUES (?, ?)
+        ON CONFLICT (started_at) DO NOTHING"""
     db.execute(sql, (started_at, ended_at))
     db.execute(
         f"""DELETE FROM trigger_silences WHERE started_at <=

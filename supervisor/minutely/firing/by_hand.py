@@ -1,0 +1,85 @@
+"""`tick run` and `tick backfill`: firings that a person asks for."""
+
+from collections.abc import Callable, Iterator
+from itertools import takewhile
+from math import inf
+from typing import TYPE_CHECKING
+
+from minutely.enqueueing import enqueue_firings
+from minutely.errors import UsageError
+from minutely.firing import MOST_LISTED, definitions, timetables
+from minutely.firing.ledger import Ledger, deciding
+from minutely.schedule.timetable import Timetable
+from minutely.store import triggers as store
+
+if TYPE_CHECKING:
+    from minutely.site import Site
+
+
+def run(site: "Site", name: str) -> int:
+    """Queue the trigger's job now, for its unfinished period. No cursor moves. Returns the job's id."""
+    what, now = definitions.find(site, name), site.time()
+    mark = store.mark(site.db, name)
+    with timetables.blaming(name):
+        table = timetables.timetable(site, name)
+        # A firing that is owed but not yet made will cover its own period, which is not unfinished.
+        coming = table.following(now)
+        start = table.opening(coming) if coming else table.latest(now) or now
+        label = table.label(coming) if coming else ""
+    if mark and mark.covered and (mark.next_at is None or mark.next_at > now):
+        start = mark.covered[-1][1]
+    row = (what.job, what.args, name, now, None, min(start, now), now, label, what.concurrency_key)
+    with site.db.transaction():
+        return enqueue_firings(site, [row])[0]
+
+
+def backfill(
+    site: "Site", name: str, after: float, until: float, log: Callable[[str], object], dry_run: bool = False
+) -> int:
+    """Fire what was due in (after, until] and lies in no job's period. Returns how many jobs that makes."""
+    what = definitions.find(site, name)
+    if after >= until:
+        raise UsageError("--from must be before --until.")
+
+    def work(ledger: Ledger) -> int:
+        mark = ledger.marks.get(name) or store.mark(site.db, name)
+        assert mark is not None, "the ledger has given every trigger a mark"
+        with timetables.blaming(name):
+            table = timetables.timetable(site, name)
+            if not mark.covered:
+                # Fix where the first regular period starts, lest it stretch back to meet an old backfill.
+                coming = ledger.timetable(name).following(mark.cursor_at)
+                origin = ledger.timetable(name).opening(coming) if coming else mark.cursor_at
+                mark.covered = [(min(origin, mark.cursor_at),) * 2]
+            # What lies beyond the cursor is the tick's to fire.
+            last = min(table.cursor_at(until), mark.cursor_at)
+            for start, end, instant in _uncovered(table, table.cursor_at(after), last, mark.covered):
+                due = table.due(instant)
+                while store.job_due(site.db, name, due):  # only if the delay has been edited
+                    due += 0.001
+                ledger.add_job(mark, what, due, start, end, table.label(instant))
+                if ledger.size > MOST_LISTED:
+                    break
+        if (made := ledger.size) > MOST_LISTED:
+            raise UsageError(f"That is over {MOST_LISTED:,} firings. Backfill a shorter span at a time.")
+        ledger.write(log, dry_run)
+        return made
+
+    return deciding(site, work)
+
+
+def _uncovered(
+    table: Timetable, after: float, last: float, covered: list[tuple[float, float]]
+) -> Iterator[tuple[float, float, float]]:
+    """The start, end and instant of a period for each instant in (after, last] that falls in a gap."""
+    edges = [-inf, *(edge for span in covered for edge in span), inf]
+    for opens, closes in zip(edges[::2], edges[1::2], strict=True):
+        bound, start = min(last, closes), None
+        for instant in takewhile(lambda found: found <= bound, table.instants(max(after, opens))):  # noqa: B023
+            if start is None:
+                # The last gap is what skips have left: no later backfill could fill a part of it.
+                start = opens if closes == inf else max(opens, table.opening(instant))
+            # If the rule has been edited, its instants may not meet the covered span; the last period does.
+            end = closes if (table.following(instant) or inf) > closes else instant
+            yield start, end, instant
+            start = end

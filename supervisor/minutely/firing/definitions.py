@@ -1,0 +1,65 @@
+"""The site's triggers, from tick.toml and from Python: what each does when it fires."""
+
+from typing import TYPE_CHECKING, Any, NamedTuple
+from zlib import crc32
+
+import msgspec
+
+from minutely.errors import UsageError, suggestion
+from minutely.settings import plain
+from minutely.times import MINUTE
+
+if TYPE_CHECKING:
+    from minutely.site import Site
+
+
+class Definition(NamedTuple):
+    name: str
+    job: str
+    args: dict[str, Any]
+    catch_up: str
+    overlap: bool
+
+    @property
+    def concurrency_key(self) -> str | None:
+        return None if self.overlap else f"trigger:{self.name}"
+
+
+def in_python(site: "Site") -> list[str]:
+    return [name for name, job in site.plan.jobs.items() if job.scheduled]
+
+
+def names(site: "Site") -> list[str]:
+    """In the order of their definition, which is the order of firings that are due together."""
+    return list(dict.fromkeys([*site.config.triggers, *in_python(site)]))
+
+
+def find(site: "Site", name: str) -> Definition:
+    if settings := site.config.triggers.get(name):
+        catch_up = settings.catch_up or ("all" if settings.at else "latest")
+        return Definition(name, settings.job or name, settings.args, catch_up, settings.overlap)
+    if (job := site.plan.jobs.get(name)) and job.scheduled:
+        return Definition(name, name, {}, job.catch_up or "latest", overlap=False)
+    raise UsageError(f"There is no trigger {name!r}.{suggestion(name, names(site))}")
+
+
+def patience(tick_gap: float | None) -> float:
+    """How late a firing may be and still count as on time, given how often this host's cron runs."""
+    usual = tick_gap if tick_gap is not None and tick_gap <= 65 * MINUTE else 0
+    return max(20 * MINUTE, 1.25 * usual)
+
+
+_digests: dict[tuple[str, str], str] = {}
+
+
+def digest(site: "Site") -> str:
+    """Changes when any trigger may have. Unlike the plan's stamp, it is equal on hosts with equal settings."""
+    key = (str(site.root), site.plan.stamp)
+    if key not in _digests:
+        config = site.config
+        code = site.plan.stamp if in_python(site) else ""
+        text = msgspec.json.encode(plain([config.timezone, config.calendars, config.triggers, code]))
+        _digests.clear()
+        # Two checksums, since hashlib would add OpenSSL to the supervisor's memory.
+        _digests[key] = f"{len(text)}-{crc32(text):08x}{crc32(text[::-1]):08x}"
+    return _digests[key]

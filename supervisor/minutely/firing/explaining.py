@@ -1,0 +1,142 @@
+"""`tick why`: what became of a trigger's instants, in words."""
+
+import re
+from datetime import date
+from itertools import groupby, islice, takewhile
+from typing import TYPE_CHECKING
+
+from minutely import times
+from minutely.firing import definitions, timetables
+from minutely.firing.catch_up import REASONS
+from minutely.schedule import wall
+from minutely.store import holds
+from minutely.store import triggers as store
+from minutely.store.database import Row
+
+if TYPE_CHECKING:
+    from minutely.site import Site
+
+MOST_IN_A_DAY = 1_500
+
+
+def why(site: "Site", name: str, when: str | None) -> list[str]:
+    """Lines on the last instant up to `when` (now by default), or on all those of a day if it is a date."""
+    definitions.find(site, name)
+    moment = site.time() if when is None else times.instant(when, site.zone).timestamp()
+    with timetables.blaming(name):
+        story = _Story(site, name)
+        lines = [f"{name}: {story.table.describe()}"]
+        if when is not None and (day := _bare_date(when)):
+            lines += story.of_day(day)
+        else:
+            lines += story.of_moment(moment, asked=when is not None)
+        return [*lines, story.outlook()]
+
+
+def last_result(site: "Site", name: str) -> str:
+    mark = store.mark(site.db, name)
+    if mark is None or mark.last_due_at is None:
+        return "has not fired yet"
+    job = store.job_due(site.db, name, mark.last_due_at)
+    return (
+        f"{times.readable(mark.last_due_at, site.zone)}, {_job(job) if job else 'its job is no longer kept'}"
+    )
+
+
+class _Story:
+    def __init__(self, site: "Site", name: str) -> None:
+        self._site, self._name, self._now = site, name, site.time()
+        self._mark = store.mark(site.db, name)
+        self._paused_since = holds.held(site.db, "trigger").get(name)
+        earlier = store.earlier_rules(site.db, name)
+        if self._mark and self._mark.timing not in ("", timetables.stored_timing(site, name)):
+            earlier.append((self._now, self._mark.timing))  # an edit that no tick has seen yet
+        self.table = timetables.with_history(timetables.timetable(site, name), earlier)
+        # Closures and exceptions are told by what the rule would give without them.
+        self._candidates = self.table.unfiltered()
+
+    def of_moment(self, moment: float, asked: bool) -> list[str]:
+        exact = self._candidates.latest(self.table.cursor_at(moment))
+        instant = exact if exact and self.table.due(exact) == moment else self._candidates.latest(moment)
+        lines = []
+        if asked and (instant is None or moment not in (instant, self.table.due(instant))):
+            lines.append(f"{self._time(moment)}  nothing is due at that very time")
+        if instant is not None:
+            made = self.table.latest(instant)
+            lines += [f"{self._time(at)}  {self._fate(at)}" for at in sorted({made or instant, instant})]
+        return lines
+
+    def of_day(self, day: date) -> list[str]:
+        start, end = (wall.reached(day, second, self._site.zone) for second in (0, times.DAY))
+        # A day's report is due at the midnight that ends it, so both midnights are told.
+        found = takewhile(lambda instant: instant <= end, self._candidates.instants(start - 0.001))
+        instants = list(islice(found, MOST_IN_A_DAY))
+        lines = []
+        for fate, group in groupby(instants, self._fate):
+            run = list(group)
+            span = f" to {self._time(run[-1])} ({len(run)} firings)" if run[1:] else ""
+            lines.append(f"{self._time(run[0])}{span}  {fate}")
+        if len(instants) == MOST_IN_A_DAY:
+            lines.append(f"Those are the day's first {MOST_IN_A_DAY:,}. Give a time of day for a later one.")
+        return lines or [f"{day}  nothing is due on that day", *self.of_moment(end, asked=False)]
+
+    def outlook(self) -> str:
+        if self._paused_since is not None:
+            return f"Paused since {self._time(self._paused_since)}. Go on with: tick resume {self._name}"
+        after = max(self.table.cursor_at(self._now), self._mark.cursor_at if self._mark else 0)
+        coming = self.table.following(after)
+        return "It fires no more." if coming is None else f"Next due {self._time(self.table.due(coming))}."
+
+    def _fate(self, instant: float) -> str:
+        db, mark = self._site.db, self._mark
+        job = store.job_reaching(db, self._name, instant)
+        if job and job["period_end"] == instant:
+            late = job["created_at"] - job["due_at"]
+            delay = f"; queued {times.spell(late)} late{self._silence(job['due_at'])}" if late > 90 else ""
+            return f"fired as {_job(job)}{delay}"
+        cover = f"; the period of job {job['id']} covers it" if job and job["period_start"] < instant else ""
+        due = self.table.due(instant)
+        if excuse := self.table.excuse(instant):
+            if due > self._now:
+                return f"will be skipped because {excuse}"
+            return f"skipped because {re.sub(' is (?=closed|between)', ' was ', excuse)}"
+        if due > self._now and (mark is None or instant > mark.cursor_at):
+            return "not due yet" if due == instant else f"not due until {self._time(due)}"
+        if mark is None:
+            return "not fired, because no tick has seen this trigger yet"
+        if instant > mark.cursor_at:
+            return (
+                f"not fired yet, because {mark.error or 'no tick has fired triggers since; see tick status'}"
+            )
+        skip = store.skip_reaching(db, self._name, instant)
+        if skip and skip.first_at <= instant:
+            if skip.reason == "folded":
+                return f"fired or skipped; the details of skips up to {self._time(skip.last_at)} are no longer kept"
+            silence = self._silence(due) if skip.reason != "paused" else ""
+            return f"skipped because {REASONS[skip.reason]}{silence}{cover}"
+        if instant > mark.known_since:
+            return "fired; its job is no longer kept"
+        if any(start < instant <= end for start, end in mark.covered):
+            return f"lies in a period that was fired{cover}"
+        return (
+            f"not fired: this trigger's history starts at {self._time(mark.known_since)}; see tick backfill"
+        )
+
+    def _silence(self, due: float) -> str:
+        span = store.silence_around(self._site.db, due)
+        return "" if span is None else "; no tick ran between {} and {}".format(*map(self._time, span))
+
+    def _time(self, moment: float) -> str:
+        return times.readable(moment, self._site.zone)
+
+
+def _job(job: Row) -> str:
+    error = job["error"].strip().rpartition("\n")[2][:200] if job["error"] and job["state"] != "done" else ""
+    return f"job {job['id']} ({job['state']}{error and f': {error}'})"
+
+
+def _bare_date(text: str) -> date | None:
+    try:
+        return date.fromisoformat(text.strip())
+    except ValueError:
+        return None

@@ -1,0 +1,88 @@
+"""Building a site's timetables, and refusing those that cannot work."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from minutely import times
+from minutely.errors import ConfigError, MinutelyError, UsageError, suggestion
+from minutely.firing import definitions
+from minutely.schedule import build
+from minutely.schedule.calendars import blame
+from minutely.schedule.timetable import Era, Timetable
+from minutely.schedule.wrappers import Delayed
+
+if TYPE_CHECKING:
+    from minutely.site import Site
+
+
+class BrokenTrigger(MinutelyError):
+    """A trigger's own code has failed."""
+
+    def __init__(self, name: str, cause: str) -> None:
+        super().__init__(f"Trigger {name} cannot tell when it is due: {cause}.")
+        self.cause = cause
+
+
+@contextmanager
+def blaming(name: str) -> Iterator[None]:
+    """Around any question to a timetable, as the answer may come from a user's code."""
+    try:
+        yield
+    except BrokenTrigger:
+        raise
+    except (Exception, SystemExit) as error:
+        cause = str(error) if isinstance(error, MinutelyError) else f"{type(error).__name__}: {error}"
+        raise BrokenTrigger(name, cause[:500].rstrip(". ")) from error
+
+
+def timetable(site: "Site", name: str) -> Timetable:
+    """By the trigger's present rule alone."""
+    if settings := site.config.triggers.get(name):
+        rule = build.era(name, build.timing(site.config, name))
+        return Timetable(name, [rule], settings.delay, settings.jitter)
+    from minutely.loading import declaration
+
+    given = declaration(site.plan, name).trigger
+    if callable(given) and not hasattr(given, "next_after"):
+        given = given(site)
+    trigger, delay, jitter = given if isinstance(given, Delayed) else Delayed(given)
+    if not (hasattr(trigger, "next_after") and hasattr(trigger, "describe")):
+        raise UsageError(f"a trigger needs next_after and describe methods, which {trigger!r} lacks")
+    return Timetable(name, [Era(trigger, site.zone)], times.seconds(delay), times.seconds(jitter))
+
+
+def stored_timing(site: "Site", name: str) -> str:
+    """The rule as it is kept in the database; nothing for a Python trigger."""
+    return (
+        msgspec.json.encode(build.timing(site.config, name)).decode() if name in site.config.triggers else ""
+    )
+
+
+def owing(site: "Site", instant: float | None) -> str:
+    """The stored form of a rule that gives only `instant`."""
+    return msgspec.json.encode(build.Timing(site.config.timezone, owed=instant)).decode()
+
+
+def with_history(present: Timetable, earlier: Iterable[tuple[float, str]]) -> Timetable:
+    eras = [
+        build.era(present.name, msgspec.json.decode(text, type=build.Timing), until)
+        for until, text in earlier
+    ]
+    return present.after_eras(eras)
+
+
+def check_config(site: "Site") -> None:
+    for name in site.config.calendars:
+        build.calendar(site.config, name)
+    scheduled = definitions.in_python(site)
+    for name, settings in site.config.triggers.items():
+        if name in scheduled:
+            raise ConfigError(f"triggers.{name}: the job of that name has a trigger in its code. Rename one.")
+        if settings.job is not None and settings.job not in site.plan.jobs:
+            hint = suggestion(settings.job, site.plan.jobs)
+            raise ConfigError(f"triggers.{name}.job: there is no job {settings.job!r}.{hint}")
+        with blame(f"triggers.{name}"):
+            build.require_firing(timetable(site, name).eras[-1], site.time())
