@@ -1,7 +1,75 @@
-"""The factory: a plant's records in, three reports out."""
+"""The factory: a plant's records in, three reports out.
+
+This module only declares the app and its jobs. Each job imports its work when it runs.
+"""
+
+from typing import TYPE_CHECKING
 
 from jobs.factory.settings import FactorySettings
 from jobs.factory.tables import MIGRATIONS
-from minutely import App
+from minutely import App, ConfigError, UsageError, job
 
-app = App("factory", settings=FactorySettings, migrations=MIGRATIONS)
+if TYPE_CHECKING:
+    from minutely.config import Config
+
+Result = dict[str, object]
+
+
+def _check(config: "Config", settings: FactorySettings) -> None:
+    if settings.calendar not in config.calendars:
+        raise ConfigError(f"factory.calendar: there is no [calendars.{settings.calendar}] in tick.toml.")
+    key = "currency"
+    try:
+        currency = settings.money
+        for name, amount in settings.tariffs.items():
+            key = f"tariffs.{name}"
+            if currency.minor(amount) < 0:
+                raise UsageError("a tariff cannot be negative.")
+    except UsageError as error:
+        raise ConfigError(f"factory.{key}: {error}") from None
+
+
+app = App("factory", settings=FactorySettings, migrations=MIGRATIONS, check=_check)
+
+
+@job(queue="factory")
+def simulate_production() -> Result:
+    from jobs.factory import simulation
+
+    return simulation.run("production")
+
+
+@job(queue="factory")
+def simulate_incidents() -> Result:
+    from jobs.factory import simulation
+
+    return simulation.run("incidents")
+
+
+# With backoff, ten attempts outlast most passing faults, such as a file left open in Excel.
+@job(queue="factory", attempts=10)
+def incident_report() -> Result:
+    from jobs.factory import reporting
+
+    return reporting.run("incident")
+
+
+@job(queue="factory", attempts=10)
+def production_report() -> Result:
+    from jobs.factory import reporting
+
+    return reporting.run("production")
+
+
+@job(queue="factory", attempts=10)
+def compensation_report() -> Result:
+    from jobs.factory import reporting
+
+    return reporting.run("compensation")
+
+
+@job(queue="factory", attempts=10)
+def revise_report(report_id: int) -> Result:
+    from jobs.factory import reporting
+
+    return reporting.revise(report_id)

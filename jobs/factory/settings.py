@@ -46,7 +46,7 @@ class FactorySettings(Settings, frozen=True):
 
     simulate: bool = False
     seed: int = 1
-    employees: Annotated[int, Meta(ge=1, le=100_000)] = 100
+    employees: Annotated[int, Meta(ge=1, le=10_000)] = 100
     max_incidents: Annotated[int, Meta(ge=1, le=100_000)] = 3
 
     def __post_init__(self) -> None:

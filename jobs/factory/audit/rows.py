@@ -1,0 +1,43 @@
+"""Rows that were changed, added or deleted by hand."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from jobs.factory.records import Employee, seal
+from jobs.factory.tables import VALUES
+from minutely import Site
+from minutely.times import readable
+
+_SEALED = {
+    "production": ("production_versions", list(VALUES["production"])),
+    "incidents": ("incidents_versions", list(VALUES["incidents"])),
+    "employees": ("employees", list(Employee._fields)),
+}
+
+
+def check(site: Site, last_batch: int) -> Iterator[str]:
+    batches = site.query(
+        "SELECT id, made_at, origin, production, incidents, employees FROM batches WHERE id <= ?",
+        (last_batch,),
+    )
+    known = {batch["id"] for batch in batches}
+    for table, (source, columns) in _SEALED.items():
+        found: Counter[int] = Counter()
+        ended = "NULL" if table == "employees" else "ended_batch"
+        for row_id, batch, stored_seal, ended_batch, *values in site.stream(
+            f"SELECT id, batch, seal, {ended}, {', '.join(columns)} FROM {source} WHERE batch <= ?",
+            (last_batch,),
+        ):
+            found[batch] += 1
+            # A row that has since been voided or corrected in the proper way needs no more attention.
+            if ended_batch is None and batch not in known:
+                yield f"Row {row_id} of {table} was added by hand. Delete it, and import or record it instead."
+            elif ended_batch is None and stored_seal != seal(values, batch):
+                yield f"Row {row_id} of {table} was changed by hand. Put its old values back."
+        for batch in batches:
+            if (number := found[batch["id"]]) != batch[table]:
+                yield (
+                    f"{batch['origin']} wrote {batch[table]:,} to {table} on "
+                    f"{readable(batch['made_at'], site.zone)} (batch {batch['id']}), but there are {number:,}: "
+                    f"rows were {'deleted' if number < batch[table] else 'added'} by hand."
+                )

@@ -1,0 +1,119 @@
+"""Each report against its records, its file and its mail, and the reports against time."""
+
+from collections.abc import Iterator
+from hashlib import sha256
+from itertools import zip_longest
+from math import inf
+
+from jobs.factory import workbook
+from jobs.factory.content import records_of
+from jobs.factory.content.words import counted
+from jobs.factory.reporting import stored_workbook
+from jobs.factory.reports import KINDS, Report
+from minutely import MinutelyError, Site
+from minutely.times import readable
+
+WORK_OFF = "Run `tick --wait`, and see `tick jobs` if that does not cure it."
+
+
+def check_coverage(site: Site, reports: list[Report], last_batch: int) -> Iterator[str]:
+    """From the first report to the last, every record as it stands today must be in exactly one."""
+    latest = {(report.kind, report.period_start, report.period_end): report for report in reports}
+    covered: dict[str, float] = {}
+    reached: dict[tuple[str, str], Report] = {}
+    for report in sorted(latest.values(), key=lambda report: report.period_start):
+        if report.kind == "compensation":
+            continue  # A month end pays whatever is owed, so its periods need not tile.
+        now = report.snapshot._replace(batch=last_batch)
+        if (start := covered.get(report.kind, inf)) < report.period_start:
+            gap = now._replace(start=start, end=report.period_start)
+            if number := sum(1 for _ in gap.records(site)):
+                yield (
+                    f"No {report.kind} report covers {readable(gap.start, site.zone)} to "
+                    f"{readable(gap.end, site.zone)}, which has {counted(number, 'record')}. "
+                    f"Use `tick retry` or `tick backfill {report.trigger_name}`."
+                )
+        covered[report.kind] = max(covered.get(report.kind, -inf), report.period_end)
+        before = reached.get((report.kind, report.trigger_name))
+        if before and before.period_end > report.period_start:
+            both = now._replace(end=min(before.period_end, report.period_end))
+            if number := sum(1 for _ in both.records(site)):
+                yield f"{before.path} and {report.path} overlap, and both hold {counted(number, 'record')}."
+        reached[report.kind, report.trigger_name] = report
+        if number := sum(1 for _ in now.changes(site, report.batch)):
+            yield f"{report.path} awaits a revision for {counted(number, 'changed record')}. {WORK_OFF}"
+
+    for row in site.query("SELECT report_id FROM workbooks WHERE report_id NOT IN (SELECT id FROM reports)"):
+        yield f"Row {row[0]} of reports was deleted by hand."
+    for row in site.query(
+        """SELECT id, name, period_start, period_end FROM jobs
+        WHERE state = 'failed' AND dismissed = 0 AND name IN (?, ?, ?) AND period_end IS NOT NULL""",
+        [f"{kind}_report" for kind in KINDS],
+    ):
+        if (row["name"].removesuffix("_report"), row["period_start"], row["period_end"]) not in latest:
+            end = readable(row["period_end"], site.zone)
+            yield f"{row['name']} failed for the period that ended {end}. See `tick show {row['id']}`."
+
+
+def check_report(site: Site, report: Report) -> Iterator[str]:
+    if report.sha256 is None:
+        yield f"{report.path} is closed but not built. {WORK_OFF}"
+        return
+    yield from _check_file(site, report)
+    content = stored_workbook(site, report)
+    if content is None or sha256(content).hexdigest() != report.sha256:
+        yield f"{report.path}: the database's copy is missing or altered."
+    else:
+        yield from _check_records(site, report, content)
+    yield from _check_mail(site, report)
+
+
+def _check_file(site: Site, report: Report) -> Iterator[str]:
+    try:
+        if sha256((site.reports / report.path).read_bytes()).hexdigest() != report.sha256:
+            yield f"{report.path} has been altered. Move it away, and `tick factory fetch` restores it."
+    except FileNotFoundError:
+        if not site.shared or report.host == site.host:
+            yield f"{report.path} is missing. `tick factory fetch` restores it."
+    except OSError as error:
+        yield f"{report.path} cannot be read: {error.strerror}."
+
+
+def _check_records(site: Site, report: Report, content: bytes) -> Iterator[str]:
+    try:
+        pairs = zip_longest(workbook.read_records(content), workbook.as_stored(records_of(site, report)))
+        for number, (written, stored) in enumerate(pairs, 2):
+            if written != stored:
+                # After a row that came or went, every later one would differ too.
+                yield f"{report.path}, row {number}: the workbook has {_row(written)}, the database {_row(stored)}."
+                break
+    except (MinutelyError, ArithmeticError, TypeError, ValueError, KeyError, OSError) as error:
+        # A value typed in by hand can be of any type.
+        yield f"{report.path} cannot be compared with its records: {error!r}."
+
+
+def _check_mail(site: Site, report: Report) -> Iterator[str]:
+    resend = f"`tick factory report {report.kind} {report.label or report.period.start.isoformat()} --send`"
+    if report.mail_id is None:
+        if report.records or report.revision > 1:
+            yield f"{report.path} was never mailed. Send it with {resend}."
+    elif mail := site.mail(report.mail_id):  # Otherwise it was sent, and retention has removed it.
+        if mail.attachments.get(report.filename) != report.sha256:
+            yield f"{report.path}: mail {report.mail_id} does not carry this workbook."
+        if mail.state == "waiting":
+            yield f"{report.path}: mail {report.mail_id} has not been sent yet. See `tick status`."
+        elif mail.state == "failed" and not _superseded(site, report):
+            yield f"{report.path}: mail {report.mail_id} failed ({mail.error}). Send it again with {resend}."
+
+
+def _superseded(site: Site, report: Report) -> bool:
+    return bool(
+        site.query_one(
+            "SELECT 1 FROM reports WHERE kind = ? AND period_end = ? AND period_start = ? AND revision > ?",
+            (report.kind, report.period_end, report.period_start, report.revision),
+        )
+    )
+
+
+def _row(values: tuple[workbook.Value, ...] | None) -> str:
+    return "no such row" if values is None else f"({', '.join(str(v) for v in values if v is not None)})"

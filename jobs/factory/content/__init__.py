@@ -1,0 +1,32 @@
+"""What each report says: its records, its figures and its notes. `workbook` and `letter` show it."""
+
+from jobs.factory import workbook
+from jobs.factory.content import compensation, incidents, production, words
+from jobs.factory.plant import settings_of
+from jobs.factory.reports import Report
+from minutely import Site
+
+_KINDS = {"incident": incidents, "production": production, "compensation": compensation}
+
+
+def records_of(site: Site, report: Report) -> workbook.Report:
+    """The report without its summary, which is all that the audit needs."""
+    settings, kind = settings_of(site), _KINDS[report.kind]
+    columns, rows = kind.records(site, report)
+    return workbook.Report(
+        title=f"{report.kind.capitalize()} Report",
+        plant=settings.name,
+        period=words.period(report),
+        zone=report.zone,
+        currency=workbook.Currency(settings.money.symbol, settings.money.decimals),
+        columns=columns,
+        rows=rows,
+        empty=kind.EMPTY,
+        marker=", ".join(words.marks(report, settings.simulate)).upper(),
+    )
+
+
+def content_of(site: Site, report: Report) -> workbook.Report:
+    figures, tables, notes = _KINDS[report.kind].summary(site, report)
+    notes = [*words.standing(site, report), *notes]
+    return records_of(site, report)._replace(figures=figures, tables=tables, notes=notes)

@@ -1,0 +1,71 @@
+"""The incident report: by type, and days since the last."""
+
+from collections.abc import Iterator
+
+from jobs.factory.content.tally import Records, Summary, Tally
+from jobs.factory.content.words import counted
+from jobs.factory.plant import since
+from jobs.factory.records import EARLIEST
+from jobs.factory.reports import Report
+from jobs.factory.workbook import Column, Figure, Row, Table
+from minutely import Site
+from minutely.times import DAY
+
+EMPTY = "There were no incidents in this period."
+
+
+def records(site: Site, report: Report) -> Records:
+    columns = [
+        Column("Time", "time"),
+        Column("Incident"),
+        Column("Affected Worker"),
+        Column("Age", "count"),
+        Column("Cost to company", "money"),
+        Column("Employee ID"),
+        Column("Record"),
+    ]
+    if report.snapshot.has_sources(site):
+        columns.append(Column("Source"))
+
+    def rows() -> Iterator[Row]:
+        for record_id, at, kind, employee_id, cost, name, age, source in report.snapshot.records(site):
+            yield (report.local(at), kind, name, age, cost, employee_id, str(record_id), source)[
+                : len(columns)
+            ]
+
+    return columns, rows()
+
+
+def summary(site: Site, report: Report) -> Summary:
+    types, employees, unassigned, history = Tally(), set(), 0, 0
+    paid_from = since(site, site)
+    for _, occurred_at, kind, employee_id, cost, *_ in report.snapshot.records(site):
+        types.add(kind, cost or 0)
+        employees.add(employee_id)
+        unassigned += employee_id is None
+        history += occurred_at < paid_from
+    last = report.snapshot._replace(start=EARLIEST).last(site)
+    until = min(report.period_end, report.closed_at)
+    figures = [
+        Figure("Incidents", types.count),
+        Figure("Cost to company", types.total, "money"),
+        Figure("Workers affected", len(employees - {None})),
+        Figure(
+            "Days since the last", "none recorded" if last is None else max(int((until - last[1]) // DAY), 0)
+        ),
+    ]
+    by_type = Table(
+        "By type",
+        [Column("Incident"), Column("Incidents", "count"), Column("Cost to company", "money")],
+        types.rows(),
+        total=("Total", types.count, types.total),
+        chart=["Incidents"],
+    )
+    notes = []
+    if unassigned:
+        notes.append(f"Not compensated, for want of an employee: {counted(unassigned, 'incident')}.")
+    if history:
+        notes.append(
+            f"History, from before the site's first day, and never paid: {counted(history, 'incident')}."
+        )
+    return figures, [by_type], notes

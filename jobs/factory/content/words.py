@@ -1,0 +1,82 @@
+"""Periods, marks and changes in words."""
+
+from collections import Counter
+from datetime import date, datetime
+
+from jobs.factory.money import Currency, exact
+from jobs.factory.plant import settings_of
+from jobs.factory.reports import Report, versions
+from jobs.factory.snapshots import Change, Record
+from minutely import Site
+
+MOST_CHANGES_LISTED = 20
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def period(report: Report) -> str:
+    """What the report is for, then the span that it covers, which may take in a break or a closed day."""
+    start, end, label = report.period
+    first = f"{start.day} {start:%b}{'' if start.year == end.year else f' {start.year}'} {start:%H:%M}"
+    span = f"{first} to {end.day} {end:%b %H:%M}"
+    if "T" in label:
+        shift = datetime.fromisoformat(label)
+        return f"{_day(shift)}, {shift:%H:%M} shift ({span})"
+    if len(label) == len("2027-01-09"):
+        return f"{_day(date.fromisoformat(label))} ({span})"
+    if len(label) == len("2027-01"):
+        return f"{date.fromisoformat(f'{label}-01'):%B %Y} ({span})"
+    return f"{label} ({span})" if label else f"{span}, {end.year}"
+
+
+def marks(report: Report, simulated: bool) -> list[str]:
+    found = [f"revision {report.revision}"] if report.revision > 1 else []
+    if report.id is None:
+        found.append("preview" if report.is_preview else "on demand")
+    return [*found, "simulated"] if simulated else found
+
+
+def standing(site: Site, report: Report) -> list[str]:
+    """Notes on what this version is: a draft, or a revision with what it changed."""
+    if report.id is None:
+        state = "The period has not ended" if report.is_preview else "This period has no closed report"
+        return [f"{state}. These are the records as of {report.local(report.closed_at):%Y-%m-%d %H:%M}."]
+    if report.revision == 1:
+        return []
+    earlier = versions(site, report.kind, report.period_start, report.period_end)[report.revision - 2]
+    money = settings_of(site).money
+    counts: Counter[str] = Counter()
+    lines: list[str] = []
+    for change in report.snapshot.changes(site, earlier.batch):
+        counts[_verb(change)] += 1
+        if len(lines) < MOST_CHANGES_LISTED:
+            shown = [_record(report, record, money) for record in (change.after, change.before) if record]
+            record_id = (change.after or change.before or ())[0]
+            lines.append(f"Record {record_id} {_verb(change)}: {'; was '.join(shown)}.")
+    total = ", ".join(f"{counted(number, 'record')} {verb}" for verb, number in counts.items())
+    rest = [f"And {counts.total() - len(lines):,} more."] if counts.total() > len(lines) else []
+    return [f"This replaces {earlier.filename}: {total}.", *lines, *rest]
+
+
+def _day(day: date) -> str:
+    return f"{day:%A} {day.day} {day:%B %Y}"
+
+
+def _verb(change: Change) -> str:
+    if change.after:
+        return "corrected" if change.before else "added"
+    return "voided" if change.voided else "moved to another period"
+
+
+def _record(report: Report, record: Record, money: Currency) -> str:
+    parts = [f"{report.local(record[1]):%Y-%m-%d %H:%M}", record[2]]
+    if report.kind == "production":
+        parts.append(f"{exact(record[3]):,}")
+    else:
+        _, _, _, employee_id, cost, name, age, _ = record
+        parts.append("no employee" if employee_id is None else f"{name} ({employee_id})")
+        parts += [] if age is None else [f"age {age}"]
+        parts += [] if cost is None else [money.spell(cost)]
+    return ", ".join(parts)

@@ -1,0 +1,35 @@
+"""Making a factory's site."""
+
+import json
+from datetime import date
+from pathlib import Path
+
+from jobs.factory import simulation
+from jobs.factory.records import changing
+from jobs.factory.settings import FactorySettings
+from jobs.factory.templates import render
+from minutely import Site, create_site
+
+
+def config_text(timezone: str, since: date | None) -> str:
+    """The tick.toml of the default plant: a real one from the day `since`, or else a simulated one."""
+    settings = FactorySettings()
+    return render(
+        "tick.toml.jinja",
+        settings=settings,
+        simulated=since is None,
+        since=since,
+        # These JSON values are TOML too.
+        simulate=json.dumps(since is None),
+        timezone=json.dumps(timezone),
+        products=json.dumps(settings.products),
+    )
+
+
+def create_factory(path: Path, timezone: str, since: date | None) -> Site:
+    site = create_site(path, config_text(timezone, since))
+    # Even an empty batch stores whether the site is simulated.
+    with site.transaction() as tx, changing(site, tx, "tick factory init", simulated=since is None) as batch:
+        if since is None:
+            simulation.hire(batch)
+    return site

@@ -1,0 +1,64 @@
+"""Finding a report's periods: those that were reported, and otherwise those of its trigger."""
+
+import re
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+
+from jobs.factory.reports import Kind, find_reports
+from minutely import Period, Site, UsageError
+from minutely.times import instant
+
+
+def trigger_of(site: Site, kind: Kind) -> str | None:
+    job = f"{kind}_report"
+    names = [name for name, trigger in site.config.triggers.items() if trigger.job == job]
+    return job if job in names else next(iter(names), None)
+
+
+def period_at(site: Site, kind: Kind, trigger: str | None, moment: float) -> Period | None:
+    """The period that holds an instant. What was reported wins, since the calendar may have changed."""
+    row = site.query_one(
+        """SELECT id, period_start FROM reports WHERE kind = ? AND period_end > ? AND trigger_name = ?
+        ORDER BY period_end LIMIT 1""",
+        (kind, moment, trigger or f"{kind}_report"),
+    )
+    if row and row["period_start"] <= moment:
+        return find_reports(site, "id = ?", row["id"])[0].period
+    if trigger not in site.config.triggers or trigger is None:
+        return None
+    # With a delay, the next firings may still belong to periods that have ended.
+    after = datetime.fromtimestamp(moment, site.zone)
+    while firings := site.preview(trigger, after=after, count=1):
+        after, period = firings[0]
+        if period.end.timestamp() > moment:
+            return period if period.start.timestamp() <= moment else None
+    return None
+
+
+def periods_named(site: Site, kind: Kind, when: str) -> list[Period]:
+    """The periods for a month, a day or a time. A day that has no report of its own gives the next."""
+    text = re.sub(r"_([0-9]{2})([0-9]{2})$", r"T\1:\2", when.strip())
+    whole_month = re.fullmatch(r"[0-9]{4}-[0-9]{2}", text)
+    try:
+        start = instant(f"{text}-01" if whole_month else text, site.zone)
+    except UsageError:
+        raise UsageError(f"{when!r} is not a date. Write 2027-01, 2027-01-09 or 2027-01-09T06:00.") from None
+    if not 1902 <= start.year <= 2198:
+        raise UsageError(f"{when!r} is not between the years 1902 and 2198.")
+    found = []
+    if whole_month or re.fullmatch(r"[0-9-]{10}", text):
+        # A night shift's period, or day, ends after the date that it is named for.
+        until = start + timedelta(days=33 if whole_month else 2)
+        found = [period for period in _between(site, kind, start, until) if period.label.startswith(text)]
+    if not found and (period := period_at(site, kind, trigger_of(site, kind), start.timestamp())):
+        found = [period]
+    if not found:
+        raise UsageError(f"No {kind} report covers {when}. See [triggers.{kind}_report] in tick.toml.")
+    return found
+
+
+def _between(site: Site, kind: Kind, start: datetime, until: datetime) -> Iterator[Period]:
+    moment, trigger = start.timestamp(), trigger_of(site, kind)
+    while moment < until.timestamp() and (period := period_at(site, kind, trigger, moment)):
+        yield period
+        moment = period.end.timestamp()

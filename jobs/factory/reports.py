@@ -1,0 +1,82 @@
+"""The `reports` table: one row for each version of each closed period."""
+
+from datetime import datetime, tzinfo
+from typing import Literal, NamedTuple
+
+from jobs.factory.plant import Reader
+from jobs.factory.snapshots import Snapshot
+from minutely import Period
+from minutely.times import find_zone
+
+Kind = Literal["incident", "production", "compensation"]
+KINDS: tuple[Kind, ...] = ("incident", "production", "compensation")
+
+
+class Report(NamedTuple):
+    """A row of `reports`. One without an id is a draft: it is not stored, and settles nothing."""
+
+    id: int | None
+    kind: Kind
+    trigger_name: str
+    period_start: float
+    period_end: float
+    label: str
+    timezone: str
+    revision: int
+    batch: int
+    since: float | None  # a compensation report's; None on a simulated site
+    path: str  # below reports/
+    closed_at: float
+    built_at: float | None = None
+    host: str | None = None
+    sha256: str | None = None
+    records: int | None = None
+    mail_id: int | None = None
+
+    @property
+    def job(self) -> str:
+        return f"{self.kind}_report"
+
+    @property
+    def zone(self) -> tzinfo:
+        return find_zone(self.timezone)
+
+    @property
+    def period(self) -> Period:
+        return Period(self.local(self.period_start), self.local(self.period_end), self.label)
+
+    @property
+    def snapshot(self) -> Snapshot:
+        table: Literal["production", "incidents"] = "production" if self.kind == "production" else "incidents"
+        return Snapshot(table, self.period_start, self.period_end, self.batch)
+
+    @property
+    def is_preview(self) -> bool:
+        return self.path.endswith("_preview.xlsx")
+
+    @property
+    def filename(self) -> str:
+        return self.path.rpartition("/")[2]
+
+    def local(self, instant: float) -> datetime:
+        return datetime.fromtimestamp(instant, self.zone)
+
+
+def find_reports(db: Reader, condition: str = "1 = 1", *params: object) -> list[Report]:
+    """In the order of period, then revision."""
+    rows = db.query(
+        f"SELECT {', '.join(Report._fields)} FROM reports WHERE {condition} ORDER BY period_end, revision, id",
+        params,
+    )
+    return [Report(*row) for row in rows]
+
+
+def versions(db: Reader, kind: Kind, start: float, end: float) -> list[Report]:
+    """The first report of a period and its revisions, or nothing if the period is not closed."""
+    return find_reports(db, "kind = ? AND period_end = ? AND period_start = ?", kind, end, start)
+
+
+def file_stem(kind: Kind, period: Period) -> str:
+    """`incident/2027-01-09_0600`. A period of a cron trigger has no label, and is named for its start."""
+    label = period.label or f"{period.start:%Y-%m-%dT%H:%M}"
+    return f"{kind}/{label.replace('T', '_').replace(':', '')}"
