@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from contextlib import closing
 from datetime import UTC, datetime
 from decimal import Decimal
 from shutil import which
@@ -178,6 +179,8 @@ def test_records_go_on_to_another_sheet_at_the_row_limit(written, path, count, h
     assert [(sheet["A1"].value, sheet.max_row, sheet.auto_filter.ref) for sheet in sheets] == [
         ("Value", height, f"A1:A{height}") for height in heights
     ]
+    with closing(load_workbook(path, read_only=True)) as streamed:
+        assert [sheet.max_row for sheet in streamed.worksheets[1:]] == heights
     assert list(read_records(path)) == [(number,) for number in range(count)]
 
 

@@ -64,7 +64,7 @@ def bar_chart(names: Cells, columns: Sequence[Cells], number_format: str) -> Bar
     # The first row is at the top, as in the table, with the scale below and the names clear of negative bars.
     chart.x_axis.scaling.orientation, chart.y_axis.crosses = "maxMin", "max"
     chart.x_axis.tickLblPos, chart.x_axis.tickLblSkip = "low", 1
-    chart.y_axis.axPos = "b"
+    chart.y_axis.axPos, chart.y_axis.tickLblPos, chart.y_axis.crossBetween = "b", "nextTo", "between"
     chart.y_axis.majorGridlines = ChartLines(_line(TINT))
     chart.y_axis.numFmt = NumFmt(number_format, sourceLinked=False)
 

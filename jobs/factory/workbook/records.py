@@ -53,10 +53,11 @@ class Records:
         rows, room = self._rows(), sheet_rows - 1
         for number, done in enumerate(range(0, self.count or 1, room), 1):
             sheet = Sheet(book, "Records" if number == 1 else f"Records {number}")
+            last_row = min(room, self.count - done) + 1
+            sheet.auto_filter.ref = sheet.extent = f"A1:{get_column_letter(len(self._headers))}{last_row}"
             cells = self._begin(sheet)
             for row in islice(rows, room):
                 sheet.write(cells, row, self._height(row) if self._wrapped else 0)
-            sheet.auto_filter.ref = f"A1:{get_column_letter(len(cells))}{min(room, self.count - done) + 1}"
 
     def _height(self, row: tuple[Stored, ...]) -> float:
         """LibreOffice does not always make room for wrapped text by itself."""

@@ -57,8 +57,9 @@ class _SheetWriter(WorksheetWriter):
 
 
 class Sheet(WriteOnlyWorksheet):
-    """Set widths and panes before the first row. The rest may come at any time."""
+    """Set the extent, widths and panes before the first row. The rest may come at any time."""
 
+    extent: str
     _writer: Any
     _rows: Any
 
@@ -75,6 +76,10 @@ class Sheet(WriteOnlyWorksheet):
             self.row_dimensions[self._written].height = min(round(height), _TALLEST)
         self.append([cells, values])
         self.row_dimensions.clear()
+
+    def calculate_dimension(self) -> str:
+        """Without it in the file, a reader parses the whole sheet just to learn its size."""
+        return self.extent
 
     def merge(self, row: int, first: int, last: int) -> None:
         self.merged_cells.ranges.add(CellRange(min_row=row, max_row=row, min_col=first, max_col=last))

@@ -170,7 +170,7 @@ class _Page:
         for column, width in enumerate(widths, 1):
             sheet.column_dimensions[get_column_letter(column)].width = width
         sheet.sheet_view.showGridLines = False
-        sheet.print_area = f"A1:{get_column_letter(self._columns)}{len(self._lines)}"
+        sheet.print_area = sheet.extent = f"A1:{get_column_letter(self._columns)}{len(self._lines)}"
         set_page(sheet, one_page=True)
 
         @cache
