@@ -22,7 +22,7 @@ class Size(int):
 def convert(values: object, kind: type[T], place: str = "") -> T:
     """`values` as `kind`, or a ConfigError that names the key below `place`."""
     try:
-        return msgspec.convert(values, kind, dec_hook=_read)
+        return msgspec.convert(values, kind, dec_hook=read_value)
     except msgspec.ValidationError as error:
         import msgspec.inspect as types
 
@@ -35,7 +35,7 @@ def plain(settings: object) -> Any:
     return msgspec.to_builtins(settings, enc_hook=lambda value: value.real)
 
 
-def _read(kind: type, value: Any) -> object:
+def read_value(kind: type, value: Any) -> object:
     if kind is Duration:
         return Duration(seconds(value))
     if kind is Size and isinstance(value, int) and value > 0:

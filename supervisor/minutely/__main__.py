@@ -1,0 +1,5 @@
+import sys
+
+from minutely.gate import main
+
+sys.exit(main())

@@ -1,0 +1,66 @@
+"""How an attempt ended, and the one rule for what becomes of its job."""
+
+from typing import Literal, NamedTuple
+
+import msgspec
+
+Outcome = Literal[
+    "returned", "raised", "timed out", "killed", "cancelled", "snoozed", "postponed", "stopped", "unstarted"
+]
+FREE: tuple[Outcome, ...] = ("snoozed", "postponed", "stopped", "unstarted")
+"""The outcomes that cost no attempt."""
+
+LONGEST_BACKOFF = 6 * 3600
+
+
+class Ending(msgspec.Struct, array_like=True, tag=1, gc=False):
+    job_id: int
+    claim: int
+    number: int
+    outcome: Outcome
+    started_at: float | None = None
+    finished_at: float | None = None
+    seconds: float | None = None
+    result: str | None = None
+    error: str | None = None
+    output: str | None = None
+    delay: float = 0
+    """Of a job that was snoozed or postponed."""
+    hopeless: bool = False
+    """No retry can help."""
+
+
+class Standing(NamedTuple):
+    """What the rule needs to know about a job."""
+
+    used: int
+    """Attempts since it was enqueued or retried by hand, this one included."""
+    allowed: int
+    backoff: float
+    killed_before: bool = False
+    committed: bool = False
+    cancelling: bool = False
+
+
+class Step(NamedTuple):
+    state: str
+    delay: float | None = None
+    """Until it is ready again. None keeps its place in the queue."""
+    refund: bool = False
+
+
+def next_step(ending: Ending, job: Standing, chance: float) -> Step:
+    """`chance`, from 0 to 1, spreads the retries of jobs that failed together."""
+    free = ending.outcome in FREE
+    if ending.outcome == "returned" or job.committed:
+        return Step("done")
+    if ending.outcome == "cancelled" or job.cancelling:
+        return Step("cancelled", refund=ending.outcome == "unstarted")
+    if free:
+        return Step("waiting", ending.delay if ending.outcome in ("snoozed", "postponed") else None, refund=True)
+    if ending.hopeless or job.used >= job.allowed:
+        return Step("failed")
+    if ending.outcome == "killed" and not job.killed_before:
+        return Step("waiting")
+    delay = min(job.backoff * 2 ** min(job.used - 1, 40), max(LONGEST_BACKOFF, job.backoff))
+    return Step("waiting", delay * (0.75 + chance / 2))

@@ -1,0 +1,143 @@
+"""The plan: what a survey of the config and the job modules found, kept until one of them changes.
+
+With it, a tick, the supervisor and a program that enqueues know every job without importing users' code.
+"""
+
+import time
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from minutely import stamps
+from minutely.config import Config, JobOptions
+from minutely.environment import child_environment, read_text
+from minutely.errors import ConfigError, MinutelyError, UsageError, suggestion
+from minutely.settings import convert, read_value
+from minutely.store.migrations import Migration
+
+IMPORT_PATIENCE = 20
+ENGINE_FILE = str(Path(__file__).with_name("__init__.py"))
+
+
+class JobSpec(JobOptions, frozen=True):
+    module: str | None = None
+    command: str | list[str] | None = None
+    required: frozenset[str] = frozenset()
+    accepted: frozenset[str] | None = None
+    """None if any argument is."""
+    scheduled: bool = False
+    catch_up: str | None = None
+    events: tuple[str, ...] = ()
+
+
+class Plan(msgspec.Struct, dict=True):
+    root: str
+    """The site's folder with links resolved, so that a job ends on the release it began on."""
+    python: str
+    made_at: float
+    watched: stamps.Stamps
+    stamp: str
+    settings_stamp: str
+    local: bool
+    values: dict[str, Any]
+    """tick.toml as last read without error."""
+    env_names: list[str]
+    config_error: str | None = None
+    jobs: dict[str, JobSpec] = {}
+    apps: dict[str, list[Migration]] = {}
+    broken: dict[str, str] = {}
+    """Why each job module could not be imported."""
+
+    @cached_property
+    def config(self) -> Config:
+        return convert({key: value for key, value in self.values.items() if key not in self.apps}, Config)
+
+    @cached_property
+    def limits(self) -> dict[str, int]:
+        """Mail and hooks go one at a time, in order, unless the config says otherwise."""
+        configured = {name: queue.limit for name, queue in self.config.queues.items() if queue.limit}
+        return {"mail": 1, "hooks": 1} | configured
+
+    def spec(self, name: str) -> JobSpec:
+        if name in self.jobs:
+            return self.jobs[name]
+        hint = suggestion(str(name), (known for known in self.jobs if not known.startswith("minutely.")))
+        causes = "".join(f" {cause}" for cause in self.broken.values())
+        raise UsageError(
+            f"There is no job named {name!r:.200}.{hint or ' Declare it with @job in jobs/*.py.'}{causes}"
+        )
+
+
+def read(state: Path) -> Plan | None:
+    """The stored plan, however old."""
+    try:
+        return msgspec.json.decode((state / "plan.json").read_bytes(), type=Plan, dec_hook=read_value)
+    except (OSError, msgspec.MsgspecError):
+        return None
+
+
+def is_fresh(plan: Plan, root: Path) -> bool:
+    """The plan may have been made through another path to the site, or for the site it was copied from."""
+    return not stamps.changed(plan.watched) and plan.root == str(root.resolve())
+
+
+def load(root: Path, state: Path, distrusted: Plan | None = None) -> Plan:
+    """A fresh plan, other than `distrusted`. Of those who need a new one at once, only one surveys."""
+
+    def usable() -> Plan | None:
+        plan = read(state)
+        return plan if plan and is_fresh(plan, root) and plan != distrusted else None
+
+    if plan := usable():
+        return plan
+    from minutely.system.locks import exclusively
+
+    with exclusively(state / "plan.lock", patience=6 * IMPORT_PATIENCE):
+        return usable() or _survey(root, state)
+
+
+def _survey(root: Path, state: Path) -> Plan:
+    """Run the survey apart, and again without any module that ends or stalls it."""
+    import subprocess
+
+    from minutely.system.files import replace_file
+    from minutely.system.spawning import describe_exit, python_command
+
+    lethal: dict[str, str] = {}
+    env = child_environment(root, _passed_names(root))
+    while True:
+        command = python_command("minutely.survey", str(root), msgspec.json.encode(lethal).decode())
+        started = time.monotonic()
+        try:
+            done = subprocess.run(
+                command, env=env, stdin=subprocess.DEVNULL, capture_output=True, timeout=IMPORT_PATIENCE
+            )
+            lines, errors, cause = done.stdout.splitlines(), done.stderr, describe_exit(done.returncode)
+        except subprocess.TimeoutExpired as stalled:
+            lines, errors = (stalled.stdout or b"").splitlines(), b""
+            cause = f"was still busy after {time.monotonic() - started:.0f} seconds"
+        kind, _, rest = (lines[-1] if lines else b"").partition(b" ")
+        if kind == b"plan":
+            with suppress(OSError):  # On a full disk the site goes on without a stored plan.
+                replace_file(state / "plan.json", rest)
+            return msgspec.json.decode(rest, type=Plan, dec_hook=read_value)
+        if kind == b"refused":
+            raise ConfigError(msgspec.json.decode(rest))
+        if kind != b"importing":
+            said = errors.decode(errors="replace").strip().rpartition("\n")[2]
+            raise MinutelyError(f"Cannot read the site {root}: the process that does so {cause}. {said}")
+        lethal[rest.decode()] = f"the process that imported it {cause}"
+
+
+def _passed_names(root: Path) -> list[str]:
+    """`pass_env`, which a module may need as it is imported. The survey names any fault in the file."""
+    import tomllib
+
+    try:
+        text = read_text(root / "tick.toml")
+        return convert(tomllib.loads(text).get("pass_env", []), list[str]) if "pass_env" in text else []
+    except (ValueError, RecursionError):
+        return []

@@ -1,0 +1,195 @@
+"""A site: one folder with its config, its jobs and its database."""
+
+import os
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from datetime import datetime, tzinfo
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from minutely import plan as plans
+from minutely import times
+from minutely.config import Config
+from minutely.declarations import App, Section
+from minutely.environment import redact, site_variables
+from minutely.errors import ConfigError, UsageError
+from minutely.plan import JobSpec, Plan
+from minutely.settings import convert
+from minutely.store.database import Database
+from minutely.store.opening import open_database
+from minutely.system import bell
+from minutely.system.files import private_folder
+from minutely.transaction import Access, Transaction
+
+if TYPE_CHECKING:
+    from minutely.mail.outbox import MailRecord
+    from minutely.schedule.calendars import Calendar
+    from minutely.schedule.periods import Firing
+
+RECHECK_SECONDS = 1
+
+
+class Site(Access):
+    """Cheap to keep for a program's life. It may be shared by threads, and used after a fork.
+
+    With `now` its clock stands still at that time, and unless it is a sandbox it changes nothing.
+    """
+
+    def __init__(
+        self, path: str | os.PathLike[str] = ".", now: datetime | str | None = None, *, plan: Plan | None = None
+    ) -> None:
+        self.root = Path(os.path.abspath(os.path.expanduser(path)))
+        if not (self.root / "tick.toml").is_file():
+            raise ConfigError(
+                f"{self.root} is not a site: it has no tick.toml. Make one with `tick init`, "
+                "or name yours with --site DIR."
+            )
+        self.state = private_folder((self.root / "state").resolve())
+        self.workers_bell = str(self.state / "workers.bell")
+        self.supervisor_bell = str(self.state / "supervisor.bell")
+        self.plan = plan or plans.load(self.root, self.state)
+        self._pinned = plan is not None
+        self._checked_at = time.monotonic()
+        self._derived: dict[object, Any] = {}
+        self._db: Database | None = None
+        self.frozen_at: float | None = None if now is None else times.instant(now, self.zone).timestamp()
+
+    @property
+    def site(self) -> "Site":
+        return self
+
+    @property
+    def config(self) -> Config:
+        return self.plan.config
+
+    @property
+    def zone(self) -> tzinfo:
+        return times.find_zone(self.config.timezone)
+
+    @property
+    def reports(self) -> Path:
+        return private_folder(self.root / "reports")
+
+    @property
+    def env(self) -> Mapping[str, str]:
+        """.env, with the few variables that are taken from the environment."""
+        if "env" not in self._derived:
+            self._derived["env"] = site_variables(self.root, self.config.pass_env)
+        variables: Mapping[str, str] = self._derived["env"]
+        return variables
+
+    @cached_property
+    def host(self) -> str:
+        from minutely.system.identity import here
+
+        return here().host
+
+    @property
+    def shared(self) -> bool:
+        """Whether other hosts, with disks of their own, may use the same database."""
+        return self.db.shared
+
+    @property
+    def db(self) -> Database:
+        if self._db is None:
+            in_env = "TICK_DATABASE" in self.plan.env_names or "TICK_DATABASE" in os.environ
+            location = (in_env and self.env.get("TICK_DATABASE")) or self.config.database
+            self._db = open_database(location, self.root, self.plan.local, self.plan.apps)
+            self._db.refusal = self.refusal
+        return self._db
+
+    @property
+    def refusal(self) -> str | None:
+        """Why nothing may be changed, if so."""
+        if self.frozen_at is None or self.config.sandbox:
+            return None
+        return "--now changes state only on a site with `sandbox = true`. To look ahead, use --dry-run."
+
+    def time(self) -> float:
+        return time.time() if self.frozen_at is None else self.frozen_at
+
+    def now(self) -> datetime:
+        return datetime.fromtimestamp(self.time(), self.zone)
+
+    def refresh(self, distrust: bool = False) -> bool:
+        """Take up any change of config or job code. True if there was one."""
+        self._checked_at = time.monotonic()
+        earlier = self.plan
+        if self._pinned or (not distrust and plans.is_fresh(earlier, self.root)):
+            return False
+        self.plan = plans.load(self.root, self.state, earlier if distrust else None)
+        self._derived.clear()
+        if self._db and not self._db.in_transaction:
+            self.close()
+        return self.plan.stamp != earlier.stamp
+
+    def spec(self, name: str) -> JobSpec:
+        stale = name not in self.plan.jobs or time.monotonic() - self._checked_at > RECHECK_SECONDS
+        if stale and not (self._db and self._db.in_transaction):
+            self.refresh()
+        return self.plan.spec(name)
+
+    def settings(self, app: App[Section]) -> Section:
+        """The app's section of tick.toml."""
+        if app.name not in self.plan.apps:
+            raise UsageError(f"The site {self.root} does not have the app {app.name}: see `apps` in tick.toml.")
+        if app not in self._derived:
+            self._derived[app] = convert(self.plan.values.get(app.name, {}), app.settings, app.name)
+        section: Section = self._derived[app]
+        return section
+
+    def calendar(self, name: str) -> "Calendar":
+        from minutely.schedule import build
+
+        if ("calendar", name) not in self._derived:
+            self._derived["calendar", name] = build.calendar(self.config, name)
+        calendar: Calendar = self._derived["calendar", name]
+        return calendar
+
+    def preview(self, name: str, after: datetime | None = None, count: int = 5) -> "list[Firing]":
+        """A trigger's next firings. It changes nothing."""
+        from minutely import firing
+
+        return firing.preview(self, name, after, count)
+
+    def mail(self, id: int) -> "MailRecord | None":
+        from minutely.mail import outbox
+
+        return outbox.lookup(self, id)
+
+    @contextmanager
+    def transaction(self) -> Iterator[Transaction]:
+        tx = Transaction(self)
+        try:
+            with self.db.transaction():
+                yield tx
+        finally:
+            tx.end()
+
+    def ring(self) -> bool:
+        """Tell running processes to look at the queue. True if a supervisor heard."""
+        bell.ring(self.workers_bell)
+        return bell.ring(self.supervisor_bell)
+
+    def wake(self) -> None:
+        """Have a supervisor look at the queue now, starting one if need be."""
+        from minutely.processes.summoning import summon
+
+        summon(self)
+
+    def redact(self, text: str) -> str:
+        return redact(text, self.env)
+
+    def close(self) -> None:
+        """Let go of the database. It is opened again if the site is used again."""
+        db, self._db = self._db, None
+        if db:
+            db.close()
+
+    def __enter__(self) -> "Site":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

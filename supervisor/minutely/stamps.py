@@ -1,0 +1,25 @@
+"""Noticing that files have changed. The idle gate uses this, so it imports next to nothing."""
+
+import os
+
+Stamps = dict[str, str]
+
+
+def stamp(path: str) -> str:
+    """Changes with the file. A path that ends in a slash stands only for which folder it leads to."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return ""
+    if path[-1] == "/":
+        return str(status.st_ino)
+    # An empty file counts as none, because SQLite's readers make and remove an empty WAL.
+    return f"{status.st_mtime_ns} {status.st_size} {status.st_ino}" if status.st_size or status.st_nlink > 1 else ""
+
+
+def take(paths: list[str]) -> Stamps:
+    return {path: stamp(path) for path in paths}
+
+
+def changed(stamps: Stamps) -> bool:
+    return any(stamp(path) != then for path, then in stamps.items())

@@ -1,0 +1,82 @@
+"""A running job's changes of state. Each is one write, guarded by the job's id, state and claim.
+
+A claim is a number that no other claim of the job has. The attempt's number would not do, because
+a job that is handed back gets its attempt back.
+"""
+
+from collections.abc import Sequence
+
+from minutely.outcomes import FREE, Ending, Step
+from minutely.store.database import Database, Row
+
+_OURS = "id = ? AND state = 'running' AND claim = ?"
+
+
+def claim(db: Database, ids: Sequence[int], claim: int, host: str, slot: str, now: float) -> None:
+    db.execute_many(
+        """UPDATE jobs SET state = 'running', attempts = attempts + 1, claim = ?, host = ?, slot = ?,
+        started_at = ? WHERE id = ? AND state = 'waiting'""",
+        [(claim, host, slot, now, id) for id in ids],
+    )
+
+
+def running(db: Database) -> list[Row]:
+    return db.query(
+        "SELECT id, name, attempts, host, slot, claim, cancelling FROM jobs WHERE state = 'running' ORDER BY id"
+    )
+
+
+def firing_of(db: Database, id: int) -> Row:
+    return db.query_one(
+        "SELECT trigger_name, due_at, period_start, period_end, period_label FROM jobs WHERE id = ?", (id,)
+    )
+
+
+def mark_committed(db: Database, id: int, claim: int) -> bool:
+    """False if the job was cancelled, or is no longer this claim's."""
+    return db.execute(f"UPDATE jobs SET committed = 1 WHERE {_OURS} AND cancelling = 0", (id, claim)) > 0
+
+
+def standing(db: Database, ending: Ending) -> Row | None:
+    return db.query_one(
+        f"""SELECT name, attempts - forgiven AS used, committed, cancelling,
+            (SELECT count(*) FROM attempts WHERE job_id = id AND outcome = 'killed' AND number > forgiven) AS kills
+        FROM jobs WHERE {_OURS} {db.words["for_update"]}""",
+        (ending.job_id, ending.claim),
+    )
+
+
+def finish(db: Database, endings: Sequence[Ending]) -> None:
+    """The step of a job that returned, which needs no look at the job first."""
+    db.execute_many(
+        f"UPDATE jobs SET state = 'done', started_at = ?, finished_at = ?, result = ?, error = NULL WHERE {_OURS}",
+        [(end.started_at, end.finished_at, end.result, end.job_id, end.claim) for end in endings],
+    )
+
+
+def take_step(db: Database, ending: Ending, step: Step, now: float) -> None:
+    db.execute(
+        f"""UPDATE jobs SET state = ?, run_at = COALESCE(?, run_at), attempts = attempts - ?, started_at = ?,
+        finished_at = ?, error = COALESCE(?, error) WHERE {_OURS}""",
+        (
+            step.state,
+            None if step.delay is None else now + step.delay,
+            int(step.refund),
+            ending.started_at,
+            None if step.state == "waiting" else now,
+            ending.error,
+            ending.job_id,
+            ending.claim,
+        ),
+    )
+    if ending.outcome in FREE and ending.outcome != "unstarted":
+        # These can recur without end, so history keeps only the latest of each.
+        db.execute("DELETE FROM attempts WHERE job_id = ? AND outcome = ?", (ending.job_id, ending.outcome))
+
+
+def keep_history(db: Database, endings: Sequence[Ending]) -> None:
+    db.execute_many(
+        """INSERT INTO attempts (job_id, claim, number, outcome, started_at, seconds, error, output)
+        VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (job_id, claim) DO NOTHING""",
+        [(e.job_id, e.claim, e.number, e.outcome, e.started_at, e.seconds, e.error, e.output) for e in endings],
+    )

@@ -1,0 +1,97 @@
+"""The engine's tables. Times are Unix seconds."""
+
+from minutely.store import mails, triggers
+from minutely.store.migrations import Migration
+
+# The checks use OR and BETWEEN because SQLite builds a table for an IN list each time a statement runs.
+# BETWEEN also refuses text, which SQLite sorts after every number, and times in milliseconds.
+_JOBS = [
+    """CREATE TABLE jobs (
+    id {id},
+    name TEXT NOT NULL,
+    args TEXT NOT NULL DEFAULT '{}',
+    queue TEXT NOT NULL DEFAULT '',
+    priority INTEGER NOT NULL DEFAULT 0
+        CONSTRAINT priority_is_a_number CHECK (priority BETWEEN -1000000000 AND 1000000000),
+    state TEXT NOT NULL DEFAULT 'waiting' CONSTRAINT state_is_known CHECK (
+        state = 'waiting' OR state = 'running' OR state = 'done' OR state = 'failed' OR state = 'cancelled'),
+    run_at {time} NOT NULL DEFAULT {now}
+        CONSTRAINT run_at_is_unix_seconds CHECK (run_at BETWEEN 0 AND 99999999999),
+    attempts INTEGER NOT NULL DEFAULT 0,
+    unique_key TEXT,
+    concurrency_key TEXT,
+    trigger_name TEXT,
+    due_at {time},
+    period_start {time},
+    period_end {time},
+    period_label TEXT,
+    created_at {time} NOT NULL DEFAULT {now}
+        CONSTRAINT created_at_is_unix_seconds CHECK (created_at BETWEEN 0 AND 99999999999),
+    started_at {time},
+    finished_at {time},
+    result TEXT,
+    error TEXT,
+    host TEXT,
+    slot TEXT,
+    claim BIGINT,
+    committed INTEGER NOT NULL DEFAULT 0,
+    cancelling INTEGER NOT NULL DEFAULT 0,
+    dismissed INTEGER NOT NULL DEFAULT 0,
+    forgiven INTEGER NOT NULL DEFAULT 0
+)""",
+    "CREATE INDEX jobs_waiting ON jobs (queue, priority DESC, run_at, id) WHERE state = 'waiting'",
+    "CREATE INDEX jobs_running ON jobs (id) WHERE state = 'running'",
+    "CREATE INDEX jobs_failed ON jobs (dismissed, name) WHERE state = 'failed'",
+    "CREATE INDEX jobs_finished ON jobs (finished_at) WHERE finished_at IS NOT NULL",
+    """CREATE UNIQUE INDEX jobs_unique_key ON jobs (unique_key)
+    WHERE unique_key IS NOT NULL AND (state = 'waiting' OR state = 'running')""",
+    "CREATE UNIQUE INDEX jobs_firing ON jobs (trigger_name, due_at) WHERE trigger_name IS NOT NULL",
+    """CREATE TABLE attempts (
+    job_id BIGINT NOT NULL,
+    claim BIGINT NOT NULL,
+    number INTEGER NOT NULL,
+    outcome TEXT NOT NULL,
+    started_at {time},
+    seconds {time},
+    error TEXT,
+    output TEXT,
+    PRIMARY KEY (job_id, claim)
+) {clustered}""",
+]
+
+_SITE = [
+    """CREATE TABLE events (
+    id {id},
+    at {time} NOT NULL,
+    kind TEXT NOT NULL,
+    name TEXT NOT NULL,
+    host TEXT NOT NULL,
+    pid BIGINT,
+    job_id BIGINT,
+    detail TEXT NOT NULL
+)""",
+    "CREATE INDEX events_at ON events (at)",
+    """CREATE TABLE holds (
+    kind TEXT NOT NULL,
+    name TEXT NOT NULL,
+    since {time} NOT NULL,
+    PRIMARY KEY (kind, name)
+)""",
+    "CREATE TABLE problems (key TEXT PRIMARY KEY, text TEXT NOT NULL, since {time} NOT NULL)",
+]
+
+_VIEWS = [
+    """CREATE VIEW jobs_readable AS
+    SELECT id, name, state, queue, priority, attempts, trigger_name, {readable:run_at} AS run_at_utc,
+        {readable:due_at} AS due_utc, {readable:started_at} AS started_utc,
+        {readable:finished_at} AS finished_utc, args, result, error
+    FROM jobs""",
+    """CREATE VIEW attempts_readable AS
+    SELECT job_id, jobs.name, number, outcome, {readable:attempts.started_at} AS started_utc, seconds,
+        attempts.error, output
+    FROM attempts JOIN jobs ON jobs.id = job_id""",
+    """CREATE VIEW events_readable AS
+    SELECT id, {readable:at} AS at_utc, kind, name, host, pid, job_id, detail FROM events""",
+]
+
+MIGRATIONS = [Migration("0001_tables", [*_JOBS, *_SITE, *_VIEWS, *triggers.TABLES, *mails.TABLES])]

@@ -1,0 +1,54 @@
+"""Private folders, whole-or-nothing writes, and what kind of disk a path is on."""
+
+import os
+from pathlib import Path
+
+_LOCAL = {
+    *("apfs", "bcachefs", "btrfs", "ext2", "ext3", "ext4", "f2fs", "hfs", "jfs", "ntfs"),
+    *("overlay", "refs", "reiserfs", "tmpfs", "ufs", "xfs", "zfs"),
+}
+
+
+def private_folder(path: Path) -> Path:
+    """`path`, made if need be, and closed to other users."""
+    try:
+        if path.stat().st_mode & 0o077:
+            path.chmod(0o700)
+    except FileNotFoundError:
+        path.mkdir(0o700, parents=True, exist_ok=True)
+    return path
+
+
+def open_private(path: Path, flags: int) -> int:
+    return os.open(path, flags | os.O_CREAT, 0o600)
+
+
+def replace_file(path: Path, content: bytes) -> None:
+    """Readers see the old content or the new. It is not synced: use it for what can be made again."""
+    temporary = path.with_name(f".{path.name}.{os.urandom(4).hex()}.tmp")
+    try:
+        with open(open_private(temporary, os.O_WRONLY), "wb") as file:
+            file.write(content)
+        os.replace(temporary, path)
+    except BaseException:
+        temporary.unlink(missing_ok=True)
+        raise
+
+
+def file_system(path: Path) -> str:
+    """The type of the file system under `path`, or "unknown"."""
+    import psutil
+
+    try:
+        mounts = psutil.disk_partitions(all=True)
+    except (OSError, psutil.Error):
+        return "unknown"
+    real = path.resolve()
+    above = [mount for mount in mounts if real.is_relative_to(mount.mountpoint)]
+    # Of two mounts on one point, the later hides the earlier.
+    return max(reversed(above), key=lambda mount: len(mount.mountpoint)).fstype if above else "unknown"
+
+
+def is_local(path: Path) -> bool:
+    """Whether every process that can reach `path` is known to run on this kernel."""
+    return file_system(path).lower() in _LOCAL

@@ -1,0 +1,73 @@
+"""Kernel locks, which the death of their holder frees. A lock file is never deleted."""
+
+import fcntl
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from minutely.errors import Unavailable
+
+
+class Lock:
+    """A lock that is only ever tried, and that a child can be handed.
+
+    It makes filelock's one system call itself, because importing filelock would add a third to the
+    memory of each worker and of the supervisor.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+
+    def take(self) -> bool:
+        try:
+            fcntl.flock(self.descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+        except OSError as error:
+            raise _no_locks(self.path, error) from None
+        return True
+
+    def release(self) -> None:
+        fcntl.flock(self.descriptor, fcntl.LOCK_UN)
+
+    def close(self) -> None:
+        """Let go. A child that was handed the lock keeps it."""
+        os.close(self.descriptor)
+
+    def __enter__(self) -> "Lock":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def keep_from_children(descriptor: int) -> None:
+    """Hold a lock that was handed over, without handing it further."""
+    os.set_inheritable(descriptor, False)
+
+
+@contextmanager
+def exclusively(path: Path, patience: float) -> Iterator[None]:
+    """Wait for a lock, and hold it through the block."""
+    import filelock
+
+    lock = filelock.FileLock(path, mode=0o600, fallback_to_soft=False)
+    try:
+        lock.acquire(timeout=patience, poll_interval=0.01)
+    except filelock.Timeout:
+        raise Unavailable(f"Another process has held {path} for {patience:g} seconds. End it.") from None
+    except (OSError, NotImplementedError) as error:
+        raise _no_locks(path, error) from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _no_locks(path: Path, error: Exception) -> Unavailable:
+    return Unavailable(
+        f"Cannot lock {path} ({error}). Without locks the number of processes cannot be bounded, so none "
+        "is started. Put the site on a local disk."
+    )
