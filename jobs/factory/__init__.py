@@ -68,6 +68,14 @@ def compensation_report() -> Result:
     return reporting.run("compensation")
 
 
+@job(queue="factory", timeout="1h", concurrency_key="import_inbox")
+def import_inbox() -> Result:
+    from jobs.factory.intake.inbox import empty_inbox
+    from minutely import current
+
+    return empty_inbox(current().site)
+
+
 @job(queue="factory", attempts=10)
 def revise_report(report_id: int) -> Result:
     from jobs.factory import reporting

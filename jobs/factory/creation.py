@@ -5,6 +5,7 @@ from datetime import date
 from pathlib import Path
 
 from jobs.factory import simulation
+from jobs.factory.intake.inbox import make_folders
 from jobs.factory.records import changing
 from jobs.factory.settings import FactorySettings
 from jobs.factory.templates import render
@@ -32,4 +33,6 @@ def create_factory(path: Path, timezone: str, since: date | None) -> Site:
     with site.transaction() as tx, changing(site, tx, "tick factory init", simulated=since is None) as batch:
         if since is None:
             simulation.hire(batch)
+    if since is not None:
+        make_folders(site)
     return site

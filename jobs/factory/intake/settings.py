@@ -1,8 +1,12 @@
 """How a file is to be read, and the `[factory.inbox]` section."""
 
 import re
+from collections.abc import Iterable
 from typing import Literal
 
+from msgspec.structs import replace
+
+from minutely.errors import UsageError, suggestion
 from minutely.settings import Settings
 from minutely.times import Duration
 
@@ -18,7 +22,7 @@ FIELDS: dict[Kind, tuple[str, ...]] = {
 class Reading(Settings, frozen=True):
     """The options of one import. Each is needed only where the file itself leaves a doubt."""
 
-    columns: dict[str, str] = {}  # noqa: RUF012
+    columns: dict[str, str] = {}
     date_order: Literal["dmy", "mdy", "ymd"] | None = None
     decimal: Literal["point", "comma"] | None = None
     encoding: str | None = None
@@ -35,17 +39,28 @@ class FolderSettings(Reading, frozen=True):
 class IntakeSettings(Settings, frozen=True):
     path: str = "inbox"
     quiet: Duration = Duration(60)
-    folders: dict[str, FolderSettings] = {}  # noqa: RUF012
+    folders: dict[str, FolderSettings] = {}
 
     def __post_init__(self) -> None:
-        for name, folder in self.folders.items():
-            if not re.fullmatch(r"\w[\w-]*", name) or name.casefold() in ("imported", "rejected"):
+        for name in self.folders:
+            if not re.fullmatch(r"\w[\w-]*", name):
                 raise ValueError(f"{name!r} cannot name a folder. Use a word such as line2.")
-            kind = folder.kind or name
-            if kind not in FIELDS:
+        for kind, folder in self.by_kind().values():
+            check_columns(kind, folder.columns)
+
+    def by_kind(self) -> dict[str, tuple[Kind, FolderSettings]]:
+        """Every folder by name, employees first. Each that is not named for its kind is a source."""
+        kinds = {str(kind): kind for kind in FIELDS}
+        found = {}
+        for name, folder in (dict.fromkeys(kinds, FolderSettings()) | self.folders).items():
+            if not (kind := folder.kind or kinds.get(name)):
                 raise ValueError(f"folders.{name} needs a kind: {', '.join(FIELDS)}.")
-            if unknown := sorted(folder.columns.keys() - FIELDS[kind]):
-                fields = ", ".join(FIELDS[kind])
-                raise ValueError(
-                    f"folders.{name}.columns: {unknown[0]!r} is no field. Choose from: {fields}."
-                )
+            source = name if folder.source is None and name != kind else folder.source
+            found[name] = kind, replace(folder, source=source)
+        return dict(sorted(found.items(), key=lambda item: item[1][0] != "employees"))
+
+
+def check_columns(kind: Kind, columns: Iterable[str]) -> None:
+    for field in columns:
+        if field not in FIELDS[kind]:
+            raise UsageError(f"{field!r} is not a field of {kind}.{suggestion(field, FIELDS[kind])}")

@@ -1,0 +1,149 @@
+"""One record at a time. Each function joins the caller's transaction, if there is one."""
+
+import re
+from collections.abc import Mapping
+from datetime import date, datetime
+from decimal import Decimal
+from typing import Literal, NamedTuple
+
+from jobs.factory.intake.cells import Cell, Fault, Sheet, shown
+from jobs.factory.intake.entries import id_key, read_entries
+from jobs.factory.intake.grid import Grid
+from jobs.factory.intake.importing import source_key
+from jobs.factory.intake.matching import Matcher
+from jobs.factory.intake.outcome import Imported
+from jobs.factory.intake.settings import Kind, Reading
+from jobs.factory.intake.staff import Roster, read_employees, store_employees
+from jobs.factory.records import RecordError, Table, changing
+from minutely import Site, UsageError
+
+When = datetime | date | str | None
+Number = int | float | Decimal | str
+
+
+class Recorded(NamedTuple):
+    id: int | str  # the record's number in its table, or the employee's id
+    change: Literal["added", "corrected", "already known", "voided"]
+    notes: list[str]
+
+
+def record_production(
+    site: Site,
+    product: str,
+    quantity: Number,
+    *,
+    at: When = None,
+    id: str | None = None,
+    source: str | None = None,
+) -> Recorded:
+    """Add production, by default as of now, or correct the record that has this `id`."""
+    cells = {"id": id, "time": site.now() if at is None else at, "product": product, "quantity": quantity}
+    return _record(site, "production", _grid("production", cells), source)
+
+
+def record_incident(
+    site: Site,
+    type: str,
+    *,
+    employee: str | None = None,
+    cost: Number | None = None,
+    at: When = None,
+    id: str | None = None,
+    source: str | None = None,
+) -> Recorded:
+    """Add an incident, or correct the one that has this `id`. The cost is like 1250.50."""
+    cells = {
+        "id": id,
+        "time": site.now() if at is None else at,
+        "type": type,
+        "employee": employee,
+        "cost": cost,
+    }
+    return _record(site, "incidents", _grid("incidents", cells), source)
+
+
+def record_employee(
+    site: Site, id: str, name: str, *, birth_date: date | str | None = None, age: int | str | None = None
+) -> Recorded:
+    """Add an employee, or change the details of the one who has this `id`."""
+    grid = _grid("employees", {"id": id, "name": name, "birth_date": birth_date, "age": age})
+    employees, outcome = read_employees(grid, Reading(), site.now().date()), Imported("employees", "", 1)
+    with site.transaction() as tx, changing(site, tx, "record by hand") as batch:
+        store_employees(batch, grid, employees, outcome)
+        grid.refuse_faults()
+        stored = Roster(batch.employees.values()).find(employees[0].id)
+    outcome.revised = batch.revised
+    if outcome.known:
+        return Recorded(stored, "already known", [])
+    return Recorded(stored, "added" if outcome.added else "corrected", outcome.consequences())
+
+
+def void(
+    site: Site,
+    table: Table,
+    *numbers: int,
+    id: str | None = None,
+    source: str | None = None,
+    reason: str = "",
+) -> list[Recorded]:
+    """Withdraw records, by their numbers in the table or by one's own `id`. No import brings them back."""
+    if table not in ("production", "incidents"):
+        raise UsageError(f"{table!r} cannot be voided. Choose from: incidents, production.")
+    if bool(numbers) == (id is not None) or (numbers and source):
+        raise UsageError("Give either the record's number, or its own id and any source.")
+    with site.transaction() as tx, changing(site, tx, "void by hand") as batch:
+        matcher = Matcher(batch, table, source_key(source), _grid(table, {}))
+        if id is not None:
+            numbers = tuple(version.id for version in matcher.with_ids([id_key(shown(str(id)))]))
+            if not numbers:
+                where = f"from source {source!r}" if source else "without a source"
+                raise RecordError(f"No record of {table} {where} has the id {id!r}.")
+        for number in dict.fromkeys(numbers):
+            batch.void(table, number, shown(reason))
+    notes = Imported(table, "", 1, revised=batch.revised).consequences()
+    return [Recorded(number, "voided", notes) for number in dict.fromkeys(numbers)]
+
+
+def _grid(kind: Kind, values: Mapping[str, object]) -> Grid:
+    grid = Grid(f"The record of {kind}", Sheet("", lambda: iter(())), {field: field for field in values})
+    grid.append({field: _cell(field, value) for field, value in values.items()})
+    return grid
+
+
+def _cell(field: str, value: object) -> Cell:
+    if (
+        isinstance(value, str)
+        and re.match(r"\s*\d\d?[-/.]\d\d?[-/.]\d", value)
+        and field in ("time", "birth_date")
+    ):
+        return Fault(f"{shown(value)!r} must start with its year. Write it like 2027-01-31")
+    if isinstance(value, str | date | float):
+        return value
+    return "" if value is None else str(value)
+
+
+def _record(site: Site, table: Table, grid: Grid, source: str | None) -> Recorded:
+    entries = read_entries(site, grid, table, Reading(decimal="point"))
+    grid.refuse_faults()
+    entry = entries[0]
+    with site.transaction() as tx, changing(site, tx, "record by hand") as batch:
+        batch.check_nature()
+        matcher = Matcher(batch, table, source_key(source), grid)
+        values = matcher.values(entry)
+        known = next((v for v in matcher.with_ids([entry.id] if entry.id else []) if not v.ending), None)
+        if table == "incidents" and not known:
+            matcher.refuse_doubles(entries)
+        grid.refuse_faults()
+        if known is None:
+            number = batch.add(matcher.record(entry))
+        elif values == known.values():
+            return Recorded(known.id, "already known", [])
+        else:
+            # It keeps what the last file said of it, so that an export that still says so changes nothing.
+            number = known.id
+            batch.correct(number, matcher.record(entry)._replace(fingerprint=known.fingerprint), "by hand")
+    outcome = Imported(
+        table, "", 1, new_names=batch.new_names[table], revised=batch.revised, notes=grid.notes
+    )
+    history = ["It is from before factory.since, so it is history and is never paid."] * batch.history
+    return Recorded(number, "corrected" if known else "added", history + outcome.consequences())

@@ -1,0 +1,166 @@
+"""A column of dates or times, as people and spreadsheets spell them."""
+
+import re
+from collections.abc import Iterable
+from datetime import date, datetime, time, timedelta
+from functools import cache, lru_cache
+from typing import NamedTuple
+
+from jobs.factory.intake.cells import Cell, Fault, settle, shown
+
+ORDERS = {"dmy": "day-first", "mdy": "month-first", "ymd": "year-first"}
+LANGUAGES = ("en", "de", "es", "fr", "it", "nl", "pt")
+
+
+class Clock(NamedTuple):
+    seconds: int  # since midnight
+    offset: int | None = None  # seconds east of UTC, where the cell says
+
+
+Stamp = tuple[date | None, Clock | None]
+
+_NOT_A_DATE = Fault("is not a date or a time. Write it like 2027-01-31 18:00")
+_NOT_A_TIME = Fault("is not a time of day. Write it like 18:00")
+_DAY_AND_CLOCK = re.compile(
+    r"(?:(.*?)(?:(?<=\d)T|,? (?:at |- )?))??(\d\d?(?:[:h]\d.*|h| ?[ap]\.? ?m\.?))", re.IGNORECASE
+)
+_CLOCK = re.compile(
+    r"(\d\d?)(?:[:h.]?(\d\d)(?:[:.](\d\d)(?:[.,]\d+)?)?)? ?(?:h|hrs|uhr|([ap])\.? ?m\.?)? ?"
+    r"(z|utc|gmt)? ?(?:([+-])(\d\d?):?([0-5]\d)?)?",
+    re.IGNORECASE,
+)
+_SERIAL = re.compile(r"(\d{5}|0)([.,]\d+)?")
+_WEEKDAY = re.compile(r"\b(mon|tues?|wed(nes)?|thu(rs?)?|fri|sat(ur)?|sun)(day)?\b")
+
+
+class Dates(NamedTuple):
+    """What the dates of a column can be."""
+
+    today: date
+    last_year: int  # the latest that a year of two digits can mean
+    order: str | None = None
+    day_zero: date = date(1899, 12, 30)
+
+
+def read_stamps(cells: Iterable[Cell], dates: Dates) -> dict[Cell, Stamp | Fault]:
+    """The day and the time of day in each distinct cell, by the one order that suits the whole column."""
+    parts = {cell: _split(cell, dates.day_zero) for cell in dict.fromkeys(cells)}
+    spelt = list(dict.fromkeys(day for day, _ in parts.values() if isinstance(day, str)))
+    days = dict(zip(spelt, _read_days(spelt, dates), strict=True))
+    stamps: dict[Cell, Stamp | Fault] = {}
+    for cell, (written, clock) in parts.items():
+        day = days[written] if isinstance(written, str) else written
+        stamps[cell] = day if isinstance(day, Fault) else clock if isinstance(clock, Fault) else (day, clock)
+    return stamps
+
+
+def _split(cell: Cell, day_zero: date) -> tuple[str | date | Fault | None, Clock | Fault | None]:
+    if isinstance(cell, str):
+        text = shown(cell)
+        if not text:
+            return None, None
+        if len(text) > 60:
+            return _NOT_A_DATE, None
+        if parts := _DAY_AND_CLOCK.fullmatch(text):
+            return parts[1], _clock(parts[2])
+        if re.fullmatch(r"0[.,]\d\d", text):
+            return Fault("can be a time or a fraction of a day. Write it like 18:00"), None
+        if re.fullmatch(r"\d\d?\.\d\d( ?[a-zA-Z.]+)?|\d{4}", text):
+            return None, _clock(text)
+        if not _SERIAL.fullmatch(text):
+            return text, None
+        cell = float(text.replace(",", "."))
+    if isinstance(cell, float) and (0 <= cell < 1 or 10_000 <= cell < 100_000):
+        days, seconds = divmod(round(cell * 86400), 86400)
+        if cell < 1:
+            return None, Clock(days * 86400 + seconds)
+        return day_zero + timedelta(days), None if cell.is_integer() else Clock(seconds)
+    if isinstance(cell, datetime | time):
+        offset = cell.utcoffset()
+        seconds = cell.hour * 3600 + cell.minute * 60 + cell.second
+        clock = Clock(seconds, None if offset is None else int(offset.total_seconds()))
+        return cell.date() if isinstance(cell, datetime) else None, clock
+    return cell if isinstance(cell, date | Fault) else _NOT_A_DATE, None
+
+
+@lru_cache(2**17)
+def _clock(text: str) -> Clock | Fault:
+    if not (parts := _CLOCK.fullmatch(text)):
+        return _NOT_A_TIME
+    hour, minute, second, east_hours, east_minutes = (int(parts[n] or 0) for n in (1, 2, 3, 7, 8))
+    if half := parts[4]:
+        if hour > 12:
+            return _NOT_A_TIME
+        hour = hour % 12 + 12 * (half in "pP")
+    seconds = hour * 3600 + minute * 60 + second
+    if minute > 59 or second > 59 or seconds > 86400 or east_hours > 14:
+        return _NOT_A_TIME
+    offset = (east_hours * 3600 + east_minutes * 60) * (-1 if parts[6] == "-" else 1)
+    return Clock(seconds, offset if parts[5] or parts[6] else None)
+
+
+def _read_days(texts: list[str], dates: Dates) -> list[date | Fault]:
+    orders = [dates.order] if dates.order else list(ORDERS)
+    readings = {order: [_day(text, order, dates.last_year) for text in texts] for order in orders}
+    if dates.order:
+        return readings[dates.order]
+    # Most dates with a short year could be year-first, but few are. It is a rival only where it gives dates
+    # that are all past, and yet more recent than the others give.
+    year_first = readings.pop("ymd")
+    order, rivals = settle(readings)
+    days = readings[order]
+    real = [day for day in year_first if isinstance(day, date) and day <= dates.today]
+    past = [day for day in days if isinstance(day, date) and day <= dates.today]
+    if len(real) == len(texts) > 0 and len(past) == len(texts) and min(real) > min(past):
+        readings["ymd"] = year_first
+        rivals.append("ymd")
+    for index, day in enumerate(days):
+        others = {way: found[index] for way, found in readings.items() if isinstance(found[index], date)}
+        if isinstance(day, Fault) and others:
+            days[index] = Fault(
+                f"is {ORDERS[min(others)]}, but other dates in the column are {ORDERS[order]}"
+            )
+        elif len({others.get(way, day) for way in [order, *rivals]}) > 1:
+            choices = [
+                f"{others[way]:%d %B %Y} (--date-order {way})" for way in [order, *rivals] if way in others
+            ]
+            days[index], rivals = Fault(f"can be {' or '.join(choices)}. Say which"), []
+    return days
+
+
+def _day(text: str, order: str, last_year: int) -> date | Fault:
+    plain = re.sub(r"(?<=\d)(st|nd|rd|th|er)\b|\b(of|de)\b", " ", _WEEKDAY.sub("", text.casefold()))
+    words = re.findall(r"\d+|[^\W\d_年月日]+", plain)
+    if len(words) == 1 and len(words[0]) == 8 and words[0].isdecimal():
+        words = [words[0][:4], words[0][4:6], words[0][6:]]
+    named = [index for index, word in enumerate(words) if not word.isdecimal()]
+    if len(words) != 3 or named not in ([], [0], [1]):
+        return _NOT_A_DATE
+    if named == [0]:
+        order = "mdy"
+    elif len(words[0]) == 4:
+        order = "ymd"
+    elif (named and order == "mdy") or (order == "ymd" and len(words[2]) == 4):
+        order = "dmy"
+    day, month, year = (words[order.index(letter)] for letter in "dmy")
+    if len(year) not in (2, 4) or len(day) > 2 or (named and month not in _months()):
+        return _NOT_A_DATE
+    full_year = int(year) if len(year) == 4 else last_year - (last_year - int(year)) % 100
+    try:
+        return date(full_year, _months()[month] if named else int(month), int(day))
+    except (ValueError, OverflowError):
+        return Fault("is not a day of the calendar" + ("" if named else f", read {ORDERS[order]}"))
+
+
+@cache
+def _months() -> dict[str, int]:
+    from babel.dates import get_month_names
+
+    months = {"sept": 9, "mrz": 3}
+    for language in LANGUAGES:
+        for names in (
+            get_month_names("wide", locale=language),
+            get_month_names("abbreviated", locale=language),
+        ):
+            months |= {name.casefold().rstrip("."): number for number, name in names.items()}
+    return months | {name[:3]: number for name, number in months.items() if not name.startswith("jui")}
