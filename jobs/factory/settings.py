@@ -3,6 +3,7 @@
 from datetime import date
 from decimal import Decimal
 from typing import Annotated, Literal
+from unicodedata import normalize
 
 from msgspec import Meta, field
 
@@ -21,7 +22,7 @@ TARIFFS = {
 
 def folded(name: str) -> str:
     """What two spellings of one product or incident type have in common."""
-    return name.strip().casefold()
+    return " ".join(normalize("NFKC", name).casefold().split())
 
 
 class WhenEmpty(Settings, frozen=True):
