@@ -5,9 +5,9 @@ Names are imported when first used, so that an idle tick pays for none of them.
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from minutely.config import Config as Config
     from minutely.creation import create_site as create_site
     from minutely.creation import host_timezone as host_timezone
-    from minutely.config import Config as Config
     from minutely.declarations import App as App
     from minutely.declarations import hook as hook
     from minutely.declarations import job as job
@@ -21,8 +21,18 @@ if TYPE_CHECKING:
     from minutely.running import RunningJob as RunningJob
     from minutely.running import Snooze as Snooze
     from minutely.running import current as current
+    from minutely.schedule.calendars import Calendar as Calendar
+    from minutely.schedule.calendars import Shift as Shift
+    from minutely.schedule.cron import Cron as Cron
     from minutely.schedule.periods import Firing as Firing
     from minutely.schedule.periods import Period as Period
+    from minutely.schedule.protocol import Trigger as Trigger
+    from minutely.schedule.rules import At as At
+    from minutely.schedule.rules import Every as Every
+    from minutely.schedule.wrappers import Between as Between
+    from minutely.schedule.wrappers import Delayed as Delayed
+    from minutely.schedule.wrappers import During as During
+    from minutely.schedule.wrappers import Except as Except
     from minutely.settings import Settings as Settings
     from minutely.settings import Size as Size
     from minutely.site import Site as Site
@@ -40,6 +50,11 @@ _NAMES = {
     "mail.message": "Attachment",
     "running": "Fail RunningJob Snooze current",
     "schedule.periods": "Firing Period",
+    "schedule.calendars": "Calendar Shift",
+    "schedule.cron": "Cron",
+    "schedule.protocol": "Trigger",
+    "schedule.rules": "At Every",
+    "schedule.wrappers": "Between Delayed During Except",
     "settings": "Settings Size",
     "site": "Site",
     "store.database": "Row",

@@ -83,7 +83,7 @@ def problems(site: "Site", tick_gap: float | None = None) -> dict[str, str]:
     cursor = store.furthest_cursor(site.db)
     if cursor is not None and cursor > now + 5 * times.MINUTE:
         found["trigger:clock"] = (
-            f"The clock is behind the triggers, which have been fired up to {times.readable(cursor, site.zone)}. "
+            f"The clock is behind the triggers, which have fired up to {times.readable(cursor, site.zone)}. "
             "Nothing fires twice, so they wait until then. Check the host's clock."
         )
     return found

@@ -80,6 +80,6 @@ def _uncovered(
                 # The last gap is what skips have left: no later backfill could fill a part of it.
                 start = opens if closes == inf else max(opens, table.opening(instant))
             # If the rule has been edited, its instants may not meet the covered span; the last period does.
-            end = closes if (table.following(instant) or inf) > closes else instant
+            end = closes if (table.following(instant) or instant) > closes else instant
             yield start, end, instant
             start = end

@@ -12,6 +12,8 @@ from minutely.times import MINUTE
 if TYPE_CHECKING:
     from minutely.site import Site
 
+_digested: tuple[object, str] = (None, "")
+
 
 class Definition(NamedTuple):
     name: str
@@ -49,17 +51,13 @@ def patience(tick_gap: float | None) -> float:
     return max(20 * MINUTE, 1.25 * usual)
 
 
-_digests: dict[tuple[str, str], str] = {}
-
-
 def digest(site: "Site") -> str:
-    """Changes when any trigger may have. Unlike the plan's stamp, it is equal on hosts with equal settings."""
-    key = (str(site.root), site.plan.stamp)
-    if key not in _digests:
-        config = site.config
-        code = site.plan.stamp if in_python(site) else ""
+    """Changes when any trigger may have. Unlike the plan's stamp, it is the same on every host."""
+    global _digested
+    plan = site.plan
+    if _digested[0] is not plan:
+        config, code = plan.config, plan.stamp if in_python(site) else ""
         text = msgspec.json.encode(plain([config.timezone, config.calendars, config.triggers, code]))
-        _digests.clear()
         # Two checksums, since hashlib would add OpenSSL to the supervisor's memory.
-        _digests[key] = f"{len(text)}-{crc32(text):08x}{crc32(text[::-1]):08x}"
-    return _digests[key]
+        _digested = (plan, f"{crc32(text):08x}{crc32(text[::-1]):08x}")
+    return _digested[1]

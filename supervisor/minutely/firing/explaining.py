@@ -101,7 +101,7 @@ class _Story:
                 return f"will be skipped because {excuse}"
             return f"skipped because {re.sub(' is (?=closed|between)', ' was ', excuse)}"
         if due > self._now and (mark is None or instant > mark.cursor_at):
-            return "not due yet" if due == instant else f"not due until {self._time(due)}"
+            return "not due yet" if instant > self._now else f"not due until {self._time(due)}"
         if mark is None:
             return "not fired, because no tick has seen this trigger yet"
         if instant > mark.cursor_at:
@@ -111,7 +111,7 @@ class _Story:
         skip = store.skip_reaching(db, self._name, instant)
         if skip and skip.first_at <= instant:
             if skip.reason == "folded":
-                return f"fired or skipped; the details of skips up to {self._time(skip.last_at)} are no longer kept"
+                return f"fired or skipped; skips up to {self._time(skip.last_at)} are kept only as a total"
             silence = self._silence(due) if skip.reason != "paused" else ""
             return f"skipped because {REASONS[skip.reason]}{silence}{cover}"
         if instant > mark.known_since:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from minutely import times
+from minutely import arguments, times
 from minutely.errors import ConfigError, MinutelyError, UsageError, suggestion
 from minutely.firing import definitions
 from minutely.schedule import build
@@ -81,8 +81,12 @@ def check_config(site: "Site") -> None:
     for name, settings in site.config.triggers.items():
         if name in scheduled:
             raise ConfigError(f"triggers.{name}: the job of that name has a trigger in its code. Rename one.")
-        if settings.job is not None and settings.job not in site.plan.jobs:
-            hint = suggestion(settings.job, site.plan.jobs)
-            raise ConfigError(f"triggers.{name}.job: there is no job {settings.job!r}.{hint}")
+        job = settings.job or name
+        if spec := site.plan.jobs.get(job):
+            with blame(f"triggers.{name}.args"):
+                arguments.encode_args(job, spec, settings.args)
+        elif not site.plan.broken:  # else it may be in the module that fails, which must stop no other
+            hint = suggestion(job, (known for known in site.plan.jobs if not known.startswith("minutely.")))
+            raise ConfigError(f"triggers.{name}.job: there is no job {job!r}.{hint}")
         with blame(f"triggers.{name}"):
             build.require_firing(timetable(site, name).eras[-1], site.time())
