@@ -78,7 +78,7 @@ def label(cell: Cell) -> str | Fault:
     if text.startswith("#") and _ERROR_VALUE.fullmatch(text):
         return Fault("is a spreadsheet's error value")
     if "E+" in text and _CUT_NUMBER.fullmatch(text):
-        return Fault("has lost digits in a spreadsheet. Format the column as text")
+        return Fault("has lost digits in a spreadsheet. Widen the column, or format it as text")
     return text
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from datetime import date, datetime, time, timedelta
 from functools import cache, lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from jobs.factory.intake.cells import Cell, Fault, settle, shown
 
@@ -22,7 +22,9 @@ Stamp = tuple[date | None, Clock | None]
 _NOT_A_DATE = Fault("is not a date or a time. Write it like 2027-01-31 18:00")
 _NOT_A_TIME = Fault("is not a time of day. Write it like 18:00")
 _DAY_AND_CLOCK = re.compile(
-    r"(?:(.*?)(?:(?<=\d)T|,? (?:at |- )?))??(\d\d?(?:[:h]\d.*|h| ?[ap]\.? ?m\.?))", re.IGNORECASE
+    r"(?:(.*?)(?:(?<=\d)T|,? (?:at |- )?))??"
+    r"(\d\d?(?:[:h]\d.*|h| ?[ap]\.? ?m\.?)|(?<=\d{4} )\d\d?(?:\.\d\d){1,2})",
+    re.IGNORECASE,
 )
 _CLOCK = re.compile(
     r"(\d\d?)(?:[:h.]?(\d\d)(?:[:.](\d\d)(?:[.,]\d+)?)?)? ?(?:h|hrs|uhr|([ap])\.? ?m\.?)? ?"
@@ -44,12 +46,15 @@ class Dates(NamedTuple):
 
 def read_stamps(cells: Iterable[Cell], dates: Dates) -> dict[Cell, Stamp | Fault]:
     """The day and the time of day in each distinct cell, by the one order that suits the whole column."""
-    parts = {cell: _split(cell, dates.day_zero) for cell in dict.fromkeys(cells)}
-    spelt = list(dict.fromkeys(day for day, _ in parts.values() if isinstance(day, str)))
-    days = dict(zip(spelt, _read_days(spelt, dates), strict=True))
-    stamps: dict[Cell, Stamp | Fault] = {}
-    for cell, (written, clock) in parts.items():
-        day = days[written] if isinstance(written, str) else written
+    stamps: dict[Cell, Any] = dict.fromkeys(cells)
+    # A long file has as many cells as rows, but few days. So each day is kept, and read, once.
+    spelt: dict[str, str] = {}
+    for cell in stamps:
+        written, clock = _split(cell, dates.day_zero)
+        stamps[cell] = spelt.setdefault(written, written) if isinstance(written, str) else written, clock
+    days = dict(zip(spelt, _read_days(list(spelt), dates), strict=True))
+    for cell, (written, clock) in stamps.items():
+        day = days.get(written, written)
         stamps[cell] = day if isinstance(day, Fault) else clock if isinstance(clock, Fault) else (day, clock)
     return stamps
 
@@ -57,7 +62,7 @@ def read_stamps(cells: Iterable[Cell], dates: Dates) -> dict[Cell, Stamp | Fault
 def _split(cell: Cell, day_zero: date) -> tuple[str | date | Fault | None, Clock | Fault | None]:
     if isinstance(cell, str):
         text = shown(cell)
-        if not text:
+        if not text or (text.isalpha() and _WEEKDAY.fullmatch(text.casefold())):
             return None, None
         if len(text) > 60:
             return _NOT_A_DATE, None

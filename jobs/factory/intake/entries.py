@@ -1,8 +1,11 @@
 """The rows of a grid as values: when, what, who and how much. Nothing here reads the database."""
 
-from collections.abc import Iterator, Mapping
+from array import array
+from collections.abc import Mapping, Sequence
 from datetime import UTC, date, datetime, time, timedelta
+from decimal import Decimal
 from functools import cache
+from itertools import chain
 from typing import NamedTuple, TypeVar
 
 from jobs.factory.intake.cells import Cell, Fault, label, shown
@@ -10,7 +13,7 @@ from jobs.factory.intake.dates import Clock, Dates, Stamp, read_stamps
 from jobs.factory.intake.grid import Grid
 from jobs.factory.intake.numbers import read_numbers
 from jobs.factory.intake.settings import Reading
-from jobs.factory.money import Quantity, exact
+from jobs.factory.money import Currency, Quantity, exact
 from jobs.factory.plant import settings_of
 from jobs.factory.records import Table
 from jobs.factory.settings import folded
@@ -53,8 +56,7 @@ def checked(
         for index, cell in enumerate(cells):
             if cell in causes:
                 grid.fault(index, causes[cell], field)
-    good = {cell: value for cell, value in values.items() if not isinstance(value, Fault)}
-    return list(map(good.get, cells))
+    return [None if isinstance(value, Fault) else value for value in map(values.get, cells)]
 
 
 def labels(grid: Grid, field: str, *, required: bool = False) -> list[str | None]:
@@ -65,32 +67,34 @@ def labels(grid: Grid, field: str, *, required: bool = False) -> list[str | None
 def read_entries(site: Site, grid: Grid, table: Table, reading: Reading) -> list[Entry]:
     """The good rows. The others are left as faults in the grid."""
     production = table == "production"
-    moments = list(_moments(site, grid, reading))
+    field = "quantity" if production else "cost"
+    currency = None if production else settings_of(site).money
+    values, note = read_numbers(grid.column(field), currency, reading.decimal, grid.sheet.separator)
+    grid.notes += [note] if note else []
+    _drop_bare_total(grid, field, values)
+    instants, walls = _moments(site, grid, reading)
     names = labels(grid, "product" if production else "type", required=True)
-    numbers = _numbers(site, grid, "quantity" if production else "cost", reading)
-    columns = (
-        labels(grid, "id"),
-        moments,
-        names,
-        labels(grid, "employee_id"),
-        labels(grid, "employee"),
-        numbers,
-    )
+    numbers = checked(grid, field, values, required=production)
+    _note_totals(grid, numbers, currency)
+    ids, staff_ids, staff_names = (labels(grid, name) for name in ("id", "employee_id", "employee"))
     fold, entries = cache(folded), []
-    for row, (own_id, moment, name, staff_id, staff_name, number) in enumerate(zip(*columns, strict=True)):
-        if moment and name and row not in grid.faults:
-            employee = staff_id or staff_name or ""
-            fingerprint = f"{moment[1]}|{fold(name)}|{fold(employee)}|{'' if number is None else number}"
-            entries.append(Entry(row, id_key(own_id or ""), moment[0], name, employee, number, fingerprint))
+    for row, (name, number) in enumerate(zip(names, numbers, strict=True)):
+        if name and row not in grid.faults:
+            own_id, employee = id_key(ids[row] or ""), staff_ids[row] or staff_names[row] or ""
+            fingerprint = f"{walls[row]}|{fold(name)}|{fold(employee)}|{'' if number is None else number}"
+            entries.append(Entry(row, own_id, instants[row], name, employee, number, fingerprint))
     return entries
 
 
-def _numbers(site: Site, grid: Grid, field: str, reading: Reading) -> list[Quantity | None]:
-    currency = settings_of(site).money if field == "cost" else None
-    options = currency, reading.decimal, grid.sheet.separator
-    values, note = read_numbers(grid.column(field), *options)
-    numbers = checked(grid, field, values, required=field == "quantity")
-    grid.notes += [note] if note else []
+def _drop_bare_total(grid: Grid, field: str, values: Mapping[Cell, Quantity | Fault | None]) -> None:
+    """A last row that holds nothing but the sum of the others is a total without its label."""
+    if len(grid) > 1 and not any(shown(cells[-1]) for name, cells in grid.columns.items() if name != field):
+        *above, last = (values[cell] for cell in grid.column(field))
+        if last == sum(number for number in above if isinstance(number, int | Decimal)):
+            grid.take_last_as_total(field)
+
+
+def _note_totals(grid: Grid, numbers: list[Quantity | None], currency: Currency | None) -> None:
     if grid.totals:
         lines = ", ".join(str(line) for line, _ in grid.totals[:10]) + ", ..." * (len(grid.totals) > 10)
         grid.notes.append(f"Left out as totals: line {lines}.")
@@ -100,26 +104,30 @@ def _numbers(site: Site, grid: Grid, field: str, reading: Reading) -> list[Quant
         if shown(foot) and total not in either:
             spelt = currency.spell(int(total)) if currency else f"{total:,}"
             grid.notes.append(f"The file's own total is {shown(foot)}, but its rows add up to {spelt}.")
-    return numbers
 
 
-def _moments(site: Site, grid: Grid, reading: Reading) -> Iterator[tuple[float, int] | None]:
-    """For each row its instant, and its wall time as written in seconds."""
+def _moments(site: Site, grid: Grid, reading: Reading) -> tuple[Sequence[float], Sequence[int]]:
+    """Each row's instant, and its wall time as written, in seconds. The cells are then let go."""
     fields = [field for field in ("date", "time") if field in grid.columns]
     dates = Dates(site.now().date(), 2069, reading.date_order, grid.sheet.day_zero)
-    stamps = read_stamps((cell for field in fields for cell in grid.columns[field]), dates)
-    columns = [checked(grid, field, stamps) for field in ("date", "time") if field in fields]
+    stamps = read_stamps(chain.from_iterable(grid.columns[field] for field in fields), dates)
+    columns = [checked(grid, field, stamps) for field in fields]
     nothing: list[Stamp | None] = [(None, None)] * len(grid)
-    plant = _PlantTime(site, grid.in_utc)
+    plant, instants, walls = _PlantTime(site, grid.in_utc), array("d"), array("q")
     for row, (first, second) in enumerate(zip(columns[0], (*columns, nothing)[1], strict=True)):
-        moment = plant.moment(first, second) if first and second else None
+        moment = plant.moment(first, second) if first and second else (0, 0)
         if isinstance(moment, Fault):
             grid.fault(row, moment.cause, fields[-1] if moment in _ABOUT_THE_TIME else fields[0])
-        yield None if isinstance(moment, Fault) else moment
+            moment = 0, 0
+        instants.append(moment[0])
+        walls.append(moment[1])
+    for field in fields:
+        del grid.columns[field]
     if plant.repeated:
         grid.notes.append(
             f"Times in the hour that the clocks repeat were taken as the first: {plant.repeated}."
         )
+    return instants, walls
 
 
 _TWO_DAYS = Fault("is another day than the date column's. Leave one column out, as with --column date=")
@@ -145,7 +153,7 @@ class _PlantTime:
         if first[1] and first[1] != clock and first[1].seconds:
             return _TWO_TIMES
         if day is None:
-            return Fault("has no date" if clock else "is empty")
+            return Fault("has no date" if clock else "is empty (delete a line that is no record)")
         if day < FIRST_DAY:
             return Fault("is before 1970")
         wall = (day.toordinal() - 719163) * DAY + (clock.seconds if clock else 0)

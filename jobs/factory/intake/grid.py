@@ -16,6 +16,7 @@ from minutely.errors import suggestion
 LARGEST_FILE = 100 * 2**20
 MOST_ROWS = 1_000_000
 HEADER_WITHIN = 50
+SAMPLE_ROWS = 100
 
 _TOTAL = re.compile(r"(grand |sub-? ?)?(totals?|sum|summe|gesamt|totaal|totale)( ?:.*| \(.*| for .*)?", re.I)
 
@@ -27,6 +28,7 @@ class Grid:
         self.name, self.sheet, self.titles = name, sheet, titles
         self.columns: dict[str, list[Cell]] = {field: [] for field in titles}
         self.in_utc = False
+        self.passed_over: dict[str, set[str]] = {}  # the first values of each column that is not used
         self.faults: dict[int, list[str]] = {}
         self.notes: list[str] = []
         self.totals: list[tuple[int, Cell]] = []  # the line and the figure of each row of totals
@@ -64,6 +66,11 @@ class Grid:
         for field, column in self.columns.items():
             column.append(cells[field])
 
+    def take_last_as_total(self, field: str) -> None:
+        self.totals.append((self._lines.pop(), self.column(field)[-1]))
+        for column in self.columns.values():
+            column.pop()
+
     def extend(self, sheet: Sheet, header: Header, header_line: int) -> None:
         """Add the rows below a header, but for empty ones, totals and the header again."""
         if len(self):
@@ -94,6 +101,9 @@ class Grid:
             if len(row) > width and sheet.separator and _overflows(row, width, figure):
                 cure = f"Put a value that holds {sheet.separator!r} in double quotes."
                 self.fault(len(self), f"has {len(row)} cells and the header {width}. {cure}")
+            if len(self._lines) < SAMPLE_ROWS:
+                for name in header.unused:
+                    self.passed_over.setdefault(name, set()).add(shown(row[header.names.index(name)]))
             self._lines.append(line)
             for append, at in pairs:
                 append(shared.setdefault(row[at], row[at]))

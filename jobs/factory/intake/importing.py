@@ -11,7 +11,7 @@ from jobs.factory.intake.grid import Grid, read_grid
 from jobs.factory.intake.matching import Matcher, content_mark
 from jobs.factory.intake.outcome import Imported
 from jobs.factory.intake.settings import FIELDS, Kind, Reading, check_columns
-from jobs.factory.intake.staff import read_employees, store_employees
+from jobs.factory.intake.staff import check_none_passed_over, read_employees, store_employees
 from jobs.factory.plant import settings_of
 from jobs.factory.records import changing
 from minutely import Site, UsageError
@@ -46,7 +46,8 @@ def import_file(
     reading = convert(options, Reading)
     check_columns(kind, reading.columns)
     grid = read_grid(Path(path), kind, reading, settings_of(site).money, lambda share: progress(share * 0.4))
-    outcome = Imported(kind, grid.name, len(grid), dry_run, notes=grid.notes)
+    if kind == "incidents":
+        check_none_passed_over(grid, reading, site)
     mark = ""
     if kind == "employees":
         employees = read_employees(grid, reading, site.now().date())
@@ -54,6 +55,7 @@ def import_file(
         entries = read_entries(site, grid, kind, reading)
         mark = content_mark(kind, source_key(reading.source), entries)
         by_source = _by_source(entries, grid, reading.source)
+    outcome = Imported(kind, grid.name, len(grid), dry_run, notes=grid.notes)
     progress(0.6)
     # Only now is the write lock taken.
     with suppress(_DryRun), site.transaction() as tx:

@@ -11,7 +11,6 @@ from functools import cache
 from hashlib import sha256
 from typing import Any, NamedTuple
 
-from jobs.factory.intake.cells import shown
 from jobs.factory.intake.entries import Entry
 from jobs.factory.intake.grid import Grid
 from jobs.factory.intake.outcome import Imported, counted, listed
@@ -53,7 +52,7 @@ def content_mark(table: Table, source: str, entries: Iterable[Entry]) -> str:
 class Matcher:
     def __init__(self, batch: Batch, table: Table, source: str, grid: Grid) -> None:
         self.batch, self.table, self.source, self.grid = batch, table, source, grid
-        self._roster = Roster(batch.employees.values() if table == "incidents" else ())
+        self._find_employee = cache(Roster(batch.employees.values() if table == "incidents" else ()).find)
         self._paired: set[int] = set()
         self._span = (0.0, 0.0)
 
@@ -83,8 +82,8 @@ class Matcher:
         origin = self.source, entry.id or None, entry.fingerprint
         if self.table == "production":
             return Production(entry.occurred_at, entry.name, entry.number or 0, *origin)
-        named = shown(self.grid.columns["employee"][entry.row]) if "employee" in self.grid.columns else ""
-        employee = self._roster.find(entry.employee, named) if entry.employee else None
+        named = self.grid.columns["employee"][entry.row] if "employee" in self.grid.columns else ""
+        employee = self._find_employee(entry.employee, named) if entry.employee else None
         cost = None if entry.number is None else int(entry.number)
         return Incident(entry.occurred_at, entry.name, employee, cost, *origin)
 
@@ -187,43 +186,42 @@ class Matcher:
         """Pair rows with stored records that have the same key, one to one. Returns the rows left over."""
         if not entries:
             return entries
-        stored: dict[Hashable, list[tuple[int, bool, bool]]] = {}
+        waiting: dict[bool, dict[Hashable, list[Entry]]] = {}  # by whether they have an id, and by key
+        taken, named = bytearray(len(self.grid)), []
         for version in self.versions("source = ? AND occurred_at BETWEEN ? AND ?", self.source, *self._span):
-            if version.id not in self._paired and (key := version_key(version)):
-                candidate = version.id, bool(version.external_id), version.ending == "voided"
-                stored.setdefault(key, []).append(candidate)
-        if not stored:
-            return entries
-        left, named = [], []
-        for entry in entries:
-            candidates = stored.get(entry_key(entry), [])
-            while candidates and candidates[-1][0] in self._paired:
-                candidates.pop()
-            # Two different ids are two records. One id and none are the same, exported in two ways.
-            free = (c for c in reversed(candidates) if c[0] not in self._paired and not (entry.id and c[1]))
-            if not (twin := next(free, None)):
-                left.append(entry)
+            if version.id in self._paired or not (key := version_key(version)):
                 continue
-            self._paired.add(twin[0])
-            outcome.voided += twin[2]
-            if entry.id:
-                named.append((entry.id, entry.fingerprint, twin[0]))
+            if not waiting:
+                waiting = {False: {}, True: {}}
+                for entry in reversed(entries):
+                    waiting[bool(entry.id)].setdefault(entry_key(entry), []).append(entry)
+            # Two different ids are two records. One id and none are the same, exported in two ways.
+            if twins := waiting[False].get(key) or (not version.external_id and waiting[True].get(key)):
+                entry = twins.pop()
+                taken[entry.row] = True
+                self._paired.add(version.id)
+                outcome.voided += version.ending == "voided"
+                if entry.id:
+                    named.append((entry.id, entry.fingerprint, version.id))
         for table in (self.table, f"{self.table}_history"):
             self.batch.tx.execute_many(
                 f"UPDATE {table} SET external_id = ?, fingerprint = ? WHERE id = ?", named
             )
-        return left
+        return [entry for entry in entries if not taken[entry.row]]
 
     def _note_other_sources(self, entries: list[Entry]) -> None:
         """A forgotten --source doubles a file, so it should not pass without a word."""
         condition = "source <> ? AND ending IS NULL AND occurred_at BETWEEN ? AND ?"
-        others = {
-            v.fingerprint: v.source for v in self.versions(condition, self.source, *self._span) if entries
-        }
-        if equal := [others[entry.fingerprint] for entry in entries if entry.fingerprint in others]:
-            source = f"source {equal[0]!r}" if equal[0] else "no source"
+        fingerprints: set[str] = set()
+        equal: dict[str, str] = {}
+        for version in self.versions(condition, self.source, *self._span) if entries else ():
+            fingerprints = fingerprints or {entry.fingerprint for entry in entries}
+            if version.fingerprint in fingerprints:
+                equal[version.fingerprint] = f"source {version.source!r}" if version.source else "no source"
+        if equal:
+            source, rows = min(equal.values()), sum(entry.fingerprint in equal for entry in entries)
             self.grid.notes.append(
-                f"Also stored under {source}, and counted for both: {counted(len(equal), 'row')}."
+                f"Also stored under {source}, and counted for both: {counted(rows, 'row')}."
             )
 
     def _add(self, entries: list[Entry], outcome: Imported) -> None:

@@ -6,7 +6,7 @@ from decimal import Decimal
 from functools import cache
 from typing import NamedTuple
 
-from jobs.factory.intake.cells import Cell, Fault, Priced, settle, shown
+from jobs.factory.intake.cells import Cell, Fault, Priced, label, settle, shown
 from jobs.factory.money import MOST_DIGITS, QUANTITY_DECIMALS, Currency, Quantity, checked_quantity
 from minutely.errors import UsageError
 
@@ -71,7 +71,9 @@ def _signs(currency: Currency) -> set[str]:
     from babel import Locale, UnknownLocaleError, numbers
     from babel.core import get_global
 
-    signs = {currency.code, currency.symbol, *(["N"] if currency.code == "NGN" else [])}
+    signs = {currency.code, currency.symbol, numbers.get_currency_symbol(currency.code, "en")}
+    if currency.code == "NGN":
+        signs.add("N")  # as it is typed on a keyboard without the naira sign
     for country in get_global("all_currencies").get(currency.code, ())[:3]:
         try:
             signs.add(numbers.get_currency_symbol(currency.code, Locale.parse(f"und_{country}")))
@@ -123,6 +125,8 @@ def _digits(cell: Cell, currency: Currency | None) -> str | Quantity | Fault | N
         return _checked(int(cell), currency)
     if not (text := shown(cell).translate(_PLAIN)):
         return None
+    if isinstance(broken := label(text), Fault):
+        return broken
     if len(text) > 60 or not (parts := _PARTS.fullmatch(text)):
         return Fault("is not a number. Write 0 for nothing") if text.endswith("-") else _NOT_A_NUMBER
     before, after = parts[1].strip().removeprefix("+"), re.sub("^[.,]-+", "", parts[3]).strip()

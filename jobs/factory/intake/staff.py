@@ -5,13 +5,14 @@ import unicodedata
 from collections.abc import Iterable
 from datetime import date
 
-from jobs.factory.intake.cells import Cell, Fault, shown
+from jobs.factory.intake.cells import Cell, Fault, Refused, shown
 from jobs.factory.intake.dates import Dates, Stamp, read_stamps
 from jobs.factory.intake.entries import checked, id_key, labels
 from jobs.factory.intake.grid import Grid
 from jobs.factory.intake.outcome import Imported
 from jobs.factory.intake.settings import Reading
-from jobs.factory.records import Batch, Employee, RecordError
+from jobs.factory.plant import Reader
+from jobs.factory.records import Batch, Employee, RecordError, load_employees
 
 YOUNGEST, OLDEST = 10, 110
 
@@ -31,7 +32,7 @@ class Roster:
     def with_id(self, text: str) -> Employee | None:
         return self._by_id.get(_key(text))
 
-    def find(self, text: str, also_named: str = "") -> str:
+    def find(self, text: str, also_named: Cell = "") -> str:
         """The id of the one employee with this id or name. A name beside an id must not be another's."""
         found = [employee] if (employee := self.with_id(text)) else self._by_name.get(_key(text), [])
         if not found:
@@ -41,9 +42,22 @@ class Roster:
         if len(found) > 1:
             ids = ", ".join(sorted(employee.id for employee in found))
             raise RecordError(f"{len(found)} employees are named {text!r}. Give the id of one: {ids}.")
-        if found[0] not in self._by_name.get(_key(also_named), found):
-            raise RecordError(f"Employee {found[0].id} is {found[0].name}, not {also_named}.")
+        if found[0] not in self._by_name.get(_key(shown(also_named)), found):
+            raise RecordError(f"Employee {found[0].id} is {found[0].name}, not {shown(also_named)}.")
         return found[0].id
+
+
+def check_none_passed_over(grid: Grid, reading: Reading, db: Reader) -> None:
+    """Incidents whose employees stand under an unknown header would be imported and never paid."""
+    if {"employee", "employee_id"} & {*grid.columns, *reading.columns}:
+        return
+    staff = {_key(text) for each in load_employees(db).values() for text in (each.id, each.name)}
+    for name, values in grid.passed_over.items():
+        if any(_key(value) in staff for value in values if not value.isdecimal()):
+            cure = f'say --column "employee={name}", and if not, --column employee= with nothing after it'
+            raise Refused(
+                grid.name, f"the column {name!r} names employees. If they are the affected ones, {cure}."
+            )
 
 
 def read_employees(grid: Grid, reading: Reading, today: date) -> dict[int, Employee]:
