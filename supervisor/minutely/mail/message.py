@@ -9,7 +9,7 @@ from minutely.errors import UsageError
 LONGEST_ADDRESS = 254
 LONGEST_NAME = 128
 
-# The first character is narrow because sendmail reads `-x` as an option, `|x` as a program and `/x` as a file.
+# The first character is narrow: sendmail reads `-x` as an option, `|x` as a program and `/x` as a file.
 _ADDRESS = r"[A-Za-z0-9_+](?:\.?[A-Za-z0-9!#$%&'*+/=?^_`{|}~-])*@[A-Za-z0-9-]+(?:\.[A-Za-z0-9-]+)*"
 _NAMED = r'(?:"(?P<quoted>(?:[^"\\]|\\.)*)" ?|(?P<bare>[^<>]*))<(?P<address>[^<>]*)>'
 

@@ -13,7 +13,7 @@ from minutely.store import mails
 from minutely.times import DAY, HOUR, MINUTE
 
 if TYPE_CHECKING:
-    from minutely.site import Transaction
+    from minutely.transaction import Transaction
 
 FIRST_WAIT = 30
 LONGEST_WAIT = 10 * MINUTE
@@ -33,7 +33,7 @@ def backoff(failures: int) -> float:
 
 def begin_or_extend(tx: Transaction, outcome: Outcome) -> float:
     """Make all mail wait after a failure of the server. Gives the time of the next try."""
-    db, now = tx.site.db, tx.site.time()
+    db, now = tx.db, tx.site.time()
     before = mails.outage(db)
     failures = before["failures"] + 1 if before else 1
     if outcome.retry_at is not None and outcome.retry_at > now:
@@ -60,7 +60,7 @@ def tell_if_late(tx: Transaction, reason: str) -> None:
 
 def end(tx: Transaction, settled: int | None) -> None:
     """The server has answered, so it works. The mail `settled` waits no more, though its job still runs."""
-    mails.end_outage(tx.site.db)
+    mails.end_outage(tx.db)
     told = tx.problems(PROBLEMS)
     if BLOCKED in told:
         tx.clear_problem(BLOCKED)
@@ -70,7 +70,7 @@ def end(tx: Transaction, settled: int | None) -> None:
 
 def try_again(tx: Transaction) -> None:
     """Stop waiting. Problems stay until a try shows them cured, unless no mail is left to try."""
-    db, now = tx.site.db, tx.site.time()
+    db, now = tx.db, tx.site.time()
     mails.end_outage(db)
     if mails.any_waiting(db, float("inf")):
         mails.reschedule(db, now - MINUTE, STAGGER)
@@ -80,4 +80,4 @@ def try_again(tx: Transaction) -> None:
 
 
 def _any_late(tx: Transaction, but: int | None = None) -> bool:
-    return mails.any_waiting(tx.site.db, tx.site.time() - LATE, but)
+    return mails.any_waiting(tx.db, tx.site.time() - LATE, but)

@@ -14,8 +14,9 @@ from minutely.mail.message import Attachment, Message, Recipients, distinct, mai
 from minutely.store import mails
 
 if TYPE_CHECKING:
-    from minutely.site import Site, Transaction
+    from minutely.site import Site
     from minutely.store.database import Row
+    from minutely.transaction import Addresses, Transaction
 
 JOB = "minutely.mail"
 LONGEST_SUBJECT = 2000
@@ -23,8 +24,6 @@ LONGEST_BODY = 5_000_000
 LONGEST_FILENAME = 255
 MOST_RECIPIENTS = 1000
 MOST_ATTACHMENTS = 100
-
-Addresses = str | Iterable[str] | None
 
 
 class MailRecord(NamedTuple):
@@ -129,9 +128,7 @@ def _checked(attachments: list[Attachment]) -> list[Attachment]:
     files: dict[str, Attachment] = {}
     for file in attachments:
         if not isinstance(file, Attachment) or not isinstance(file.content, bytes | bytearray | memoryview):
-            raise UsageError(
-                'Give each attachment as Attachment("name.pdf", content), with content as bytes.'
-            )
+            raise UsageError('Give each file as Attachment("name.pdf", content), with content as bytes.')
         name = one_line(_text("file name", file.filename, LONGEST_FILENAME))
         if not 0 < len(name.encode()) <= LONGEST_FILENAME:
             raise UsageError(
@@ -210,11 +207,9 @@ def note(site: Site) -> str | None:
     """Words for a user who may believe that mail reaches its recipients when it does not."""
     settings = site.config.mail
     if settings.transport == "file":
-        return "Mail is only written to files in state/outbox; nobody receives it. To send it, set mail.transport."
+        return "Mail is only written to files, in state/outbox. To send it, set mail.transport."
     if settings.redirect:
-        return (
-            f"All mail is redirected to {settings.redirect}. To reach its recipients, remove mail.redirect."
-        )
+        return f"All mail is redirected to {settings.redirect}. To end that, remove mail.redirect."
     return None
 
 

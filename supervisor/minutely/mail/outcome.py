@@ -31,6 +31,10 @@ class Outcome(NamedTuple):
     rejections: Mapping[str, Rejection] = MappingProxyType({})
 
     @property
+    def is_complete(self) -> bool:
+        return self.kind == "sent" and not self.rejections
+
+    @property
     def words(self) -> str:
         """All that there is to tell the user."""
         rejected = [f"Not accepted for {address}: {no.words}" for address, no in self.rejections.items()]

@@ -12,7 +12,8 @@ from minutely.mail.outcome import Outcome
 from minutely.store import mails
 
 if TYPE_CHECKING:
-    from minutely.site import Site, Transaction
+    from minutely.site import Site
+    from minutely.transaction import Transaction
 
 SERVER_FAILURES = ("deferred", "unknown", "blocked")
 INTERRUPTED = "The try was interrupted before its outcome was recorded."
@@ -57,7 +58,7 @@ def send(mail_id: int) -> None:
         retry_at = _conclude(tx, mail_id, tries, outcome)
     if retry_at is not None:
         _wait(site, retry_at, tries, outcome.words)
-    if not _is_complete(outcome):
+    if not outcome.is_complete:
         raise Fail(
             outcome.words + (" The other recipients have it." if reached or outcome.kind == "sent" else "")
         )
@@ -83,8 +84,8 @@ def _conclude(tx: Transaction, mail_id: int, tries: int, outcome: Outcome) -> fl
     now, retry_at = tx.site.time(), None
     if outcome.kind in SERVER_FAILURES:
         retry_at = outage.begin_or_extend(tx, outcome)
-    elif _is_complete(outcome):
-        mails.mark_sent(tx.site.db, mail_id, now)
+    elif outcome.is_complete:
+        mails.mark_sent(tx.db, mail_id, now)
     elif any(no.temporary for no in outcome.rejections.values()):
         retry_at = now + outage.backoff(tries)
     if outcome.kind not in SERVER_FAILURES:
@@ -92,10 +93,6 @@ def _conclude(tx: Transaction, mail_id: int, tries: int, outcome: Outcome) -> fl
     if retry_at is not None:
         outage.tell_if_late(tx, outcome.words)
     return retry_at
-
-
-def _is_complete(outcome: Outcome) -> bool:
-    return outcome.kind == "sent" and not outcome.rejections
 
 
 def _wait(site: Site, until: float, tries: int, reason: str) -> NoReturn:

@@ -16,9 +16,9 @@ _HTTPS_URL = r"https://[\w-]{1,63}(?:\.[\w-]{1,63})*(?::[0-9]{1,5})?(?:/[\w./-]*
 
 
 class MailingList(Settings, frozen=True):
-    to: str | list[str] = []  # noqa: RUF012 (msgspec copies an empty default)
-    cc: str | list[str] = []  # noqa: RUF012
-    bcc: str | list[str] = []  # noqa: RUF012
+    to: str | list[str] = []
+    cc: str | list[str] = []
+    bcc: str | list[str] = []
 
     def __post_init__(self) -> None:
         self._check_addresses("to", "cc", "bcc")
@@ -38,7 +38,7 @@ class MailingList(Settings, frozen=True):
 class MailSettings(MailingList, frozen=True):
     transport: Literal["file", "sendgrid", "smtp", "sendmail"] = "file"
     sender: str | None = None
-    lists: dict[str, MailingList] = {}  # noqa: RUF012
+    lists: dict[str, MailingList] = {}
     redirect: str | None = None
     timeout: Duration = Duration(30)
     attachment_limit: Size = Size(15 * 1024**2)

@@ -1,12 +1,8 @@
-"""The outbox's tables. A mail that is not sent is waiting or failed as its job is, so they cannot disagree."""
-
-from __future__ import annotations
+"""The outbox's tables. An unsent mail is waiting or failed as its job is, so the two cannot disagree."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from minutely.store.database import Database, Row
+from minutely.store.database import Database, Row
 
 TRIES_KEPT_PER_OUTCOME = 5
 
@@ -133,7 +129,7 @@ def lists_used(db: Database) -> set[str]:
 
 
 def body(db: Database, mail_id: int) -> Row:
-    return db.query("SELECT * FROM mail_bodies WHERE mail_id = ?", (mail_id,))[0]
+    return db.query_one("SELECT * FROM mail_bodies WHERE mail_id = ?", (mail_id,))
 
 
 def attachments(db: Database, mail_id: int) -> list[Row]:
@@ -161,10 +157,11 @@ def recipients(db: Database, mail_id: int) -> list[Row]:
 def begin_try(db: Database, mail_id: int, transport: str, detail: str, now: float) -> int:
     """Record a try as unknown, which is what it stays if its worker is killed. Gives its number."""
     db.execute("UPDATE mails SET tries = tries + 1, transport = ? WHERE id = ?", (transport, mail_id))
-    number: int = db.query("SELECT tries FROM mails WHERE id = ?", (mail_id,))[0][0]
+    number: int = db.value("SELECT tries FROM mails WHERE id = ?", (mail_id,))
     _trim_tries(db, mail_id, "unknown")
     db.execute(
-        "INSERT INTO mail_tries (mail_id, number, started_at, outcome, detail) VALUES (?, ?, ?, 'unknown', ?)",
+        """INSERT INTO mail_tries (mail_id, number, started_at, outcome, detail)
+        VALUES (?, ?, ?, 'unknown', ?)""",
         (mail_id, number, now, detail),
     )
     return number
@@ -227,7 +224,8 @@ def end_outage(db: Database) -> None:
 def reschedule(db: Database, run_at: float, stagger: float) -> None:
     """Make every waiting mail due at `run_at`, plus `stagger` for each try that it has had."""
     db.execute(
-        """UPDATE jobs SET run_at = ? + ? * (SELECT max(tries) FROM mails WHERE job_id = jobs.id AND sent_at IS NULL)
+        """UPDATE jobs
+        SET run_at = ? + ? * (SELECT max(tries) FROM mails WHERE job_id = jobs.id AND sent_at IS NULL)
         WHERE state = 'waiting' AND id IN (SELECT job_id FROM mails WHERE sent_at IS NULL)""",
         (run_at, stagger),
     )

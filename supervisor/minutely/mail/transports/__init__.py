@@ -25,7 +25,7 @@ def send(site: Site, message: Message, envelope: Envelope) -> Outcome:
 
     def fit(words: str) -> str:
         for secret in secrets:
-            words = words.replace(secret, "[secret]")
+            words = words.replace(secret, "***")
         return one_line(words)[:LONGEST_REPLY]
 
     return outcome._replace(
