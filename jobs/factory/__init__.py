@@ -10,7 +10,7 @@ from jobs.factory.tables import MIGRATIONS
 from minutely import App, ConfigError, UsageError, job
 
 if TYPE_CHECKING:
-    from minutely.config import Config
+    from minutely import Config
 
 Result = dict[str, object]
 

@@ -4,7 +4,7 @@ from decimal import Decimal
 from functools import cache
 from typing import NamedTuple
 
-from minutely.errors import UsageError, suggestion
+from minutely import UsageError, suggestion
 
 Quantity = int | Decimal
 

@@ -93,7 +93,8 @@ def _deliver(site: Site, known: list[Report]) -> dict[str, object]:
         for built in files:
             report = built.report
             if not tx.execute(
-                "UPDATE reports SET built_at = ?, host = ?, sha256 = ?, records = ? WHERE id = ? AND sha256 IS NULL",
+                """UPDATE reports SET built_at = ?, host = ?, sha256 = ?, records = ?
+                WHERE id = ? AND sha256 IS NULL""",
                 (site.time(), site.host, sha256(built.content).hexdigest(), built.records, report.id),
             ):
                 continue

@@ -65,7 +65,8 @@ class Report(NamedTuple):
 def find_reports(db: Reader, condition: str = "1 = 1", *params: object) -> list[Report]:
     """In the order of period, then revision."""
     rows = db.query(
-        f"SELECT {', '.join(Report._fields)} FROM reports WHERE {condition} ORDER BY period_end, revision, id",
+        f"""SELECT {", ".join(Report._fields)} FROM reports WHERE {condition}
+        ORDER BY period_end, revision, id""",
         params,
     )
     return [Report(*row) for row in rows]

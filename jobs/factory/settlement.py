@@ -91,7 +91,8 @@ def plan(db: Reader, report: Report) -> list[Compensation]:
     balances = {
         row[0]: row[1]
         for row in db.query(
-            "SELECT employee_id, carried_forward FROM compensations WHERE report_id = ? AND carried_forward < 0",
+            """SELECT employee_id, carried_forward FROM compensations
+            WHERE report_id = ? AND carried_forward < 0""",
             (last_report,),
         )
     }

@@ -69,7 +69,8 @@ class Snapshot(NamedTuple):
         params = (self.start, self.end, self.batch, *values)
         rows = db.stream(
             f"""SELECT {self._columns} FROM {self.table} {where}
-            UNION ALL SELECT {self._columns} FROM {self.table}_history {where} AND ended_batch > ? {ending}""",
+            UNION ALL SELECT {self._columns} FROM {self.table}_history {where} AND ended_batch > ?
+            {ending}""",
             (*params, *params, self.batch),
         )
         return map(tuple, rows)

@@ -29,10 +29,18 @@ def audit(site: Site, progress: Callable[[list[Report]], Iterable[Report]] = ite
 
     def differences() -> Iterator[str]:
         yield from rows.check(site, batch)
-        yield from ledger.check(site, reports)
+        yield from _guarded("The settlements", ledger.check(site, reports))
         yield from sent.check_coverage(site, reports, batch)
         for report in progress(reports):
-            yield from sent.check_report(site, report)
+            yield from _guarded(report.path, sent.check_report(site, report))
 
     records = site.query("SELECT (SELECT count(*) FROM production) + (SELECT count(*) FROM incidents)")[0][0]
     return Audit(list(differences()), records, len(reports), *ledger.totals(site))
+
+
+def _guarded(subject: str, differences: Iterator[str]) -> Iterator[str]:
+    """SQLite lets a value of any type be typed into any column. That must not end the audit."""
+    try:
+        yield from differences
+    except (ArithmeticError, LookupError, TypeError, ValueError) as error:
+        yield f"{subject} cannot be checked, as a stored value is not of the right kind ({error})."

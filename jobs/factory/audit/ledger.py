@@ -39,9 +39,9 @@ def check(site: Site, reports: list[Report]) -> Iterator[str]:
                 min(net, 0),
             ):
                 yield (
-                    f"{month.path}: {each.employee_name} ({each.employee_id}) is down for {spell(each.amount)}, "
-                    f"with {spell(each.carried_forward)} carried forward, but the items and the balance "
-                    f"make {spell(net)}."
+                    f"{month.path}: {each.employee_name} ({each.employee_id}) is down for "
+                    f"{spell(each.amount)}, with {spell(each.carried_forward)} carried forward, but the "
+                    f"items and the balance make {spell(net)}."
                 )
     newest = max((month.id or 0 for month in months), default=0)
     if months:

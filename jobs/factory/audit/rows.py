@@ -31,13 +31,13 @@ def check(site: Site, last_batch: int) -> Iterator[str]:
             found[batch] += 1
             # A row that has since been voided or corrected in the proper way needs no more attention.
             if ended_batch is None and batch not in known:
-                yield f"Row {row_id} of {table} was added by hand. Delete it, and import or record it instead."
+                yield f"Row {row_id} of {table} was added by hand. Delete it, and import or record it."
             elif ended_batch is None and stored_seal != seal(values, batch):
                 yield f"Row {row_id} of {table} was changed by hand. Put its old values back."
         for batch in batches:
             if (number := found[batch["id"]]) != batch[table]:
                 yield (
-                    f"{batch['origin']} wrote {batch[table]:,} to {table} on "
-                    f"{readable(batch['made_at'], site.zone)} (batch {batch['id']}), but there are {number:,}: "
-                    f"rows were {'deleted' if number < batch[table] else 'added'} by hand."
+                    f"Rows of {table} were {'deleted' if number < batch[table] else 'added'} by hand: batch "
+                    f"{batch['id']} ({batch['origin']}, {readable(batch['made_at'], site.zone)}) wrote "
+                    f"{batch[table]:,}, and there are {number:,}."
                 )

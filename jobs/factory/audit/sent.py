@@ -10,7 +10,7 @@ from jobs.factory.content import records_of
 from jobs.factory.content.words import counted
 from jobs.factory.reporting import stored_workbook
 from jobs.factory.reports import KINDS, Report
-from minutely import MinutelyError, Site
+from minutely import Site
 from minutely.times import readable
 
 WORK_OFF = "Run `tick --wait`, and see `tick jobs` if that does not cure it."
@@ -80,16 +80,11 @@ def _check_file(site: Site, report: Report) -> Iterator[str]:
 
 
 def _check_records(site: Site, report: Report, content: bytes) -> Iterator[str]:
-    try:
-        pairs = zip_longest(workbook.read_records(content), workbook.as_stored(records_of(site, report)))
-        for number, (written, stored) in enumerate(pairs, 2):
-            if written != stored:
-                # After a row that came or went, every later one would differ too.
-                yield f"{report.path}, row {number}: the workbook has {_row(written)}, the database {_row(stored)}."
-                break
-    except (MinutelyError, ArithmeticError, TypeError, ValueError, KeyError, OSError) as error:
-        # A value typed in by hand can be of any type.
-        yield f"{report.path} cannot be compared with its records: {error!r}."
+    pairs = zip_longest(workbook.read_records(content), workbook.as_stored(records_of(site, report)))
+    for number, (written, stored) in enumerate(pairs, 2):
+        if written != stored:
+            yield f"{report.path} has {_row(written)} in row {number}, and the database {_row(stored)}."
+            break  # After a row that came or went, every later one would differ too.
 
 
 def _check_mail(site: Site, report: Report) -> Iterator[str]:
@@ -116,4 +111,4 @@ def _superseded(site: Site, report: Report) -> bool:
 
 
 def _row(values: tuple[workbook.Value, ...] | None) -> str:
-    return "no such row" if values is None else f"({', '.join(str(v) for v in values if v is not None)})"
+    return "nothing" if values is None else f"({', '.join(str(v) for v in values if v is not None)})"

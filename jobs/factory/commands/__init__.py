@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 import click
 
+from jobs.factory.commands.intake import import_, record, void
 from minutely import Site, UsageError
 from minutely.cli import emit_json, options, pass_site, table
 
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-@click.group()
+@click.group(commands=[import_, record, void])
 def factory() -> None:
     """A plant's records in, three reports out.
 
@@ -41,9 +42,8 @@ def init(simulate: bool, timezone: str | None, since: str | None) -> None:
     """
     from datetime import datetime
 
-    from minutely.creation import host_timezone
-
     from jobs.factory.creation import create_factory
+    from minutely import host_timezone
     from minutely.times import find_zone, instant
 
     if simulate and since:
