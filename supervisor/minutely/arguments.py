@@ -40,7 +40,9 @@ def encode_args(name: str, spec: JobSpec, args: Mapping[str, Any] | None) -> str
 def check_names(name: str, spec: JobSpec, args: Mapping[str, Any]) -> None:
     for key in args:
         if not isinstance(key, str) or not (spec.accepted is None or key in spec.accepted):
-            raise UsageError(f"{name} takes no argument {key!r:.100}.{suggestion(str(key), spec.accepted or ())}")
+            raise UsageError(
+                f"{name} takes no argument {key!r:.100}.{suggestion(str(key), spec.accepted or ())}"
+            )
     if missing := spec.required - args.keys():
         raise UsageError(f"{name} needs the argument {', '.join(map(repr, sorted(missing)))}.")
 
@@ -76,4 +78,6 @@ def concurrency_key(name: str, spec: JobSpec, args: Mapping[str, Any] | None) ->
 
 
 def _too_large(subject: str, data: bytes | str) -> UsageError:
-    return UsageError(f"{subject} {len(data):,} bytes, past the limit of 1 MiB. Pass the name of a file instead.")
+    return UsageError(
+        f"{subject} {len(data):,} bytes, past the limit of 1 MiB. Pass the name of a file instead."
+    )

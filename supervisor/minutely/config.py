@@ -56,7 +56,9 @@ class JobOptions(Settings, frozen=True):
     concurrency_key: str | None = None
 
     def __post_init__(self) -> None:
-        check_range(self, attempts=(1, 10**9), timeout=(0.001, None), priority=(-PRIORITY_LIMIT, PRIORITY_LIMIT))
+        check_range(
+            self, attempts=(1, 10**9), timeout=(0.001, None), priority=(-PRIORITY_LIMIT, PRIORITY_LIMIT)
+        )
         check_name("queue", self.queue)
 
 

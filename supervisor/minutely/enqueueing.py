@@ -44,7 +44,9 @@ def enqueue(site: "Site", name: str, args: Args | None, key: str | None, **optio
         return jobs.insert(db, (name, text, queue, priority, run_at, now, _key(key), shared_key), key)
 
 
-def enqueue_many(site: "Site", name: str, each: Iterable[Args | None], **options: Unpack[Options]) -> list[int]:
+def enqueue_many(
+    site: "Site", name: str, each: Iterable[Args | None], **options: Unpack[Options]
+) -> list[int]:
     spec = site.spec(name)
     # The iterable is users' code, so it runs before the write lock is taken.
     if spec.concurrency_key and not options.get("concurrency_key"):

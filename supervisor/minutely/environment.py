@@ -46,7 +46,9 @@ def read_env_file(root: Path) -> tuple[dict[str, str], str | None]:
 def site_variables(root: Path, passed: Iterable[str]) -> dict[str, str]:
     """.env, over those of our own variables that a site may use."""
     names = {*_SECRETS, *passed}
-    inherited = {name: value for name, value in os.environ.items() if name in names or name.startswith("TICK_")}
+    inherited = {
+        name: value for name, value in os.environ.items() if name in names or name.startswith("TICK_")
+    }
     return inherited | read_env_file(root)[0] | {"TICK_SITE": str(root)}
 
 

@@ -57,7 +57,9 @@ def next_step(ending: Ending, job: Standing, chance: float) -> Step:
     if ending.outcome == "cancelled" or job.cancelling:
         return Step("cancelled", refund=ending.outcome == "unstarted")
     if free:
-        return Step("waiting", ending.delay if ending.outcome in ("snoozed", "postponed") else None, refund=True)
+        return Step(
+            "waiting", ending.delay if ending.outcome in ("snoozed", "postponed") else None, refund=True
+        )
     if ending.hopeless or job.used >= job.allowed:
         return Step("failed")
     if ending.outcome == "killed" and not job.killed_before:

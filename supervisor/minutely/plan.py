@@ -36,6 +36,8 @@ class JobSpec(JobOptions, frozen=True):
 class Plan(msgspec.Struct, dict=True):
     root: str
     """The site's folder with links resolved, so that a job ends on the release it began on."""
+    mark: str
+    """Tells this state folder from any other."""
     python: str
     made_at: float
     watched: stamps.Stamps

@@ -20,7 +20,7 @@ from minutely.settings import convert
 from minutely.store.database import Database
 from minutely.store.opening import open_database
 from minutely.system import bell
-from minutely.system.files import private_folder
+from minutely.system.files import private_folder, replace_file
 from minutely.transaction import Access, Transaction
 
 if TYPE_CHECKING:
@@ -38,7 +38,11 @@ class Site(Access):
     """
 
     def __init__(
-        self, path: str | os.PathLike[str] = ".", now: datetime | str | None = None, *, plan: Plan | None = None
+        self,
+        path: str | os.PathLike[str] = ".",
+        now: datetime | str | None = None,
+        *,
+        plan: Plan | None = None,
     ) -> None:
         self.root = Path(os.path.abspath(os.path.expanduser(path)))
         if not (self.root / "tick.toml").is_file():
@@ -82,9 +86,10 @@ class Site(Access):
 
     @cached_property
     def host(self) -> str:
+        """The host's name and a mark of this state folder, which together own slots and claims."""
         from minutely.system.identity import here
 
-        return here().host
+        return f"{here().host}/{self.plan.mark}"
 
     @property
     def shared(self) -> bool:
@@ -113,6 +118,24 @@ class Site(Access):
     def now(self) -> datetime:
         return datetime.fromtimestamp(self.time(), self.zone)
 
+    def follow_clock(self) -> None:
+        """In a sandbox, the background processes keep the time that the last tick was given."""
+        try:
+            self.frozen_at = float((self.state / "clock").read_bytes()) if self.config.sandbox else None
+        except (OSError, ValueError):
+            self.frozen_at = None
+
+    def share_clock(self) -> None:
+        if self.frozen_at is None:
+            (self.state / "clock").unlink(missing_ok=True)
+        else:
+            replace_file(self.state / "clock", repr(self.frozen_at).encode())
+
+    @property
+    def stopped(self) -> bool:
+        """Whether `tick stop` holds the site on this host."""
+        return os.path.exists(f"{self.state}/stopped")
+
     def refresh(self, distrust: bool = False) -> bool:
         """Take up any change of config or job code. True if there was one."""
         self._checked_at = time.monotonic()
@@ -134,7 +157,9 @@ class Site(Access):
     def settings(self, app: App[Section]) -> Section:
         """The app's section of tick.toml."""
         if app.name not in self.plan.apps:
-            raise UsageError(f"The site {self.root} does not have the app {app.name}: see `apps` in tick.toml.")
+            raise UsageError(
+                f"The site {self.root} does not have the app {app.name}: see `apps` in tick.toml."
+            )
         if app not in self._derived:
             self._derived[app] = convert(self.plan.values.get(app.name, {}), app.settings, app.name)
         section: Section = self._derived[app]

@@ -12,9 +12,13 @@ def stamp(path: str) -> str:
     except OSError:
         return ""
     if path[-1] == "/":
-        return str(status.st_ino)
+        return f"{status.st_dev} {status.st_ino}"
     # An empty file counts as none, because SQLite's readers make and remove an empty WAL.
-    return f"{status.st_mtime_ns} {status.st_size} {status.st_ino}" if status.st_size or status.st_nlink > 1 else ""
+    return (
+        f"{status.st_mtime_ns} {status.st_size} {status.st_ino}"
+        if status.st_size or status.st_nlink > 1
+        else ""
+    )
 
 
 def take(paths: list[str]) -> Stamps:

@@ -95,7 +95,9 @@ class Survey:
                     app.check(found.config, section)
             firing.check(Site(self.root, plan=found))
         except UsageError as error:
-            raise ConfigError(f"{self.root / 'tick.toml'}: {str(error).removeprefix('tick.toml: ')}") from None
+            raise ConfigError(
+                f"{self.root / 'tick.toml'}: {str(error).removeprefix('tick.toml: ')}"
+            ) from None
         return found
 
     def _apps(self, modules: list[str]) -> dict[str, App[Any]]:
@@ -116,7 +118,9 @@ class Survey:
             if isinstance(error, SyntaxError) and error.filename:
                 places.append((error.filename, error.lineno))
             self.watched = stamps.take([file for file, _ in places]) | self.watched
-            place = "{}, line {}".format(*places[-1]).removeprefix(f"{self.real}{os.sep}") if places else module
+            place = (
+                "{}, line {}".format(*places[-1]).removeprefix(f"{self.real}{os.sep}") if places else module
+            )
             cause = redact(f"{type(error).__name__}: {getattr(error, 'msg', error)}"[:500], self.variables)
             self.broken[module] = f"{module} cannot be imported: {place}: {cause.rstrip('.')}."
         self.report("imported")
@@ -126,6 +130,7 @@ class Survey:
         watched = stamps.take(sorted(filter(loading.is_users, files))) | self.watched
         found = Plan(
             root=str(self.real),
+            mark=self._mark(),
             python=sys.prefix,
             made_at=time.time(),
             watched=watched,
@@ -139,6 +144,15 @@ class Survey:
         )
         found.jobs = self._jobs(found.config)
         return found
+
+    def _mark(self) -> str:
+        path = self.state / "mark"
+        if not (path.exists() and path.stat().st_size):
+            with open(path, "w", encoding="ascii") as file:
+                file.write(os.urandom(4).hex())
+                file.flush()
+                os.fsync(file.fileno())  # After a power cut, claims must still be known as ours.
+        return path.read_text(encoding="ascii")
 
     def _jobs(self, config: Config) -> dict[str, JobSpec]:
         # A module that is broken for now keeps its jobs, so that they are accepted and their triggers fire.
@@ -165,7 +179,9 @@ class Survey:
                 commands[name] = JobSpec(command=trigger.command)
         for name in commands:
             if name in owners or name.startswith("minutely."):
-                raise ConfigError(f"{name}: {owners.get(name, 'the engine')} has a job of this name. Rename one.")
+                raise ConfigError(
+                    f"{name}: {owners.get(name, 'the engine')} has a job of this name. Rename one."
+                )
         return jobs | commands
 
 

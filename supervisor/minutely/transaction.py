@@ -37,7 +37,9 @@ class Access:
         """The rows of a query, in bounded memory."""
         return self.db.stream(sql, params)
 
-    def enqueue(self, name: str, args: Args | None = None, *, key: str | None = None, **options: Unpack[Options]) -> int:
+    def enqueue(
+        self, name: str, args: Args | None = None, *, key: str | None = None, **options: Unpack[Options]
+    ) -> int:
         """The new job's id. While a job with the same `key` waits or runs, that job's id instead."""
         return enqueueing.enqueue(self.site, name, args, key, **options)
 
@@ -63,7 +65,15 @@ class Access:
         files = tuple(attachments)
         with self.site.transaction() as tx:
             return outbox.queue(
-                tx, subject, text, html=html, attachments=files, to=to, cc=cc, bcc=bcc, mailing_list=mailing_list
+                tx,
+                subject,
+                text,
+                html=html,
+                attachments=files,
+                to=to,
+                cc=cc,
+                bcc=bcc,
+                mailing_list=mailing_list,
             )
 
     def problems(self, prefix: str = "") -> dict[str, str]:

@@ -78,5 +78,8 @@ def keep_history(db: Database, endings: Sequence[Ending]) -> None:
     db.execute_many(
         """INSERT INTO attempts (job_id, claim, number, outcome, started_at, seconds, error, output)
         VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (job_id, claim) DO NOTHING""",
-        [(e.job_id, e.claim, e.number, e.outcome, e.started_at, e.seconds, e.error, e.output) for e in endings],
+        [
+            (e.job_id, e.claim, e.number, e.outcome, e.started_at, e.seconds, e.error, e.output)
+            for e in endings
+        ],
     )

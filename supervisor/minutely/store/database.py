@@ -60,7 +60,9 @@ class Database(ABC):
         """Run an INSERT into a table with an `id`, and return the new id, or 0 if nothing was inserted."""
 
     @abstractmethod
-    def insert_many(self, table: str, same: Mapping[str, object], column: str, values: Sequence[object]) -> list[int]:
+    def insert_many(
+        self, table: str, same: Mapping[str, object], column: str, values: Sequence[object]
+    ) -> list[int]:
         """Insert one row for each of `values`, alike in all other columns, and return their ids."""
 
     @abstractmethod

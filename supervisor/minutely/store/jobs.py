@@ -89,7 +89,9 @@ def cancel(db: Database, which: Filter, now: float) -> tuple[int, int]:
 
 def dismiss(db: Database, which: Filter) -> int:
     where, params = which.where()
-    return db.execute(f"UPDATE jobs SET dismissed = 1 WHERE state = 'failed' AND dismissed = 0 AND {where}", params)
+    return db.execute(
+        f"UPDATE jobs SET dismissed = 1 WHERE state = 'failed' AND dismissed = 0 AND {where}", params
+    )
 
 
 def count(db: Database, which: Filter) -> int:

@@ -29,7 +29,9 @@ def migrate(db: Database, known: Mapping[str, Sequence[Migration]]) -> None:
 def _pending(db: Database, known: Mapping[str, Sequence[Migration]]) -> list[tuple[str, Migration]]:
     applied = db.applied_migrations()
     ours = {(owner, step.name): step for owner, steps in known.items() for step in steps}
-    unknown = [f"migration {name} of {owner}" for owner, name in sorted(applied - ours.keys()) if owner in known]
+    unknown = [
+        f"migration {name} of {owner}" for owner, name in sorted(applied - ours.keys()) if owner in known
+    ]
     if (version := db.format_version()) > len(known[ENGINE]):
         unknown.append(f"format version {version}")
     if unknown:

@@ -10,7 +10,9 @@ from minutely.store.schema import MIGRATIONS
 from minutely.store.sqlite import Sqlite
 
 
-def open_database(location: str, root: Path, local: bool, apps: Mapping[str, Sequence[Migration]]) -> Database:
+def open_database(
+    location: str, root: Path, local: bool, apps: Mapping[str, Sequence[Migration]]
+) -> Database:
     if "://" in location:
         raise ConfigError("database: give the path of a SQLite file.")
     db = Sqlite((root / location).resolve(), local)

@@ -153,7 +153,9 @@ class Sqlite(Database):
             cursor = self._run(sql, params)
             return int(cursor.lastrowid) if cursor.rowcount else 0
 
-    def insert_many(self, table: str, same: Mapping[str, object], column: str, values: Sequence[object]) -> list[int]:
+    def insert_many(
+        self, table: str, same: Mapping[str, object], column: str, values: Sequence[object]
+    ) -> list[int]:
         ids: list[int] = []
         step = 900  # SQLite 3.26 takes 999 parameters.
         head = f"INSERT INTO {table} ({', '.join(same)}, {column}) SELECT {'?, ' * len(same)} column1 FROM"
@@ -194,7 +196,9 @@ class Sqlite(Database):
         connection = self._usable()
         connection.row_factory = None
         try:
-            migrations.apply(sqlite_utils.Database(connection, execute_plugins=False, recursive_triggers=False))
+            migrations.apply(
+                sqlite_utils.Database(connection, execute_plugins=False, recursive_triggers=False)
+            )
         except sqlite3.DatabaseError as error:
             raise self._explained(error) from None
         finally:

@@ -152,3 +152,15 @@ def own_peak_memory() -> int:
     import resource
 
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
+def open_files() -> set[str]:
+    """The files that any process we may look at has open."""
+    import psutil
+
+    paths: set[str] = set()
+    with suppress(OSError, psutil.Error):
+        for process in psutil.process_iter():
+            with suppress(OSError, psutil.Error):
+                paths.update(file.path for file in process.open_files())
+    return paths

@@ -105,3 +105,10 @@ def was_killed(code: int) -> bool:
     import signal
 
     return -code in (signal.SIGKILL, signal.SIGTERM)
+
+
+def disown(child: Child) -> None:
+    """Leave no zombie in a program that lives on after starting a supervisor."""
+    import threading
+
+    threading.Thread(target=child.wait, daemon=True).start()

@@ -1,0 +1,41 @@
+"""Telling each new problem once, and once more when it clears."""
+
+import sys
+from contextlib import suppress
+
+import msgspec
+
+from minutely.errors import MinutelyError
+from minutely.site import Site
+from minutely.system.files import replace_file
+from minutely.system.locks import Lock
+
+
+def tell(site: Site, problems: dict[str, str]) -> bool:
+    """On standard error, which cron mails even when our own mail is broken. False if it must be left.
+
+    What was told is kept in a file, because the database may be the problem.
+    """
+    path = site.state / "told.json"
+    with Lock(site.state / "told.lock") as lock:
+        with suppress(MinutelyError):  # Where locks do not work, that is the news.
+            if not lock.take():
+                return False
+        try:
+            told = msgspec.json.decode(path.read_bytes(), type=dict[str, str])
+        except (OSError, msgspec.MsgspecError):
+            told = {}
+        if "database" in problems:
+            problems = told | problems  # Without it, nothing is known to have cleared.
+        news = [f"Problem: {text}" for key, text in problems.items() if key not in told]
+        news += [f"Cleared: {text}" for key, text in told.items() if key not in problems]
+        if news:
+            print("\n".join(news), file=sys.stderr, flush=True)
+            with suppress(OSError):
+                replace_file(path, msgspec.json.encode(problems))
+    if news and site.config.alerts.mail:
+        subject = f"Minutely: {len(problems) or 'no'} problem{'' if len(problems) == 1 else 's'} at {site.root.name}"
+        with suppress(MinutelyError):
+            site.send_mail(subject, "\n\n".join([*news, f"The site is {site.root}."]), mailing_list="alerts")
+            site.wake()
+    return True

@@ -1,0 +1,63 @@
+"""What commands share, an app's included. Commands are thin: they parse, call and print."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from functools import wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Concatenate, NamedTuple, ParamSpec
+
+import click
+
+if TYPE_CHECKING:
+    from minutely.site import Site
+
+P = ParamSpec("P")
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+class Options(NamedTuple):
+    """What was given before the command's name."""
+
+    site: Path
+    now: str | None
+
+
+def options() -> Options:
+    given: Options = click.get_current_context().find_root().obj
+    return given
+
+
+def open_site() -> "Site":
+    """The site that the options name, closed when the command ends."""
+    from minutely.site import Site
+
+    return click.get_current_context().with_resource(Site(*options()))
+
+
+def pass_site(command: "Callable[Concatenate[Site, P], object]") -> Callable[P, object]:
+    @wraps(command)
+    def with_site(*args: P.args, **kwargs: P.kwargs) -> object:
+        return command(open_site(), *args, **kwargs)
+
+    return with_site
+
+
+def printable(text: object) -> str:
+    """Users' text, without the control characters that a terminal would obey."""
+    return re.sub("[\0-\x08\x0b-\x1f\x7f-\x9f]", "?", str(text).replace("\r\n", "\n"))
+
+
+def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    from tabulate import tabulate
+
+    cells = [["" if cell is None else printable(cell) for cell in row] for row in rows]
+    click.echo(
+        tabulate(cells, headers, tablefmt="simple" if headers else "plain", disable_numparse=bool(cells))
+    )
+
+
+def emit_json(value: Any) -> None:
+    import msgspec
+
+    click.echo(msgspec.json.format(msgspec.json.encode(value), indent=2))

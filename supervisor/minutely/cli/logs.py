@@ -1,0 +1,94 @@
+"""Reading logs and events."""
+
+import time
+from pathlib import Path
+
+import click
+
+from minutely.cli import emit_json, json_option, pass_site, printable, table
+from minutely.errors import UsageError, suggestion
+from minutely.processes import logs as files
+from minutely.site import Site
+from minutely.store import events as stored
+from minutely.store import jobs
+from minutely.times import iso, readable
+
+_count = click.option("-n", "count", type=click.IntRange(1), default=20, help="How many. [20]")
+
+
+@click.command()
+@click.argument("name", required=False)
+@_count
+@click.option("-f", "--follow", is_flag=True, help="Go on printing what is added.")
+@pass_site
+def logs(site: Site, name: str | None, count: int, follow: bool) -> None:
+    """Print the last lines of the logs.
+
+    NAME is a service, `worker`, `worker-1` or `supervisor`; or a job's id, for that job's output.
+
+    \b
+    Examples:
+      tick logs socket -f
+      tick logs 42
+    """
+    if name and name.isascii() and name.isdigit() and len(name) < 19:
+        click.echo(printable(_job_output(site, int(name))), nl=False)
+        return
+    offsets: dict[Path, int] = {}
+    while True:
+        paths = _logs_of(site, name)
+        for path in paths:
+            start, offsets[path] = offsets.get(path), files.size(path)
+            text = files.tail(path, start or 0, site.config.retention.log_size).decode(errors="replace")
+            for line in printable(site.redact(text)).splitlines()[-count if start is None else 0 :]:
+                click.echo(f"{path.stem} | {line}" if len(paths) > 1 else line)
+        if not follow:
+            return
+        time.sleep(0.25)
+
+
+def _logs_of(site: Site, name: str | None) -> list[Path]:
+    def names(path: Path) -> set[str]:
+        return {path.stem, path.stem.rpartition("-")[0].removeprefix("service-")} - {""}
+
+    paths = sorted((site.state / "logs").glob("*.log"))
+    known = {"supervisor", "worker", *site.config.services}.union(*map(names, paths))
+    if name and name not in known:
+        raise UsageError(f"There is no log named {name!r}.{suggestion(name, known)}")
+    return [path for path in paths if not name or name in names(path)]
+
+
+def _job_output(site: Site, id: int) -> str:
+    from minutely.processes.batches import Notes
+    from minutely.processes.paths import SlotPaths
+
+    found = jobs.find(site.db, jobs.Filter([id]))
+    if not found:
+        raise UsageError(f"There is no job {id}.")
+    output = "".join(attempt["output"] or "" for attempt in jobs.history(site.db, id))
+    slot = SlotPaths(site.state, str(found[0]["slot"]))
+    if (start := Notes(slot.journal).in_flight) and start.job_id == id:
+        output += site.redact(files.output_since(slot.log, start.log_offset))
+    return output
+
+
+@click.command()
+@_count
+@json_option
+@pass_site
+def events(site: Site, count: int, as_json: bool) -> None:
+    """List the latest events of services and jobs.
+
+    \b
+    Example:
+      tick events -n 100 --json
+    """
+    rows = stored.latest(site.db, count)
+    if as_json:
+        emit_json([dict(row) | {"at": iso(row["at"], site.zone)} for row in rows])
+    else:
+        columns = ("kind", "name", "pid", "job_id", "detail")
+        table(
+            ("When", "Event", "Name", "Pid", "Job", "Detail"),
+            ((readable(row["at"], site.zone), *(row[key] for key in columns)) for row in rows),
+        )

@@ -1,0 +1,214 @@
+"""Adding to the queue, looking at it and mending it."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import click
+import msgspec
+
+from minutely import arguments
+from minutely.cli import emit_json, json_option, pass_site, printable, table
+from minutely.dispatching import gist
+from minutely.errors import MinutelyError, UsageError
+from minutely.site import Site
+from minutely.store import jobs as stored
+from minutely.store.database import Row
+from minutely.times import iso, readable, spell
+
+ID = click.IntRange(1, 2**63 - 1)
+_TIMES = ("run_at", "due_at", "period_start", "period_end", "created_at", "started_at", "finished_at")
+_PRIVATE = ("claim", "committed", "forgiven", "job_id")
+
+
+def _matching(command: Callable[..., object]) -> Callable[..., object]:
+    for option in (
+        click.option("--trigger", "trigger_name", help="Only jobs made by this trigger."),
+        click.option("--queue", help="Only jobs in this queue."),
+        click.option("--name", help="Only jobs of this name."),
+    ):
+        command = option(command)
+    return command
+
+
+def _choosing(command: Callable[..., object]) -> Callable[..., object]:
+    command = click.option("--all", "every", is_flag=True, help="All that this can be done to.")(command)
+    return click.argument("ids", nargs=-1, type=ID)(_matching(command))
+
+
+def _chosen(ids: tuple[int, ...], every: bool, match: dict[str, Any], *states: str) -> stored.Filter:
+    if not (ids or every or any(match.values())):
+        raise UsageError("Say which jobs: by id, with --name, --queue or --trigger, or --all.")
+    return stored.Filter(ids, () if ids else states, **match)
+
+
+def _report(site: Site, ids: tuple[int, ...], count: int, done: str, rule: str) -> None:
+    if count or not ids:
+        click.echo(f"{done} {count} job{'' if count == 1 else 's'}.")
+    if count < len(set(ids)):
+        states = {job["id"]: job["state"] for job in stored.find(site.db, stored.Filter(ids))}
+        facts = ", ".join(
+            f"job {id} {f'is {states[id]}' if id in states else 'does not exist'}" for id in ids
+        )
+        raise MinutelyError(f"{rule}; {facts}.")
+
+
+def _as_json(site: Site, row: Row) -> dict[str, Any]:
+    values = {key: value for key, value in dict(row).items() if key not in _PRIVATE}
+    for key in values.keys() & {"args", "result"}:
+        if isinstance(values[key], bytes):
+            values[key] = values[key].decode(errors="replace")
+        with suppress(ValueError, TypeError, RecursionError):  # What cannot be read is shown as it is.
+            values[key] = msgspec.json.decode(values[key])
+    return values | {key: iso(values[key], site.zone) for key in _TIMES if key in values}
+
+
+@click.command()
+@click.argument("name")
+@click.argument("args", default="{}", metavar="[JSON]")
+@click.option("--in", "delay", metavar="DURATION", help="Run it after this long.")
+@click.option("--at", metavar="TIME", help="Run it at this time.")
+@click.option("--key", help="Add nothing while a job with this key waits or runs.")
+@click.option("--queue", help="Instead of the job's own queue.")
+@click.option("--priority", type=int, help="Higher runs first.")
+@click.option("--concurrency-key", help="Jobs that share it run one at a time.")
+@click.option("--wake", is_flag=True, help="Start it now rather than at the next tick.")
+@pass_site
+def enqueue(site: Site, name: str, args: str, **options: Any) -> None:
+    """Add a job, and print its id. With - for JSON, the args are read from standard input.
+
+    \b
+    Examples:
+      tick enqueue welcome '{"user_id": 7}'
+      tick enqueue cleanup --in 2h --key cleanup
+    """
+    data = click.get_binary_stream("stdin").read(arguments.LIMIT + 1) if args == "-" else args
+    site.spec(name)
+    click.echo(site.enqueue(name, arguments.decode_args(name, data), **options))
+
+
+@click.command()
+@click.option(
+    "--state", "states", multiple=True, type=click.Choice(stored.STATES), help="Only jobs in this state."
+)
+@_matching
+@click.option("-n", "--limit", type=click.IntRange(0), default=50, help="The newest so many; 0 for all. [50]")
+@json_option
+@pass_site
+def jobs(site: Site, states: tuple[str, ...], limit: int, as_json: bool, **match: Any) -> None:
+    """List the newest jobs.
+
+    \b
+    Examples:
+      tick jobs --state failed
+      tick jobs --name welcome --limit 0 --json
+    """
+    rows = stored.find(site.db, stored.Filter((), states, **match), limit)
+    if as_json:
+        emit_json([_as_json(site, row) for row in rows])
+    elif not rows:
+        click.echo("No jobs.")
+    else:
+        table(
+            ("Id", "Name", "State", "Tries", "When", "Result or error"),
+            (
+                (
+                    *(row[key] for key in ("id", "name", "state", "attempts")),
+                    readable(
+                        row["run_at"]
+                        if row["state"] == "waiting"
+                        else row["finished_at"] or row["started_at"],
+                        site.zone,
+                    ),
+                    _clipped(gist(row["error"]) or row["result"] or ""),
+                )
+                for row in rows
+            ),
+        )
+    if limit and len(rows) == limit:
+        click.echo(f"These are the newest {limit}. For all, use --limit 0.", err=True)
+
+
+def _clipped(text: str) -> str:
+    return text if len(text) <= 60 else f"{text[:57]}..."
+
+
+@click.command()
+@click.argument("id", type=ID)
+@json_option
+@pass_site
+def show(site: Site, id: int, as_json: bool) -> None:
+    """Show a job, with each attempt's outcome, error and output.
+
+    \b
+    Example:
+      tick show 42
+    """
+    found = stored.find(site.db, stored.Filter([id]))
+    if not found:
+        raise MinutelyError(
+            f"There is no job {id}. Finished jobs are kept for {spell(site.config.retention.jobs)}."
+        )
+    job, history = dict(found[0]), stored.history(site.db, id)
+    if as_json:
+        emit_json(_as_json(site, job) | {"history": [_as_json(site, attempt) for attempt in history]})
+        return
+    job |= {key: readable(job[key], site.zone) for key in _TIMES} | {"error": gist(job["error"])}
+    table((), ((key, value) for key, value in job.items() if value and key not in _PRIVATE))
+    for attempt in history:
+        took = "" if attempt["seconds"] is None else f" after {spell(attempt['seconds'])}"
+        click.echo(
+            f"\nAttempt {attempt['number']}, {readable(attempt['started_at'], site.zone)}: {attempt['outcome']}{took}"
+        )
+        for title, text in (("", attempt["error"]), ("Output:\n", attempt["output"])):
+            if text:
+                click.echo("".join(f"  {line}\n" for line in printable(title + text).splitlines()), nl=False)
+
+
+@click.command()
+@_choosing
+@pass_site
+def retry(site: Site, ids: tuple[int, ...], every: bool, **match: Any) -> None:
+    """Run failed jobs again, with a full set of attempts.
+
+    By id, it also brings back a cancelled job, or makes a waiting one ready now.
+
+    \b
+    Examples:
+      tick retry 42
+      tick retry --name welcome
+    """
+    count = stored.retry(site.db, _chosen(ids, every, match, "failed"), site.time())
+    site.ring()
+    _report(site, ids, count, "Retrying", "Only a failed or cancelled job whose key is free can be retried")
+
+
+@click.command()
+@_choosing
+@pass_site
+def cancel(site: Site, ids: tuple[int, ...], every: bool, **match: Any) -> None:
+    """Cancel waiting jobs, and end running ones as a timeout does.
+
+    \b
+    Examples:
+      tick cancel 42
+      tick cancel --queue imports
+    """
+    waiting, running = stored.cancel(site.db, _chosen(ids, every, match), site.time())
+    if running:
+        site.wake()
+    _report(site, ids, waiting + running, "Cancelled", "Only a waiting or running job can be cancelled")
+
+
+@click.command()
+@_choosing
+@pass_site
+def dismiss(site: Site, ids: tuple[int, ...], every: bool, **match: Any) -> None:
+    """Accept that jobs have failed, so that the site counts as healthy again.
+
+    \b
+    Example:
+      tick dismiss 42
+    """
+    count = stored.dismiss(site.db, _chosen(ids, every, match))
+    _report(site, ids, count, "Dismissed", "Only a failed job can be dismissed, and only once")

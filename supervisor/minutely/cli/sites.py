@@ -1,0 +1,99 @@
+"""Making, stopping and pausing a site."""
+
+from pathlib import Path
+
+import click
+
+from minutely import control, creation, times
+from minutely.cli import options, pass_site
+from minutely.site import Site
+
+_kind = click.option("--kind", type=click.Choice(control.KINDS), help="Which, if the name is used twice.")
+
+
+@click.command()
+@click.argument("folder", required=False, type=click.Path(file_okay=False, path_type=Path))
+@click.option("--timezone", metavar="ZONE", help="Such as Europe/Berlin. By default, this host's.")
+def init(folder: Path | None, timezone: str | None) -> None:
+    """Make a site, in this folder or in FOLDER.
+
+    \b
+    Example:
+      tick init ~/mysite --timezone Europe/Berlin
+    """
+    zone = times.find_zone(timezone or creation.host_timezone())
+    with creation.create_site(folder or options().site, creation.CONFIG.format(timezone=zone)) as site:
+        click.echo(f"Made a site in {site.root}, in the zone {zone}.")
+    click.echo("Next: write a job in jobs/*.py, `tick enqueue` it, and run `tick crontab --install`.")
+
+
+@click.command()
+@pass_site
+def stop(site: Site) -> None:
+    """End all processes, and hold the site until `tick start`.
+
+    A job that is ended keeps its attempt, and runs again later.
+
+    \b
+    Example:
+      tick stop && ./migrate.sh && tick start
+    """
+    control.stop(site)
+    click.echo("Stopped. Nothing fires or runs until `tick start`.")
+
+
+@click.command()
+@click.option("--take-over", is_flag=True, help="Take the processes of the site's earlier host for dead.")
+@pass_site
+def start(site: Site, take_over: bool) -> None:
+    """Lift the hold of `tick stop`, or confirm a clock that has jumped.
+
+    \b
+    Example:
+      tick start
+    """
+    if control.start(site, take_over):
+        click.echo(f"The date is confirmed as {site.now():%Y-%m-%d}.")
+    click.echo("Started. The next tick takes up the work.")
+
+
+@click.command()
+@pass_site
+def restart(site: Site) -> None:
+    """End all processes, and start afresh those that are needed.
+
+    \b
+    Example:
+      git pull && tick restart
+    """
+    click.echo("Restarted." if control.restart(site) else "The site stays stopped. See `tick start`.")
+
+
+@click.command()
+@click.argument("name")
+@_kind
+@pass_site
+def pause(site: Site, name: str, kind: str | None) -> None:
+    """Pause a trigger, a queue or a service.
+
+    A trigger's firings are skipped, a queue's jobs wait, and a service's copies are ended.
+
+    \b
+    Example:
+      tick pause cleanup
+    """
+    click.echo(f"Paused the {control.set_paused(site, name, kind, True)} {name}.")
+
+
+@click.command()
+@click.argument("name")
+@_kind
+@pass_site
+def resume(site: Site, name: str, kind: str | None) -> None:
+    """Resume what was paused. A trigger does not fire for the pause.
+
+    \b
+    Example:
+      tick resume cleanup
+    """
+    click.echo(f"Resumed the {control.set_paused(site, name, kind, False)} {name}.")

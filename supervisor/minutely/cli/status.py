@@ -1,0 +1,74 @@
+"""`tick status`."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+import click
+
+from minutely.cli import emit_json, json_option, pass_site, printable
+from minutely.site import Site
+from minutely.status import describe
+from minutely.times import spell
+
+MOST_LINES = 5
+
+
+@click.command()
+@json_option
+@pass_site
+def status(site: Site, as_json: bool) -> None:
+    """Say how the site stands. Exits 1 if anything needs you.
+
+    \b
+    Examples:
+      tick status
+      tick status --json
+    """
+    facts = describe(site)
+    if as_json:
+        emit_json(facts)
+    else:
+        count = len(facts["problems"])
+        verdict = f"{count} problem{'s' * (count > 1)}" if count else "healthy"
+        click.echo(f"{facts['site']}: {verdict}{', stopped (see `tick start`)' if facts['stopped'] else ''}")
+        for title, lines in _sections(facts):
+            if len(lines) > MOST_LINES:
+                lines[MOST_LINES - 1 :] = [
+                    f"and {len(lines) - MOST_LINES + 1} more; see `tick status --json`"
+                ]
+            for number, line in enumerate(lines):
+                click.echo(printable(f"{'' if number else title:<11}{line}"))
+    click.get_current_context().exit(0 if facts["healthy"] else 1)
+
+
+def _sections(facts: dict[str, Any]) -> Iterator[tuple[str, list[str]]]:
+    yield "Problems", list(facts["problems"])
+    usual = f", usually every {spell(round(facts['tick_gap']))}" if facts["tick_gap"] else ""
+    yield (
+        "Last tick",
+        [_when(facts["last_tick"]) + usual if facts["last_tick"] else "never; see `tick crontab`"],
+    )
+    pids = defaultdict(list)
+    for process in facts["processes"]:
+        pids[f"service {process['name']}" if process["kind"] == "service" else process["kind"]].append(
+            process["pid"]
+        )
+    yield "Processes", [f"{name}: pid {', '.join(map(str, each))}" for name, each in pids.items()] or ["none"]
+    yield "Running", [f"job {job['id']} ({job['name']}) in {job['slot']}" for job in facts["running"]]
+    yield "Waiting", [_queue(queue) for queue in facts["queues"]] or ["no jobs"]
+    yield "Failed", [f"{facts['failed']}; see `tick jobs --state failed`" if facts["failed"] else "none"]
+    yield "Paused", [f"the {hold['kind']} {hold['name']}" for hold in facts["paused"]]
+    yield "Next", [f"{_when(firing['due'])}  {firing['trigger']}" for firing in facts["next_firings"]]
+    if mail := facts["mail"]:
+        counts = ", ".join(f"{mail[state]} {state}" for state in ("sent", "waiting", "failed"))
+        yield "Mail", [f"{counts}, by {mail['transport']}", *filter(None, [mail.get("note")])]
+
+
+def _queue(queue: dict[str, Any]) -> str:
+    oldest = f", the oldest for {spell(queue['oldest_wait'])}" if queue["ready"] else ""
+    return f"{queue['name']}: {queue['ready']:,} ready{oldest}; {queue['later']:,} for later"
+
+
+def _when(iso: str) -> str:
+    return iso[:19].replace("T", " ")

@@ -1,0 +1,1 @@
+"""Slots, workers, services, and the pass that the tick and the supervisor make over them."""

@@ -1,0 +1,134 @@
+"""Running one job, and saying in an Ending what came of it."""
+
+import errno
+import os
+import sys
+from collections.abc import Callable
+from functools import partial
+from types import CoroutineType
+from typing import Any
+
+import msgspec
+
+from minutely import arguments, loading
+from minutely.errors import MinutelyError, Unavailable, UsageError
+from minutely.outcomes import Ending
+from minutely.plan import JobSpec
+from minutely.running import Fail, RunningJob, Snooze, current
+from minutely.site import Site
+
+EXIT_LATER = 75
+LATER_SECONDS = 60
+POSTPONE_SECONDS = 5
+ERROR_LIMIT = 16 * 1024
+
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
+
+
+class Interrupted(BaseException):
+    """Raised in a job when its worker is told to end, so that its `finally` blocks run."""
+
+
+class Executor:
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self._pid = os.getpid()
+        self._functions: dict[str, Callable[..., Any]] = {}
+
+    def run(self, job: RunningJob, data: bytes, ending: Ending) -> None:
+        """Run `job` with the args in `data`, and fill in `ending`."""
+        name, args = job.name, None
+        RunningJob.active = job
+        try:
+            try:
+                spec = self._site.plan.spec(name)
+                args = arguments.decode_args(name, data)
+                if args.keys() != spec.accepted:
+                    arguments.check_names(name, spec, args)
+            except UsageError as error:
+                raise Fail(error) from None
+            result = (self._functions.get(name) or self._load(name, spec))(**args)
+            if type(result) is CoroutineType:
+                import asyncio
+
+                result = asyncio.run(result)
+            try:
+                ending.result = None if result is None else arguments.encode_result(name, result)
+            except UsageError as error:
+                raise Fail(error) from None
+        except (Interrupted, KeyboardInterrupt):
+            raise
+        except BaseException as error:
+            self._explain(error, ending)
+        finally:
+            RunningJob.active = None
+            if os.getpid() != self._pid:
+                os._exit(0)  # A child that the job forked must not go on as a second worker.
+
+    def _load(self, name: str, spec: JobSpec) -> Callable[..., Any]:
+        if spec.command is not None:
+            self._functions[name] = partial(_run_command, spec.command)
+        else:
+            self._functions[name] = loading.declaration(self._site.plan, name).function
+        return self._functions[name]
+
+    def _explain(self, error: BaseException, ending: Ending) -> None:
+        if isinstance(error, SystemExit) and not error.code:
+            return
+        if isinstance(error, Snooze):
+            ending.outcome, ending.delay, text = "snoozed", error.seconds, error.reason
+        elif isinstance(error, Unavailable) or _host_is_exhausted(error):
+            ending.outcome, ending.delay, text = "postponed", POSTPONE_SECONDS, str(error)
+        else:
+            ending.outcome, ending.hopeless = "raised", isinstance(error, Fail)
+            text = str(error) or "Fail" if isinstance(error, Fail | MinutelyError) else _traceback(error)
+        text = self._site.redact(text).encode(errors="replace").decode().replace("\0", "\ufffd")
+        if len(text) > ERROR_LIMIT:
+            text = f"{text[: ERROR_LIMIT // 2]}\n[cut]\n{text[-ERROR_LIMIT // 2 :]}"
+        ending.error = text or None
+
+
+def _host_is_exhausted(error: BaseException) -> bool:
+    """A full disk, or a fork refused at the limit of processes."""
+    if not isinstance(error, OSError):
+        return False
+    if error.errno in (errno.EAGAIN, errno.ENOMEM):
+        import traceback
+
+        return traceback.extract_tb(error.__traceback__)[-1].name in ("_execute_child", "_launch")
+    return error.errno in _NO_ROOM
+
+
+def _traceback(error: BaseException) -> str:
+    """What went wrong, and then where, without the engine's own first frame."""
+    import traceback
+
+    described = traceback.TracebackException.from_exception(error)
+    del described.stack[0]
+    what = [line for line in described.format_exception_only() if not line.startswith(" ")]
+    return f"{''.join(what[:1]).splitlines()[0]}\n\n{''.join(described.format())}".rstrip()
+
+
+def _run_command(command: str | list[str], /, **args: Any) -> None:
+    import subprocess
+
+    from minutely.system.spawning import describe_exit
+
+    job = current()
+    facts = {"JOB_ID": job.id, "ATTEMPT": job.attempt, "DUE": job.due and job.due.isoformat()}
+    if job.period:
+        facts |= {"PERIOD_START": job.period.start.isoformat(), "PERIOD_END": job.period.end.isoformat()}
+    env = os.environ | {f"TICK_{name}": str(value) for name, value in facts.items() if value}
+    sys.stdout.flush()
+    try:
+        child = subprocess.Popen(command, shell=isinstance(command, str), stdin=subprocess.PIPE, env=env)
+    except (FileNotFoundError, PermissionError) as error:
+        raise MinutelyError(
+            f"Cannot run {error.filename}: {error.strerror}. PATH is {env['PATH']}."
+        ) from None
+    # If this is interrupted the child is left alone, to use its grace time.
+    child.communicate(msgspec.json.encode(args))
+    if child.returncode == EXIT_LATER:
+        raise Snooze(LATER_SECONDS)
+    if child.returncode:
+        raise MinutelyError(f"The command {describe_exit(child.returncode)}.")

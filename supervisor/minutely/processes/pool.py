@@ -1,0 +1,195 @@
+"""The workers' part of a pass: recover the dead, enforce timeouts, and fill slots for ready work."""
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from minutely import dispatching, tidying
+from minutely.environment import child_environment
+from minutely.processes import logs
+from minutely.processes.batches import Notes
+from minutely.processes.recovery import claimed_by, is_ours, recover
+from minutely.processes.slots import Occupant, Slot, Slots, Verdict
+from minutely.processes.turn import Backoff, Turn
+from minutely.site import Site
+from minutely.store import claims
+from minutely.store.database import Row
+from minutely.system import bell, spawning
+from minutely.times import spell
+
+Publish = Callable[..., None]
+
+RUNNING_POLL = 1
+
+
+def slot_names(site: Site) -> list[str]:
+    return [f"worker-{number}" for number in range(1, site.config.workers.max + 1)]
+
+
+class Pool:
+    def __init__(self, site: Site, slots: Slots, publish: Publish) -> None:
+        self._site = site
+        self._slots = slots
+        self._publish = publish
+        self._backoff = Backoff()
+        self.occupied: dict[str, Slot] = {}
+        self._busy: set[str] = set()
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._busy)
+
+    def tend(self, turn: Turn) -> None:
+        site, running = self._site, []
+        # Timeouts need no database, so they hold even while a stuck job has its write lock.
+        with turn.step("read the queue"):
+            running = claims.running(site.db)
+        ours = [job for job in running if is_ours(site, job)]
+        self._busy = {job["slot"] for job in ours}
+        self.occupied = {}
+        for slot in self._slots.recorded(lambda name: name.startswith("worker-")):
+            self.occupied[slot.name] = slot
+            with turn.step("look after the workers"):
+                state = turn.look(slot)
+                if state == "alive":
+                    self._watch(turn, slot, [job for job in ours if job["slot"] == slot.name])
+                elif state == "dead":
+                    self._bury(turn, slot)
+                if state in ("free", "dead"):
+                    del self.occupied[slot.name]
+        with turn.step("recover jobs"):
+            self._recover_orphans(turn, [job for job in ours if job["slot"] not in self.occupied])
+            if len(ours) < len(running) and not site.shared:
+                turn.troubles["second site"] = (
+                    "Jobs in this database were started from another site folder. One SQLite database serves "
+                    "one state folder. Stop the other, then give `tick start --take-over` here."
+                )
+        if ours:
+            turn.again_in(RUNNING_POLL)
+
+    def _watch(self, turn: Turn, slot: Slot, claimed: list[Row]) -> None:
+        assert slot.occupant
+        now = time.monotonic()  # Before the journal is read: see Worker._run.
+        notes = Notes(slot.journal)
+        start = notes.in_flight
+        job = next((job for job in claimed if start and job["id"] == start.job_id), None)
+        turn.log(f"{slot.name}: " + (f"running job {job['id']} ({job['name']})" if job else "alive"))
+        if not turn.acts:
+            return
+        verdict = None
+        if turn.stopping:
+            verdict = Verdict("stopped", "Ended by `tick stop` or `tick restart`.")
+        elif start and job and job["cancelling"]:
+            verdict = Verdict("cancelled", "Cancelled while it ran.", start.job_id)
+        elif start and not slot.occupant.foreground and slot.is_in_sight:
+            left = start.clock + start.timeout - now
+            turn.again_in(left if left > 0 else 0)
+            if left <= 0:
+                verdict = Verdict("timed out", f"Timed out after {spell(start.timeout)}.", start.job_id)
+                name, pid = job["name"] if job else slot.name, slot.occupant.process.pid
+                self._publish("process timed out", name, pid=pid, job_id=start.job_id, detail=verdict.why)
+        if verdict or turn.winding_up:
+            slot.retire()
+            bell.ring(self._site.workers_bell)
+        if verdict:
+            turn.log(f"{slot.name}: ending it. {verdict.why}")
+            turn.again_in(0)
+            slot.end(verdict)
+        elif start and now > start.closes and slot.is_in_sight:
+            # The batch has run long: record what is done, and let other workers have the rest.
+            if endings := notes.endings([job for job in claimed if job["claim"] == start.claim]):
+                dispatching.settle(self._site, endings)
+                turn.again_in(0)
+
+    def _bury(self, turn: Turn, slot: Slot) -> None:
+        assert slot.occupant
+        if not turn.acts:
+            turn.log(
+                f"{slot.name}: gone; its {len(claimed_by(self._site, slot.name))} job(s) would be recovered"
+            )
+            return
+        verdict, code = slot.occupant.verdict, slot.exit_code()
+        fate = spawning.describe_exit(code) if code is not None else "was killed, or the host went down"
+        if verdict is None or not verdict.why:
+            verdict = Verdict("killed", f"Its worker (pid {slot.occupant.process.pid}) {fate}.")
+        endings = recover(self._site, slot, verdict)
+        started = [ending for ending in endings if ending.outcome != "unstarted"]
+        turn.log(f"{slot.name}: left" if not (code or endings) else f"{slot.name}: {fate}")
+        for ending in started:
+            if ending.outcome != "returned":
+                turn.log(f"job {ending.job_id}: {ending.outcome}. {ending.error or ''}")
+        if code and not started and not spawning.was_killed(code):
+            said = logs.output_since(slot.log, 0).strip().rpartition("\n")[2]
+            self._backoff.crashed(f"The last {fate}, saying: {self._site.redact(said)[:300]}")
+        elif code == 0 or started:
+            self._backoff = Backoff()
+        slot.clear()
+        self._busy.discard(slot.name)
+        if started:
+            tidying.remove_abandoned_files(self._site, older_than=0)
+
+    def _recover_orphans(self, turn: Turn, jobs: list[Row]) -> None:
+        """A running job whose slot has no record: the database was restored, or a power cut tore it."""
+        for name in {job["slot"] for job in jobs} if turn.acts else ():
+            slot = self._slots[name if str(name).replace("-", "").isalnum() and name else "worker-1"]
+            if lock := slot.take():
+                with lock:
+                    endings = Notes(slot.journal).endings(claimed_by(self._site, name))
+                    endings += recover(self._site, slot, Verdict("killed", "Its worker is gone."))
+                    if endings:
+                        dispatching.settle(self._site, endings)
+
+    def fill(self, turn: Turn) -> None:
+        site, settings = self._site, self._site.config.workers
+        if not turn.acts:
+            if dispatching.has_work(site) and not dispatching.ready(site, 1) and not self._busy:
+                turn.log("rows from a plain INSERT are ready: a worker would be started")
+        elif dispatching.route(site):
+            turn.again_in(0)
+        ready = len(dispatching.ready(site, settings.max))
+        idle = len(self.occupied.keys() - self._busy)
+        if ready and idle and turn.acts:
+            bell.ring(site.workers_bell)
+        if ready:
+            turn.again_in(RUNNING_POLL)
+        if self._backoff.looping and (ready or settings.min) and not self._busy:
+            turn.troubles["workers"] = f"Workers keep failing as they start. {self._backoff.cause}"
+        room, wanted = settings.max - len(self.occupied), ready - idle
+        if wanted > room:
+            turn.log(f"ready jobs wait: all {settings.max} worker slots are taken (workers.max)")
+        elif not ready and not settings.min:
+            turn.log("no job is ready: no worker is started")
+        for number, name in enumerate(slot_names(site)):
+            warm = number < settings.min
+            if name not in self.occupied and room > 0 and (wanted > 0 or warm):
+                self._start(turn, self._slots[name], warm, "jobs are ready" if wanted > 0 else "workers.min")
+                room, wanted = room - 1, wanted - 1
+
+    def _start(self, turn: Turn, slot: Slot, warm: bool, reason: str) -> None:
+        site = self._site
+        turn.again_in(self._backoff.remaining or RUNNING_POLL)
+        if not turn.starts:
+            turn.log(f"{slot.name}: to be started: {reason}")
+            return
+        if self._backoff.remaining:
+            return
+        lock = slot.take()
+        if lock is None:
+            turn.passing_troubles[slot.name] = f"An unknown process holds {slot.lock}. End it."
+            turn.again_in(0.05)
+            return
+        with lock:
+            slot.clear()
+            slot.scratch.mkdir(0o700, parents=True)
+            env = child_environment(site.root, site.config.pass_env) | {"TMPDIR": str(slot.scratch)}
+            command = spawning.python_command(
+                "minutely.processes.worker",
+                str(site.root),
+                slot.name,
+                str(lock.descriptor),
+                "warm" if warm else "",
+            )
+            occupant = Occupant("worker", slot.name, grace=float(site.config.workers.grace))
+            pid = slot.start(occupant, lock, command, env, Path(site.plan.root))
+        self.occupied[slot.name] = slot
+        turn.log(f"{slot.name}: started as pid {pid}: {reason}")

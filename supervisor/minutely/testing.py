@@ -1,0 +1,128 @@
+"""Testing your own jobs: a temporary site with a set clock, whose jobs run in the test's process."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tomllib
+from collections.abc import Mapping
+from datetime import datetime, timedelta
+from email import message_from_bytes, policy
+from email.message import EmailMessage
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from minutely import control, ticking, times
+from minutely.processes import inline
+from minutely.processes.slots import Slots
+from minutely.site import Site
+from minutely.store import jobs as stored_jobs
+
+
+class Sandbox:
+    """A site in the empty `folder`, with `config` as its tick.toml and `sandbox = true` added.
+
+    `jobs` is a folder of job modules to copy, or their source by module name. With `now=None` the clock is
+    the real one. Its database and mail stay in the folder unless `config` or `env` say otherwise.
+    """
+
+    def __init__(
+        self,
+        folder: str | os.PathLike[str],
+        config: str = "",
+        jobs: Mapping[str, str] | str | os.PathLike[str] | None = None,
+        now: str | datetime | None = "2027-01-04T00:00",
+        env: Mapping[str, str] | None = None,
+    ) -> None:
+        self.root = Path(os.path.abspath(folder))
+        (self.root / "jobs").mkdir(parents=True, exist_ok=True)
+        if isinstance(jobs, Mapping):
+            for name, source in jobs.items():
+                self.write_job(name, source)
+        elif jobs is not None:
+            shutil.copytree(jobs, self.root / "jobs", dirs_exist_ok=True)
+        # A TICK_DATABASE in the developer's shell must not lead a test to their real database.
+        variables = {"TICK_DATABASE": "", **(env or {})}
+        lines = (f"{name}={msgspec.json.encode(value).decode()}\n" for name, value in variables.items())
+        (self.root / ".env").write_text("".join(lines), encoding="utf-8")
+        self._write_config(config)
+        self.site = Site(self.root, now)
+
+    def write_job(self, module: str, source: str) -> None:
+        from textwrap import dedent
+
+        (self.root / "jobs" / f"{module}.py").write_text(dedent(source), encoding="utf-8")
+
+    def configure(self, config: str) -> None:
+        """Replace tick.toml."""
+        self._write_config(config)
+        self.site.refresh()
+
+    def _write_config(self, config: str) -> None:
+        try:
+            decided = "sandbox" in tomllib.loads(config)
+        except tomllib.TOMLDecodeError:
+            decided = False
+        (self.root / "tick.toml").write_text(
+            config if decided else f"sandbox = true\n{config}", encoding="utf-8"
+        )
+
+    def set_clock(self, now: str | datetime) -> None:
+        self.site.frozen_at = times.instant(now, self.site.zone).timestamp()
+
+    def advance(self, duration: str | float | timedelta) -> None:
+        self.site.frozen_at = self.site.time() + times.seconds(duration)
+
+    def tick(self) -> list[str]:
+        """Fire what is due, and start nothing. Returns the decisions, as `tick -v` prints them."""
+        lines: list[str] = []
+        ticking.tick(self.site, lines.append, detach=False)
+        return lines
+
+    def drain(self) -> None:
+        """Tick, then run jobs until none is ready. A retry is ready once the clock has been advanced."""
+        self.tick()
+        inline.run_ready(self.site)
+
+    def jobs(self, name: str | None = None, state: str | None = None) -> list[dict[str, Any]]:
+        """Rows of the jobs table, oldest first. `args` and `result` are JSON text."""
+        which = stored_jobs.Filter(name=name, states=[state] if state else [])
+        return [dict(row) for row in stored_jobs.find(self.site.db, which)]
+
+    def result(self, id: int) -> Any:
+        """What a job returned. Fails the test unless the job is done."""
+        (job,) = stored_jobs.find(self.site.db, stored_jobs.Filter(ids=[id]))
+        if job["state"] != "done":
+            raise AssertionError(f"Job {id} ({job['name']}) is {job['state']}: {job['error']}")
+        return msgspec.json.decode(job["result"] or "null")
+
+    def mails(self) -> list[EmailMessage]:
+        """What the file transport has sent, oldest first."""
+        files = sorted((self.site.state / "outbox").glob("*.eml"))
+        return [message_from_bytes(file.read_bytes(), policy=policy.default) for file in files]
+
+    def command_line(self, *args: object) -> list[str]:
+        now = [] if self.site.frozen_at is None else ["--now", self.site.now().isoformat()]
+        return [sys.executable, "-P", "-m", "minutely", "--site", str(self.root), *now, *map(str, args)]
+
+    def command(self, *args: object, timeout: float = 120) -> subprocess.CompletedProcess[str]:
+        """Run the real `tick` command, at the sandbox's time."""
+        line = self.command_line(*args)
+        return subprocess.run(
+            line, capture_output=True, encoding="utf-8", timeout=timeout, stdin=subprocess.DEVNULL
+        )
+
+    def close(self) -> None:
+        """End any processes that commands have left."""
+        if Slots(self.site).recorded():
+            self.site.frozen_at = self.site.frozen_at if self.site.config.sandbox else None
+            control.stop(self.site)
+        self.site.close()
+
+    def __enter__(self) -> "Sandbox":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

@@ -1,0 +1,61 @@
+"""Retention, in bounded steps. Waiting work, cursors, locks, an app's tables and reports are never touched."""
+
+import os
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from minutely import ticks
+from minutely.site import Site
+from minutely.store import events, jobs, mails
+from minutely.system import identity
+from minutely.system.files import replace_file
+from minutely.times import HOUR
+
+EVERY = HOUR
+STEP = 2000
+
+
+def due_at(site: Site) -> float:
+    try:
+        last = float((site.state / "tidied").read_bytes())
+    except (OSError, ValueError):
+        return 0
+    return last + EVERY if last <= site.time() else 0
+
+
+def tidy(site: Site) -> tuple[int, bool]:
+    """One step. How many rows it removed, and whether it is done for now."""
+    db, now, keep = site.db, site.time(), site.config.retention
+    removed = [
+        jobs.prune(db, now - keep.jobs, STEP),
+        events.prune(db, now - keep.events, STEP),
+        mails.prune(db, now - keep.jobs, STEP // 10) * 10,
+    ]
+    if max(removed) < STEP:
+        remove_abandoned_files(site, older_than=HOUR)
+        for log in (site.state / "logs").glob("*.log*"):
+            in_use = (site.state / "slots" / f"{log.stem}.json").exists()
+            if not in_use and log.stat().st_mtime < time.time() - keep.events:
+                log.unlink(missing_ok=True)
+        if history := ticks.recent(str(site.state)):
+            replace_file(site.state / "ticks", b"".join(b"%.3f\n" % tick for tick in history))
+        replace_file(site.state / "tidied", repr(now).encode())
+    return removed[0], max(removed) < STEP
+
+
+def remove_abandoned_files(site: Site, older_than: float) -> None:
+    """Files named `.*.tmp`, which a killed writer never renamed, unless a process has them open."""
+    before, abandoned = time.time() - older_than, []
+    # A record under state/ is written in an instant and closed before it is renamed, so only age tells.
+    for folder, limit in ((site.root / "reports", before), (site.state, min(before, time.time() - HOUR))):
+        for parent, _, names in os.walk(folder.resolve()):
+            for path in (Path(parent, name) for name in names if name[0] == "." and name.endswith(".tmp")):
+                with suppress(OSError):
+                    abandoned += [path] if path.stat().st_mtime <= limit else []
+    if abandoned:
+        in_use = identity.open_files()
+        for path in abandoned:
+            if str(path) not in in_use:
+                with suppress(OSError):
+                    path.unlink()

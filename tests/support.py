@@ -1,0 +1,14 @@
+import time
+from pathlib import Path
+
+CHECKOUT = Path(__file__).parents[1]
+SHARED = CHECKOUT.parent / "shared" / "cases"
+
+
+def wait_until(condition, patience=60):
+    """The condition's first true value. The patience is only there to end a test that has failed."""
+    deadline = time.monotonic() + patience
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"still false: {condition}"
+        time.sleep(0.02)
+    return value
