@@ -34,7 +34,8 @@ def tell(site: Site, problems: dict[str, str]) -> bool:
             with suppress(OSError):
                 replace_file(path, msgspec.json.encode(problems))
     if news and site.config.alerts.mail:
-        subject = f"Minutely: {len(problems) or 'no'} problem{'' if len(problems) == 1 else 's'} at {site.root.name}"
+        count = f"{len(problems) or 'no'} problem{'' if len(problems) == 1 else 's'}"
+        subject = f"Minutely: {count} at {site.root.name}"
         with suppress(MinutelyError):
             site.send_mail(subject, "\n\n".join([*news, f"The site is {site.root}."]), mailing_list="alerts")
             site.wake()

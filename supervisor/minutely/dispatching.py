@@ -57,7 +57,8 @@ def open_lanes(site: Site) -> Iterator[Head]:
 
 def route(site: Site) -> bool:
     """Give the ready rows of plain INSERTs what their jobs declare. True if more may be left."""
-    db, now, rows = site.db, site.time(), []
+    db, now = site.db, site.time()
+    rows: list[tuple[object, ...]] = []
     first = next(lanes.first_heads(db), None)
     if first is None or first.queue != UNROUTED:
         return False

@@ -89,7 +89,8 @@ def _placing(site: "Site", spec: JobSpec, now: float, options: Options) -> tuple
         return spec.queue, spec.priority, now
     if unknown := options.keys() - Options.__annotations__.keys():
         raise TypeError(f"enqueue takes no option {unknown.pop()!r}. Give a job's args as a dict.")
-    delay, at, queue, priority = (options.get(key) for key in ("delay", "at", "queue", "priority"))
+    delay, at = options.get("delay"), options.get("at")
+    queue, priority = options.get("queue"), options.get("priority")
     if delay is not None and at is not None:
         raise UsageError("Give a delay or a time, not both.")
     run_at = now + times.seconds(delay or 0) if at is None else times.instant(at, site.zone).timestamp()

@@ -60,12 +60,12 @@ def _of_processes(site: Site) -> dict[str, str]:
 
 
 def _of_work(site: Site) -> dict[str, str]:
-    found, now = {}, site.time()
+    found, now, gap = {}, site.time(), ticks.usual_gap(ticks.recent(str(site.state)))
     if (since := holds.held(site.db, "clock").get("")) is not None:
         found["clock"] = clock.held_message(site, since)
     else:
-        found |= firing.problems(site)
-    patience = site.config.alerts.overdue + (ticks.usual_gap(ticks.recent(str(site.state))) or 0)
+        found |= firing.problems(site, gap)
+    patience = site.config.alerts.overdue + (gap or 0)
     for lane in dispatching.open_lanes(site):
         waited, queue = now - max(lane.run_at, lane.created_at), lane.queue or "default"
         if waited > patience:
@@ -76,7 +76,8 @@ def _of_work(site: Site) -> dict[str, str]:
             )
             found.setdefault(
                 f"overdue {queue}",
-                f"Work is overdue: job {lane.id} in the queue {queue} has been ready for {spell(waited)}. {cure}",
+                f"Work is overdue: job {lane.id} in the queue {queue} has been ready "
+                f"for {spell(waited)}. {cure}",
             )
     for name, count, id, error, _ in jobs.failures(site.db)[:MOST_FAILURES]:
         which = f"Job {id} ({name}) has" if count == 1 else f"{count} {name} jobs, the last being {id}, have"

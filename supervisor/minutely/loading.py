@@ -26,7 +26,7 @@ def enter(root: str, version: str) -> None:
     # `jobs` spans the site and what is installed, even if the site has a jobs/__init__.py.
     package = sys.modules.get("jobs") or ModuleType("jobs")
     own = str(Path(root, "jobs"))
-    folders = [own, *(folder for folder in pkgutil.extend_path([], "jobs") if folder != own)]
+    folders = list(dict.fromkeys(pkgutil.extend_path([own], "jobs")))
     if "jobs" not in sys.modules and Path(own, "__init__.py").exists():
         return
     package.__path__ = folders

@@ -1,4 +1,4 @@
-"""Retention, in bounded steps. Waiting work, cursors, locks, an app's tables and reports are never touched."""
+"""Retention, in bounded steps. It never touches waiting work, cursors, locks, apps' tables or reports."""
 
 import os
 import time

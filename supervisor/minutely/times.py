@@ -40,7 +40,8 @@ def spell(length: float) -> str:
     """A duration in its two largest units, such as `1h30m`."""
     if length < 10:
         return f"{round(length, 2):g}s"
-    rest, parts = round(length), []
+    rest = round(length)
+    parts: list[str] = []
     for unit in "dhms":
         count, rest = divmod(rest, int(_UNITS[unit]))
         if count or parts:

@@ -4,14 +4,13 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from functools import wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Concatenate, NamedTuple, ParamSpec
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
 if TYPE_CHECKING:
     from minutely.site import Site
 
-P = ParamSpec("P")
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
@@ -35,10 +34,12 @@ def open_site() -> "Site":
     return click.get_current_context().with_resource(Site(*options()))
 
 
-def pass_site(command: "Callable[Concatenate[Site, P], object]") -> Callable[P, object]:
+def pass_site(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives a command the site as its first argument."""
+
     @wraps(command)
-    def with_site(*args: P.args, **kwargs: P.kwargs) -> object:
-        return command(open_site(), *args, **kwargs)
+    def with_site(*args: Any, **kwargs: Any) -> None:
+        command(open_site(), *args, **kwargs)
 
     return with_site
 

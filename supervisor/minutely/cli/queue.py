@@ -1,5 +1,6 @@
 """Adding to the queue, looking at it and mending it."""
 
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -21,7 +22,7 @@ _TIMES = ("run_at", "due_at", "period_start", "period_end", "created_at", "start
 _PRIVATE = ("claim", "committed", "forgiven", "job_id")
 
 
-def _matching(command: Callable[..., object]) -> Callable[..., object]:
+def _matching(command: Callable[..., None]) -> Callable[..., None]:
     for option in (
         click.option("--trigger", "trigger_name", help="Only jobs made by this trigger."),
         click.option("--queue", help="Only jobs in this queue."),
@@ -31,7 +32,7 @@ def _matching(command: Callable[..., object]) -> Callable[..., object]:
     return command
 
 
-def _choosing(command: Callable[..., object]) -> Callable[..., object]:
+def _choosing(command: Callable[..., None]) -> Callable[..., None]:
     command = click.option("--all", "every", is_flag=True, help="All that this can be done to.")(command)
     return click.argument("ids", nargs=-1, type=ID)(_matching(command))
 
@@ -82,7 +83,7 @@ def enqueue(site: Site, name: str, args: str, **options: Any) -> None:
       tick enqueue welcome '{"user_id": 7}'
       tick enqueue cleanup --in 2h --key cleanup
     """
-    data = click.get_binary_stream("stdin").read(arguments.LIMIT + 1) if args == "-" else args
+    data = sys.stdin.buffer.read(arguments.LIMIT + 1) if args == "-" else args
     site.spec(name)
     click.echo(site.enqueue(name, arguments.decode_args(name, data), **options))
 
@@ -157,9 +158,8 @@ def show(site: Site, id: int, as_json: bool) -> None:
     table((), ((key, value) for key, value in job.items() if value and key not in _PRIVATE))
     for attempt in history:
         took = "" if attempt["seconds"] is None else f" after {spell(attempt['seconds'])}"
-        click.echo(
-            f"\nAttempt {attempt['number']}, {readable(attempt['started_at'], site.zone)}: {attempt['outcome']}{took}"
-        )
+        began = readable(attempt["started_at"], site.zone)
+        click.echo(f"\nAttempt {attempt['number']}, {began}: {attempt['outcome']}{took}")
         for title, text in (("", attempt["error"]), ("Output:\n", attempt["output"])):
             if text:
                 click.echo("".join(f"  {line}\n" for line in printable(title + text).splitlines()), nl=False)

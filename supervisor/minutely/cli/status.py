@@ -61,8 +61,11 @@ def _sections(facts: dict[str, Any]) -> Iterator[tuple[str, list[str]]]:
     yield "Paused", [f"the {hold['kind']} {hold['name']}" for hold in facts["paused"]]
     yield "Next", [f"{_when(firing['due'])}  {firing['trigger']}" for firing in facts["next_firings"]]
     if mail := facts["mail"]:
-        counts = ", ".join(f"{mail[state]} {state}" for state in ("sent", "waiting", "failed"))
-        yield "Mail", [f"{counts}, by {mail['transport']}", *filter(None, [mail.get("note")])]
+        counts = ", ".join(f"{mail['counts'][state]} {state}" for state in ("sent", "waiting", "failed"))
+        yield (
+            "Mail",
+            [f"{counts}, by {mail['transport']}", *filter(None, [mail["waiting_for"], mail["note"]])],
+        )
 
 
 def _queue(queue: dict[str, Any]) -> str:

@@ -139,7 +139,7 @@ def stored_troubles(site: Site) -> dict[str, str]:
 
 
 def refresh(site: Site) -> None:
-    """A plan from another Python, or with a module that failed to import, may be wrong with no file changed."""
+    """A plan from another Python, or with a broken module, may be wrong though no file has changed."""
     plan = site.plan
     site.refresh(
         distrust=plan.python != sys.prefix

@@ -97,7 +97,8 @@ class Pool:
             slot.end(verdict)
         elif start and now > start.closes and slot.is_in_sight:
             # The batch has run long: record what is done, and let other workers have the rest.
-            if endings := notes.endings([job for job in claimed if job["claim"] == start.claim]):
+            endings = notes.endings([job for job in claimed if job["claim"] == start.claim])
+            if endings:
                 dispatching.settle(self._site, endings)
                 turn.again_in(0)
 

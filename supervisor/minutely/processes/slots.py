@@ -88,7 +88,8 @@ class Slot(SlotPaths):
         if occupant.place.host != identity.here().host and not self.site.plan.local:
             self.doubt = (
                 f"{self.name} was started on the host {occupant.place.host}, and from here it cannot be told "
-                "whether it still runs. Give `tick stop` there, or if that host is gone, `tick start --take-over`."
+                "whether it still runs. Give `tick stop` there or, if that host is gone, "
+                "`tick start --take-over` here."
             )
         elif self._is_locked():
             self.doubt = f"The process of {self.name} is gone, but an unknown one holds {self.lock}. End it."

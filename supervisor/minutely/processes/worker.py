@@ -97,7 +97,7 @@ class Worker:
             self._executor.run(RunningJob(site, id, name, attempts + 1, claim, clock + timeout), data, ending)
             self.in_job = False
             if self.told_to_end and ending.outcome != "returned":
-                raise Interrupted  # The job failed because it was being ended, and that is the cause to record.
+                raise Interrupted  # It failed because it was being ended, which is the cause to record.
             clock, wall = time.monotonic(), site.time()
             ending.finished_at, ending.seconds = wall, clock - start.clock
             if log is not None and (offset := os.lseek(log, 0, os.SEEK_END)) != start.log_offset:

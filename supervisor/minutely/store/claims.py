@@ -22,7 +22,8 @@ def claim(db: Database, ids: Sequence[int], claim: int, host: str, slot: str, no
 
 def running(db: Database) -> list[Row]:
     return db.query(
-        "SELECT id, name, attempts, host, slot, claim, cancelling FROM jobs WHERE state = 'running' ORDER BY id"
+        """SELECT id, name, attempts, host, slot, claim, cancelling FROM jobs
+        WHERE state = 'running' ORDER BY id"""
     )
 
 
@@ -40,7 +41,8 @@ def mark_committed(db: Database, id: int, claim: int) -> bool:
 def standing(db: Database, ending: Ending) -> Row | None:
     return db.query_one(
         f"""SELECT name, attempts - forgiven AS used, committed, cancelling,
-            (SELECT count(*) FROM attempts WHERE job_id = id AND outcome = 'killed' AND number > forgiven) AS kills
+            (SELECT count(*) FROM attempts
+            WHERE job_id = id AND outcome = 'killed' AND number > forgiven) AS kills
         FROM jobs WHERE {_OURS} {db.words["for_update"]}""",
         (ending.job_id, ending.claim),
     )
@@ -49,7 +51,8 @@ def standing(db: Database, ending: Ending) -> Row | None:
 def finish(db: Database, endings: Sequence[Ending]) -> None:
     """The step of a job that returned, which needs no look at the job first."""
     db.execute_many(
-        f"UPDATE jobs SET state = 'done', started_at = ?, finished_at = ?, result = ?, error = NULL WHERE {_OURS}",
+        f"""UPDATE jobs SET state = 'done', started_at = ?, finished_at = ?, result = ?, error = NULL
+        WHERE {_OURS}""",
         [(end.started_at, end.finished_at, end.result, end.job_id, end.claim) for end in endings],
     )
 

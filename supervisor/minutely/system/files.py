@@ -1,6 +1,7 @@
 """Private folders, whole-or-nothing writes, and what kind of disk a path is on."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 _LOCAL = {
@@ -52,3 +53,13 @@ def file_system(path: Path) -> str:
 def is_local(path: Path) -> bool:
     """Whether every process that can reach `path` is known to run on this kernel."""
     return file_system(path).lower() in _LOCAL
+
+
+def sync_folder(path: Path) -> None:
+    """Make a rename into `path` survive a power cut, on systems that can open and sync a folder."""
+    with suppress(OSError):
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
