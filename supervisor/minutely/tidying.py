@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from minutely import ticks
+from minutely.mail import outage
 from minutely.site import Site
 from minutely.store import events, jobs, mails
 from minutely.system import identity
@@ -33,6 +34,7 @@ def tidy(site: Site) -> tuple[int, bool]:
         mails.prune(db, now - keep.jobs, STEP // 10) * 10,
     ]
     if max(removed) < STEP:
+        outage.forget_if_idle(site)
         remove_abandoned_files(site, older_than=HOUR)
         for log in (site.state / "logs").glob("*.log*"):
             in_use = (site.state / "slots" / f"{log.stem}.json").exists()

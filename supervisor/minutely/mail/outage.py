@@ -13,6 +13,7 @@ from minutely.store import mails
 from minutely.times import DAY, HOUR, MINUTE
 
 if TYPE_CHECKING:
+    from minutely.site import Site
     from minutely.transaction import Transaction
 
 FIRST_WAIT = 30
@@ -69,14 +70,19 @@ def end(tx: Transaction, settled: int | None) -> None:
 
 
 def try_again(tx: Transaction) -> None:
-    """Stop waiting. Problems stay until a try shows them cured, unless no mail is left to try."""
-    db, now = tx.db, tx.site.time()
-    mails.end_outage(db)
-    if mails.any_waiting(db, float("inf")):
-        mails.reschedule(db, now - MINUTE, STAGGER)
-    else:
-        for key in tx.problems(PROBLEMS):
-            tx.clear_problem(key)
+    """Stop waiting. Problems stay until a try shows them cured."""
+    mails.end_outage(tx.db)
+    mails.reschedule(tx.db, tx.site.time() - MINUTE, STAGGER)
+    forget_if_idle(tx.site)
+
+
+def forget_if_idle(site: Site) -> None:
+    """Once the mail that they are about has been cancelled, no try will clear its problems."""
+    if site.problems(PROBLEMS):
+        with site.transaction() as tx:
+            if not mails.any_waiting(tx.db, float("inf")):
+                for key in tx.problems(PROBLEMS):
+                    tx.clear_problem(key)
 
 
 def _any_late(tx: Transaction, but: int | None = None) -> bool:

@@ -186,6 +186,8 @@ def lookup(site: Site, mail_id: int) -> MailRecord | None:
 def trouble(site: Site, mail: Row) -> str | None:
     """Why a mail has not gone, if anything is known."""
     reason: str | None = mail["error"]
+    if mail["state"] == "failed" and mail["job_state"] is None:
+        return f"""Its job is gone. To send it: tick enqueue {JOB} '{{"mail_id": {mail["id"]}}}'"""
     if mail["state"] == "failed":
         return "Its job was cancelled." if mail["job_state"] == "cancelled" else mail["job_error"] or reason
     if mail["state"] == "waiting" and not reason and (down := mails.outage(site.db)):

@@ -26,6 +26,8 @@ def send(mail_id: int) -> None:
     mail = mails.get(site.db, mail_id)
     if mail is None or mail["sent_at"] is not None:
         return
+    if mail["job_id"] != current().id:  # enqueued by hand, after its first job was tidied away
+        mails.set_job(site.db, mail_id, current().id)
     if (down := mails.outage(site.db)) and down["retry_at"] > site.time():
         _wait(site, down["retry_at"], mail["tries"], down["reason"])
 

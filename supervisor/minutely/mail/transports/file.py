@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from minutely.mail.message import Envelope, Message
 from minutely.mail.mime import render
 from minutely.mail.outcome import Outcome
+from minutely.system.files import private_folder, sync_folder
 
 if TYPE_CHECKING:
     from minutely.site import Site
@@ -18,15 +19,16 @@ def send(site: Site, message: Message, envelope: Envelope) -> Outcome:
     # Named for the mail alone, so that a second try replaces the first one's file.
     words = re.findall("[a-z0-9]+", message.subject.lower()[:60])
     name = "-".join([f"{message.id:06}", *words, message.message_id[1:7]]) + ".eml"
-    draft, path = site.state / "tmp" / name, site.state / "outbox" / name
+    draft, path = site.state / "tmp" / f".{name}.tmp", site.state / "outbox" / name
     try:
         for folder in (draft.parent, path.parent):
-            folder.mkdir(mode=0o700, exist_ok=True)
+            private_folder(folder)
         with draft.open("wb") as file:
             file.write(render(message, envelope, site.zone, "\n"))
             file.flush()
             os.fsync(file.fileno())
         draft.replace(path)
+        sync_folder(path.parent)
     except OSError as error:
         cure = "Free some disk space, or correct the folder's permissions."
         return Outcome("blocked", f"{path.parent} cannot be written: {error.strerror}", cure)
