@@ -12,7 +12,7 @@ from jobs.factory.intake.grid import Grid
 from jobs.factory.intake.importing import source_key
 from jobs.factory.intake.matching import Matcher
 from jobs.factory.intake.outcome import Imported
-from jobs.factory.intake.settings import Kind, Reading
+from jobs.factory.intake.settings import Reading
 from jobs.factory.intake.staff import Roster, read_employees, store_employees
 from jobs.factory.records import RecordError, Table, changing
 from minutely import Site, UsageError
@@ -38,7 +38,7 @@ def record_production(
 ) -> Recorded:
     """Add production, by default as of now, or correct the record that has this `id`."""
     cells = {"id": id, "time": site.now() if at is None else at, "product": product, "quantity": quantity}
-    return _record(site, "production", _grid("production", cells), source)
+    return _record(site, "production", _grid(cells), source)
 
 
 def record_incident(
@@ -59,14 +59,14 @@ def record_incident(
         "employee": employee,
         "cost": cost,
     }
-    return _record(site, "incidents", _grid("incidents", cells), source)
+    return _record(site, "incidents", _grid(cells), source)
 
 
 def record_employee(
     site: Site, id: str, name: str, *, birth_date: date | str | None = None, age: int | str | None = None
 ) -> Recorded:
     """Add an employee, or change the details of the one who has this `id`."""
-    grid = _grid("employees", {"id": id, "name": name, "birth_date": birth_date, "age": age})
+    grid = _grid({"id": id, "name": name, "birth_date": birth_date, "age": age})
     employees, outcome = read_employees(grid, Reading(), site.now().date()), Imported("employees", "", 1)
     with site.transaction() as tx, changing(site, tx, "record by hand") as batch:
         store_employees(batch, grid, employees, outcome)
@@ -92,7 +92,7 @@ def void(
     if bool(numbers) == (id is not None) or (numbers and source):
         raise UsageError("Give either the record's number, or its own id and any source.")
     with site.transaction() as tx, changing(site, tx, "void by hand") as batch:
-        matcher = Matcher(batch, table, source_key(source), _grid(table, {}))
+        matcher = Matcher(batch, table, source_key(source), _grid({}))
         if id is not None:
             numbers = tuple(version.id for version in matcher.with_ids([id_key(shown(str(id)))]))
             if not numbers:
@@ -104,8 +104,8 @@ def void(
     return [Recorded(number, "voided", notes) for number in dict.fromkeys(numbers)]
 
 
-def _grid(kind: Kind, values: Mapping[str, object]) -> Grid:
-    grid = Grid(f"The record of {kind}", Sheet("", lambda: iter(())), {field: field for field in values})
+def _grid(values: Mapping[str, object]) -> Grid:
+    grid = Grid("Not recorded", Sheet("", lambda: iter(())), {field: field for field in values})
     grid.append({field: _cell(field, value) for field, value in values.items()})
     return grid
 

@@ -1,7 +1,7 @@
 """The rows of a grid as values: when, what, who and how much. Nothing here reads the database."""
 
 from array import array
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from functools import cache
@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeVar
 
 from jobs.factory.intake.cells import Cell, Fault, label, shown
 from jobs.factory.intake.dates import Clock, Dates, Stamp, read_stamps
-from jobs.factory.intake.grid import Grid
+from jobs.factory.intake.grid import TOTAL, Grid
 from jobs.factory.intake.numbers import read_numbers
 from jobs.factory.intake.settings import Reading
 from jobs.factory.money import Currency, Quantity, exact
@@ -67,13 +67,14 @@ def labels(grid: Grid, field: str, *, required: bool = False) -> list[str | None
 def read_entries(site: Site, grid: Grid, table: Table, reading: Reading) -> list[Entry]:
     """The good rows. The others are left as faults in the grid."""
     production = table == "production"
-    field = "quantity" if production else "cost"
+    subject, field = ("product", "quantity") if production else ("type", "cost")
     currency = None if production else settings_of(site).money
     values, note = read_numbers(grid.column(field), currency, reading.decimal, grid.sheet.separator)
     grid.notes += [note] if note else []
-    _drop_bare_total(grid, field, values)
+    if not grid.faults:
+        grid.take_as_totals(_sums(grid, subject, map(values.get, grid.column(field))), field)
     instants, walls = _moments(site, grid, reading)
-    names = labels(grid, "product" if production else "type", required=True)
+    names = labels(grid, subject, required=True)
     numbers = checked(grid, field, values, required=production)
     _note_totals(grid, numbers, currency)
     ids, staff_ids, staff_names = (labels(grid, name) for name in ("id", "employee_id", "employee"))
@@ -86,12 +87,22 @@ def read_entries(site: Site, grid: Grid, table: Table, reading: Reading) -> list
     return entries
 
 
-def _drop_bare_total(grid: Grid, field: str, values: Mapping[Cell, Quantity | Fault | None]) -> None:
-    """A last row that holds nothing but the sum of the others is a total without its label."""
-    if len(grid) > 1 and not any(shown(cells[-1]) for name, cells in grid.columns.items() if name != field):
-        *above, last = (values[cell] for cell in grid.column(field))
-        if last == sum(number for number in above if isinstance(number, int | Decimal)):
-            grid.take_last_as_total(field)
+def _sums(grid: Grid, subject: str, numbers: Iterable[object]) -> list[int]:
+    """Rows that only their figure shows to be totals: a dated one named Total, or a last one that is bare."""
+    names = grid.column(subject)
+    marked = {cell for cell in set(names) if TOTAL.fullmatch(shown(cell))}
+    others = (grid.columns[field] for field in grid.columns.keys() - {"quantity", "cost"})
+    bare = len(grid) - 1 if len(grid) and not any(shown(cells[-1]) for cells in others) else None
+    found: list[int] = []
+    whole: Quantity = 0
+    part: Quantity = 0
+    for row, number in enumerate(numbers if marked or bare else ()):
+        if row and (names[row] in marked or row == bare) and number in (whole, part):
+            found.append(row)
+            part = 0
+        elif isinstance(number, int | Decimal):
+            whole, part = whole + number, part + number
+    return found
 
 
 def _note_totals(grid: Grid, numbers: list[Quantity | None], currency: Currency | None) -> None:

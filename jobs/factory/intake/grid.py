@@ -4,6 +4,7 @@ import re
 from array import array
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping
+from itertools import compress
 from pathlib import Path
 
 from jobs.factory.intake import delimited
@@ -18,7 +19,7 @@ MOST_ROWS = 1_000_000
 HEADER_WITHIN = 50
 SAMPLE_ROWS = 100
 
-_TOTAL = re.compile(r"(grand |sub-? ?)?(totals?|sum|summe|gesamt|totaal|totale)( ?:.*| \(.*| for .*)?", re.I)
+TOTAL = re.compile(r"(grand |sub-? ?)?(totals?|sum|summe|gesamt|totaal|totale)( ?:.*| \(.*| for .*)?", re.I)
 
 
 class Grid:
@@ -66,10 +67,14 @@ class Grid:
         for field, column in self.columns.items():
             column.append(cells[field])
 
-    def take_last_as_total(self, field: str) -> None:
-        self.totals.append((self._lines.pop(), self.column(field)[-1]))
-        for column in self.columns.values():
-            column.pop()
+    def take_as_totals(self, rows: list[int], field: str) -> None:
+        self.totals += [(self._lines[row], self.column(field)[row]) for row in rows]
+        if rows:
+            kept = bytearray([True]) * len(self)
+            for row in rows:
+                kept[row] = False
+            self._lines = array("q", compress(self._lines, kept))
+            self.columns = {name: list(compress(cells, kept)) for name, cells in self.columns.items()}
 
     def extend(self, sheet: Sheet, header: Header, header_line: int) -> None:
         """Add the rows below a header, but for empty ones, totals and the header again."""
@@ -93,7 +98,7 @@ class Grid:
                     t or isinstance(c, Fault) for t, c in zip(texts, row, strict=True)
                 ):
                     continue
-                if any(map(_TOTAL.fullmatch, texts)) and not re.search(r"\d", texts[telling]):
+                if any(map(TOTAL.fullmatch, texts)) and not re.search(r"\d", texts[telling]):
                     self.totals.append((line, row[figure] if figure < width else ""))
                     continue
             if len(self._lines) == MOST_ROWS:

@@ -41,24 +41,22 @@ def read_numbers(
             spelt[cell] = digits
         else:
             values[cell] = digits
-    ways = [decimal] if decimal else ["comma", "point"] if separator == ";" else ["point", "comma"]
+    ways = ["comma", "point"] if separator == ";" else ["point", "comma"]
     readings = {way: [_read(digits, way, currency) for digits in spelt.values()] for way in ways}
-    way, rivals = settle(readings)
+    way, rivals = (decimal, []) if decimal else settle(readings)
     if rivals and (evident := _evident_way(spelt, currency, separator)):
         way, rivals = evident, []
     values.update(zip(spelt, readings[way], strict=True))
-    if decimal:
-        return Numbers(values)
     other = "comma" if way == "point" else "point"
     for (cell, digits), ours, theirs in zip(spelt.items(), readings[way], readings[other], strict=True):
         if ours == theirs or isinstance(theirs, Fault):
             continue
         if ours == _NOT_A_NUMBER:
-            values[cell] = Fault(f"suits a decimal {other}, but the rest of the column a decimal {way}")
+            values[cell] = Fault(f"suits a decimal {other}, where a decimal {way} is in use")
         elif rivals and not isinstance(ours, Fault):
             choices = (f"{_read(digits, each, None)} (--decimal {each})" for each in ways)
             values[cell], rivals = Fault(f"can be {' or '.join(choices)}. Say which"), []
-    return Numbers(values, _thousands_note(spelt.values(), way))
+    return Numbers(values, "" if decimal else _thousands_note(spelt.values(), way))
 
 
 def is_sign(text: str, currency: Currency) -> bool:

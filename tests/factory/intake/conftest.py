@@ -1,7 +1,9 @@
+from datetime import date
+
 import pytest
 from openpyxl import Workbook
 
-from factory_sites import real_config
+from jobs.factory.creation import config_text
 from jobs.factory.intake import Refused, import_file
 from minutely.times import readable
 
@@ -67,7 +69,8 @@ class Desk:
 def make_desk(make_site, tmp_path):
     def make(edit=str, now="2027-11-01T12:00"):
         (folder := tmp_path / "files").mkdir(exist_ok=True)
-        desk = Desk(make_site(edit(real_config(zone="Europe/Berlin")), now=now), folder)
+        config = config_text("Europe/Berlin", date(2027, 1, 1)).replace("sandbox = false", "sandbox = true")
+        desk = Desk(make_site(edit(config), now=now), folder)
         desk.load("employees", STAFF)
         return desk
 

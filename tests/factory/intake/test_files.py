@@ -1,5 +1,6 @@
 """Files as they are saved give the same records as a clean one, or a refusal that says why."""
 
+import json
 import re
 import zipfile
 from datetime import date, datetime, time
@@ -7,9 +8,9 @@ from pathlib import Path
 
 import pytest
 from openpyxl.utils.datetime import CALENDAR_MAC_1904
-from support import SHARED
 
 from jobs.factory.intake import grid, xlsx
+from support import SHARED
 
 RECORDS = [("2027-01-04 07:00", "Food", 1234.5), ("2027-01-13 18:30", "Beverage", 980)]
 CLEAN = "time,product,quantity\n2027-01-04 07:00,Food,1234.5\n2027-01-13 18:30,Beverage,980\n"
@@ -25,6 +26,7 @@ SAVED = [
     "sep=~\n" + CLEAN.replace(",", "~"),
     "Output, week 1\nDate:,2027-01-14\n\n" + CLEAN.replace("5\n", "5\n\n   \n") + "Total,,2214.5\n",
     CLEAN + ",,2214.5\n",
+    CLEAN.replace("5\n", "5\n2027-01-04,Total,1234.5\n") + "2027-01-13,Total,980\n2027-01-13,TOTAL,2214.5\n",
     CLEAN.replace("5\n", "5\nSubtotal,,1234.5\ntime,product,quantity\n"),
     "QTY (kg); Product ;Note;TIME;Date\n1.234,5;food ;a,b;7:00 AM;4.1.27\n980;BEVERAGE;;6:30 PM;13.01.27\n",
     'Date,Product,Quantity\n"Jan 4, 2027 7:00",Food,"1,234.50"\n2027-01-13T17:30Z,Beverage,980\n',
@@ -177,6 +179,10 @@ def test_a_column_of_employees_is_never_passed_over(desk):
     assert desk.load("incidents", text, columns={"employee": ""}).without_employee == 1
 
 
+def test_a_product_may_be_named_total(desk):
+    assert desk.load("production", CLEAN + "2027-01-14,Total,7\n").new_names == ["Total"]
+
+
 def test_a_total_that_differs_from_the_rows_is_told(desk):
     notes = desk.load("production", CLEAN + "Total,,3000\n").notes
     assert "The file's own total is 3000, but its rows add up to 2,214.5." in notes
@@ -231,3 +237,15 @@ def test_files_from_real_plants(desk):
         datetime.fromtimestamp(at, desk.site.zone) for (at,) in desk.rows("SELECT occurred_at FROM incidents")
     ]
     assert sum((day.year, day.month) == (2016, 2) for day in days) == 31
+
+
+def test_the_command_names_bad_rows_and_takes_its_options(desk):
+    path = desk.csv("When;Article;Qty\n02/01/2027;Café;1.234\n".encode("cp1252"))
+    words = ["factory", "import", "production", path, "--encoding", "cp1252"]
+    words += ["--column", "time=when", "--column", "Product=Article"]
+    refused = desk.box.command(*words)
+    assert refused.returncode == 1
+    assert re.fullmatch("Error: export.csv: line 2: .*--date-order.*--decimal.*\n", refused.stderr)
+    done = json.loads(desk.box.command(*words, "--date-order", "dmy", "--decimal", "comma", "--json").stdout)
+    assert (done["added"], done["total"], done["new_names"]) == (1, "1234", ["Café"])
+    assert desk.production() == [("2027-01-02 00:00", "Café", 1234)]
