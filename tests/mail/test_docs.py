@@ -1,0 +1,34 @@
+"""The examples of docs/mail.md work, and its table of settings is whole."""
+
+import re
+import tomllib
+
+from mail_servers import attachments
+from minutely.mail.settings import MailSettings
+from minutely.settings import convert
+from support import CHECKOUT
+
+PAGE = (CHECKOUT / "docs" / "mail.md").read_text(encoding="utf-8")
+
+
+def blocks(language):
+    return re.findall(f"(?s)```{language}\n(.*?)```", PAGE)
+
+
+def test_the_settings_examples_are_valid():
+    sections = [convert(tomllib.loads(block)["mail"], MailSettings) for block in blocks("toml")]
+    assert {section.transport for section in sections} == {"file", "sendgrid", "smtp", "sendmail"}
+
+
+def test_every_key_is_in_the_table():
+    rows = re.findall(r"(?m)^\| ([^|]*) \|", PAGE.partition("## Settings")[2])
+    assert set(re.findall(r"`(\w+)`", " ".join(rows))) == set(MailSettings.__struct_fields__)
+
+
+def test_the_job_example_sends_its_mail(make_site):
+    box = make_site(jobs={"receipt": blocks("python")[0]})
+    box.site.enqueue("receipt", {"order": 7, "address": "user@example.com"})
+    box.drain()
+    [mail] = box.mails()
+    assert (mail["Subject"], mail["To"]) == ("Receipt for order 7", "user@example.com")
+    assert attachments(mail) == {"receipt.csv": b"item,price\r\n"}
