@@ -123,7 +123,7 @@ def _digits(cell: Cell, currency: Currency | None) -> str | Quantity | Fault | N
         return _checked(int(cell), currency)
     if not (text := shown(cell).translate(_PLAIN)):
         return None
-    if isinstance(broken := label(text), Fault):
+    if text.startswith("#") and isinstance(broken := label(text), Fault):
         return broken
     if len(text) > 60 or not (parts := _PARTS.fullmatch(text)):
         return Fault("is not a number. Write 0 for nothing") if text.endswith("-") else _NOT_A_NUMBER

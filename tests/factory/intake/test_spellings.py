@@ -23,7 +23,7 @@ def causes(values):
 @pytest.mark.parametrize(
     ("cells", "separator", "expected"),
     [
-        (["12", " 7 ", "", "12.0", "1.2e3", "\uff11\uff12", "+5"], ",", [12, 7, None, 12, 1200, 12, 5]),
+        (["12", " 7 ", "", "12.0", "1.20E+03", "\uff11\uff12", "+5"], ",", [12, 7, None, 12, 1200, 12, 5]),
         (["1,234", "980"], ",", [1234, 980]),
         (["12.500", "1.234"], ";", [12500, 1234]),
         (["1.234", "12,5"], ";", [1234, "12.5"]),
@@ -76,6 +76,7 @@ def test_costs(cell, currency, minor):
         (["12.3456"], "NGN", ",", "more than 2 decimals"),
         (["12.5"], "JPY", ",", "more than 0 decimals"),
         (["12 kg"], None, ",", "'kg' beside the number"),
+        (["#DIV/0!"], None, ",", "error value"),
         (["5k"], "NGN", ",", "'k' beside the number"),
         (["-"], "NGN", ",", "Write 0 for nothing"),
         (["1e999"], None, ",", "15 digits"),
