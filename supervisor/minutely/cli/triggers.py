@@ -36,8 +36,8 @@ def schedule(
       tick schedule handover --from 2027-12-20 --until 2028-01-04
     """
     _require_good_config(site)
-    start = site.time() if after is None else _seconds(site, after)
-    end = inf if until is None else _seconds(site, until)
+    start = definitions.moment(site, after)
+    end = inf if until is None else definitions.moment(site, until)
     if end < start:
         raise UsageError(f"--until is before {times.readable(start, site.zone)}. Give an earlier --from.")
     if count is None:
@@ -122,7 +122,8 @@ def backfill(site: "Site", name: str, after: str, until: str, dry_run: bool) -> 
 
     _require_good_config(site)
     log = click.echo if dry_run else lambda line: None
-    made = by_hand.backfill(site, name, _seconds(site, after), _seconds(site, until), log, dry_run)
+    start, end = definitions.moment(site, after), definitions.moment(site, until)
+    made = by_hand.backfill(site, name, start, end, log, dry_run)
     if made:
         click.echo(f"{'Would queue' if dry_run else 'Queued'} {made:,} job{'s' * (made > 1)}.")
     else:
@@ -133,10 +134,6 @@ def _require_good_config(site: "Site") -> None:
     """These commands are how one checks an edit, so they never fall back on the last good tick.toml."""
     if site.plan.config_error:
         raise ConfigError(site.plan.config_error)
-
-
-def _seconds(site: "Site", text: str) -> float:
-    return times.instant(text, site.zone).timestamp()
 
 
 def _emit_firings(firings: list[tuple[str, Firing]]) -> None:

@@ -49,7 +49,7 @@ def preview(site: "Site", name: str, after: datetime | str | None = None, count:
     if not 0 <= count <= MOST_LISTED:
         raise UsageError(f"The count must be from 0 to {MOST_LISTED:,}, not {count}.")
     definitions.find(site, name)
-    start = site.time() if after is None else times.instant(after, site.zone).timestamp()
+    start = definitions.moment(site, after)
     with blaming(name):
         return list(islice(timetable(site, name).firings(start), count))
 

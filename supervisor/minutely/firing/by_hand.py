@@ -1,19 +1,21 @@
 """`tick run` and `tick backfill`: firings that a person asks for."""
 
 from collections.abc import Callable, Iterator
-from itertools import takewhile
+from itertools import islice, takewhile
 from math import inf
 from typing import TYPE_CHECKING
 
 from minutely.enqueueing import enqueue_firings
 from minutely.errors import UsageError
-from minutely.firing import MOST_LISTED, definitions, timetables
+from minutely.firing import definitions, timetables
 from minutely.firing.ledger import Ledger, deciding
 from minutely.schedule.timetable import Timetable
 from minutely.store import triggers as store
 
 if TYPE_CHECKING:
     from minutely.site import Site
+
+MOST_BACKFILLED = 20_000  # they are one transaction
 
 
 def run(site: "Site", name: str) -> int:
@@ -53,17 +55,18 @@ def backfill(
                 mark.covered = [(min(origin, mark.cursor_at),) * 2]
             # What lies beyond the cursor is the tick's to fire.
             last = min(table.cursor_at(until), mark.cursor_at)
-            for start, end, instant in _uncovered(table, table.cursor_at(after), last, mark.covered):
+            wanted = _uncovered(table, table.cursor_at(after), last, mark.covered)
+            periods = list(islice(wanted, MOST_BACKFILLED + 1))
+        if len(periods) > MOST_BACKFILLED:
+            raise UsageError(f"That is over {MOST_BACKFILLED:,} firings. Backfill a shorter span at a time.")
+        with timetables.blaming(name):
+            for start, end, instant in periods:
                 due = table.due(instant)
                 while store.job_due(site.db, name, due):  # only if the delay has been edited
                     due += 0.001
                 ledger.add_job(mark, what, due, start, end, table.label(instant))
-                if ledger.size > MOST_LISTED:
-                    break
-        if (made := ledger.size) > MOST_LISTED:
-            raise UsageError(f"That is over {MOST_LISTED:,} firings. Backfill a shorter span at a time.")
         ledger.write(log, dry_run)
-        return made
+        return len(periods)
 
     return deciding(site, work)
 

@@ -26,7 +26,7 @@ REASONS = {
 
 PER_TRANSACTION = 2_000
 PER_PASS = 50_000  # the rest waits for the next pass, so that workers start meanwhile
-MOST_COUNTED = 1_000
+MOST_COUNTED = 20_000  # skipped instants that a pass counts one by one, shared among its triggers
 
 
 def fire_due(
@@ -39,6 +39,7 @@ class _Pass:
     def __init__(self, ledger: Ledger, last_tick: float | None, patience: float) -> None:
         self._ledger, self._now, self._last_tick, self._patience = ledger, ledger.now, last_tick, patience
         self._paused = holds.held(ledger.site.db, "trigger")
+        self._countable = max(60, MOST_COUNTED // max(1, len(ledger.marks)))
         self._waiting = store.still_waiting(ledger.site.db)
 
     def run(self, log: Callable[[str], object], dry_run: bool) -> None:
@@ -73,6 +74,8 @@ class _Pass:
         instant = table.following(mark.cursor_at)
         if instant is None or (due := table.due(instant)) > self._now:
             return
+        if not mark.covered:
+            mark.covered = [(table.opening(instant),) * 2]  # so that the first job covers early skips too
         label = table.label(instant)
         skip = self._lapsed(table, instant, what.catch_up)
         if skip is None and label and label == mark.last_label:
@@ -81,11 +84,10 @@ class _Pass:
             ledger.add_skip(mark, skip, REASONS[skip.reason])
             mark.cursor_at = skip.last_at
             return
-        start = mark.covered[-1][1] if mark.covered else table.opening(instant)
         # Shortening a delay can bring a firing back onto the due time of one that has been made.
         if mark.last_due_at is not None and due <= mark.last_due_at:
             due = mark.last_due_at + 0.001
-        ledger.add_job(mark, what, due, start, instant, label)
+        ledger.add_job(mark, what, due, mark.covered[-1][1], instant, label)
         mark.cursor_at, mark.last_label = instant, label
 
     def _lapsed(self, table: Timetable, first: float, catch_up: str) -> Skip | None:
@@ -94,9 +96,9 @@ class _Pass:
         if catch_up == "all" and name not in self._paused:
             return None
         more = takewhile(lambda instant: table.due(instant) <= self._now, table.instants(first))
-        owed = [first, *islice(more, MOST_COUNTED)]
+        owed = [first, *islice(more, self._countable)]
         number: int | None = len(owed)
-        if len(owed) > MOST_COUNTED:
+        if len(owed) > self._countable:
             newest = max(owed[-1], table.latest(table.cursor_at(self._now)) or first)
             owed, number = [max(owed[-2], table.preceding(newest) or first), newest], None
         if name in self._paused:

@@ -1,5 +1,6 @@
 """The site's triggers, from tick.toml and from Python: what each does when it fires."""
 
+from datetime import datetime
 from typing import TYPE_CHECKING, Any, NamedTuple
 from zlib import crc32
 
@@ -7,7 +8,7 @@ import msgspec
 
 from minutely.errors import UsageError, suggestion
 from minutely.settings import plain
-from minutely.times import MINUTE
+from minutely.times import MINUTE, instant
 
 if TYPE_CHECKING:
     from minutely.site import Site
@@ -43,6 +44,16 @@ def find(site: "Site", name: str) -> Definition:
     if (job := site.plan.jobs.get(name)) and job.scheduled:
         return Definition(name, name, {}, job.catch_up or "latest", overlap=False)
     raise UsageError(f"There is no trigger {name!r}.{suggestion(name, names(site))}")
+
+
+def moment(site: "Site", when: str | datetime | None) -> float:
+    """A time that someone asks about, by default now, well inside the years that dates and jobs can have."""
+    if when is None:
+        return site.time()
+    found = instant(when, site.zone)
+    if not 1971 <= found.year <= 2999:
+        raise UsageError(f"{when} is not in the years 1971 to 2999.")
+    return found.timestamp()
 
 
 def patience(tick_gap: float | None) -> float:

@@ -22,7 +22,7 @@ MOST_IN_A_DAY = 1_500
 def why(site: "Site", name: str, when: str | None) -> list[str]:
     """Lines on the last instant up to `when` (now by default), or on all those of a day if it is a date."""
     definitions.find(site, name)
-    moment = site.time() if when is None else times.instant(when, site.zone).timestamp()
+    moment = definitions.moment(site, when)
     with timetables.blaming(name):
         story = _Story(site, name)
         lines = [f"{name}: {story.table.describe()}"]
@@ -58,13 +58,11 @@ class _Story:
     def of_moment(self, moment: float, asked: bool) -> list[str]:
         exact = self._candidates.latest(self.table.cursor_at(moment))
         instant = exact if exact and self.table.due(exact) == moment else self._candidates.latest(moment)
-        lines = []
-        if asked and (instant is None or moment not in (instant, self.table.due(instant))):
-            lines.append(f"{self._time(moment)}  nothing is due at that very time")
-        if instant is not None:
-            made = self.table.latest(instant)
-            lines += [f"{self._time(at)}  {self._fate(at)}" for at in sorted({made or instant, instant})]
-        return lines
+        hit = asked and instant is not None and moment in (instant, self.table.due(instant))
+        # Short of a hit, the last instant that was not left out is worth telling too.
+        told = sorted(filter(None, {instant, None if hit else self.table.latest(moment)}))
+        lines = [f"{self._time(at)}  {self._fate(at)}" for at in told]
+        return [*lines, f"{self._time(moment)}  nothing is due at that time"] if asked and not hit else lines
 
     def of_day(self, day: date) -> list[str]:
         start, end = (wall.reached(day, second, self._site.zone) for second in (0, times.DAY))

@@ -6,6 +6,7 @@ else has written since we read, which is what keeps ticks that overlap, on any h
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from math import inf
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from minutely.enqueueing import enqueue_firings
@@ -13,7 +14,7 @@ from minutely.errors import Unavailable
 from minutely.firing import definitions, timetables
 from minutely.firing.definitions import Definition
 from minutely.schedule import build
-from minutely.schedule.timetable import Timetable
+from minutely.schedule.timetable import Timetable, change_over
 from minutely.store import triggers as store
 from minutely.store.triggers import Mark, Skip
 from minutely.times import MINUTE, readable
@@ -167,7 +168,9 @@ class Ledger:
                 mark.known_since = max(mark.known_since, mark.cursor_at)
             if old:
                 rules = self._rules.setdefault(mark.name, [])
-                until = max(self.now, mark.cursor_at, *(end for end, _ in rules))
+                settled = max([mark.cursor_at, *(end for end, _ in rules)])
+                was, becomes = timetables.with_history(self.timetable(mark.name), [(inf, old)]).eras
+                until = max(settled, change_over(was, becomes, self.now))
                 rules.append((until, old))
                 self._retired.append((mark, until, old))
                 self._tables.pop(mark.name, None)

@@ -87,8 +87,9 @@ def era(name: str, timing: Timing, until: float = inf) -> Era:
 
 def require_firing(rule: Era, now: float) -> None:
     """Refuse a trigger that can never fire. One whose firings are all past has merely finished."""
-    starts = (now, now - 10 * 365 * times.DAY, now - protocol.HORIZON)
-    if all(protocol.following(rule.trigger, max(start, 0), rule.zone) is None for start in starts):
+    if isinstance(rule.trigger, Between) and rule.trigger.end:
+        now = min(now, times.instant(rule.trigger.end, rule.zone).timestamp())
+    if protocol.following(rule.trigger, max(0, now - 5 * 365 * times.DAY), rule.zone) is None:
         raise UsageError(f"it can never fire ({rule.trigger.describe()})")
 
 

@@ -63,7 +63,7 @@ class At:
         return next((at for at, _, _ in self._marks_from(instant) if at.timestamp() > after), None)
 
     def describe(self) -> str:
-        return _WORDS[self._moment] + (f" of {self._calendar.name}" if self._calendar else "")
+        return _WORDS[self._moment] + (f", by calendar {self._calendar.name}" if self._calendar else "")
 
     def label(self, instant: datetime) -> str:
         return self._mark_at(instant)[1]

@@ -85,7 +85,7 @@ class Timetable:
         trigger, zone, _ = self._era(instant)
         # `from` says when firing starts; it does not cut the first period short.
         unbounded = trigger.trigger if isinstance(trigger, Between) else trigger
-        for rule in (unbounded, protocol.unfiltered(trigger)):
+        for rule in (unbounded, protocol.unfiltered(trigger), self.eras[-1].trigger):
             if (found := protocol.preceding(rule, instant, zone)) is not None:
                 return found
         return instant
@@ -112,3 +112,18 @@ class Timetable:
 
     def _era(self, instant: float) -> Era:
         return next(era for era in self.eras if instant <= era.until)
+
+
+def change_over(old: Era, new: Era, now: float) -> float:
+    """When an edited rule takes over: now, unless that would lose the shift, day or month in progress.
+
+    Closing the last working day on that day moves the month's firing to yesterday, and it must still be made.
+    """
+    before, after = Timetable("", [old]), Timetable("", [new])
+    coming = before.following(now)
+    if coming is None or not (label := before.label(coming)):
+        return now
+    moved = after.latest(now)
+    if moved is None or after.label(moved) != label or moved <= (before.latest(now) or 0):
+        return now
+    return moved - 0.001

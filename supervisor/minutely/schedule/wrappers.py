@@ -30,7 +30,7 @@ class _Filter:
             if (found := protocol.following(self.trigger, after, zone)) is None or found > horizon:
                 return None
             candidate = datetime.fromtimestamp(found, zone)
-            if (resume := self._allowed_from(candidate)) is None:
+            if (resume := self._allowed_from(candidate)) is None or resume > horizon:
                 return None
             if resume <= found:
                 return candidate
@@ -87,21 +87,21 @@ class Between(_Filter):
 
     def __init__(self, trigger: Trigger, start: When | None = None, end: When | None = None) -> None:
         super().__init__(trigger)
-        self._start, self._end = start, end
+        self.start, self.end = start, end
 
     def describe(self) -> str:
-        bounds = (f"{word} {_shown(at)}" for word, at in (("from", self._start), ("until", self._end)) if at)
+        bounds = (f"{word} {_shown(at)}" for word, at in (("from", self.start), ("until", self.end)) if at)
         return ", ".join([self.trigger.describe(), *bounds])
 
     def _allowed_from(self, instant: datetime) -> float | None:
-        if self._end and instant.timestamp() > _seconds(self._end, instant):
+        if self.end and instant.timestamp() > _seconds(self.end, instant):
             return None
-        return _seconds(self._start or instant, instant)
+        return _seconds(self.start or instant, instant)
 
     def _reason(self, instant: datetime) -> str:
         if self._allowed_from(instant) is None:
-            return f"the trigger runs only until {_shown(self._end)}"
-        return f"the trigger runs only from {_shown(self._start)}"
+            return f"the trigger runs only until {_shown(self.end)}"
+        return f"the trigger runs only from {_shown(self.start)}"
 
 
 class Except(_Filter):
