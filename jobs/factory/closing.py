@@ -3,6 +3,7 @@
 from datetime import datetime
 from itertools import count
 from math import isfinite
+from typing import Any
 
 from jobs.factory import settlement
 from jobs.factory.plant import Reader, lock_plant, since
@@ -12,7 +13,7 @@ from minutely import Period, Site, Transaction, UsageError
 
 
 def draft(site: Site, db: Reader, kind: Kind, period: Period, trigger: str = "") -> Report:
-    """A report of the records as they stand, to look at."""
+    """A report of the records as they stand. It is a preview unless it is for a trigger's ended period."""
     start, end, paid_from = period.start.timestamp(), period.end.timestamp(), since(site, db)
     finished = end <= site.time() and trigger != ""
     return Report(
@@ -58,8 +59,9 @@ def close_revision(site: Site, report_id: int) -> list[Report]:
         if not found:
             raise UsageError(f"There is no production or incident report with the id {report_id}.")
         known = versions(tx, found[0].kind, found[0].period_start, found[0].period_end)
-        revision = Report(None, *known[-1][1 : Report._fields.index("built_at")])._replace(
-            revision=known[-1].revision + 1, batch=latest_batch(tx), closed_at=site.time()
+        unbuilt: dict[str, Any] = {"id": None, **Report._field_defaults}
+        revision = known[-1]._replace(
+            revision=known[-1].revision + 1, batch=latest_batch(tx), closed_at=site.time(), **unbuilt
         )
         if any(revision.snapshot.changes(tx, known[-1].batch)):
             stem = f"{known[0].path.removesuffix('.xlsx')}_r{revision.revision}"

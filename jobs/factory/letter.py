@@ -25,13 +25,13 @@ class _Table(NamedTuple):
     total: list[str]
 
 
-def compose(report: Report, content: workbook.Report, records: int) -> Letter:
+def compose(report: Report, content: workbook.Report) -> Letter:
     money = Currency("", *content.currency)
     period = report.label.replace("T", " ") or f"{report.period.start:%Y-%m-%d %H:%M}"
     subject = f"{content.title} {period}" + (f" ({content.marker.lower()})" if content.marker else "")
     values = {
         "content": content,
-        "empty": "" if records else content.empty,
+        "empty": "" if report.records else content.empty,
         "figures": [(figure.label, _shown(figure.value, figure.kind, money)) for figure in content.figures],
         "tables": [_table(table, money) for table in content.tables if table.rows],
         "filename": report.filename,

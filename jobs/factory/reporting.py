@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from jobs.factory import closing, letter, simulation, workbook
-from jobs.factory.content import content_of
+from jobs.factory.content import Digest, content_of
 from jobs.factory.periods import period_at, periods_named, trigger_of
 from jobs.factory.plant import check_plant, settings_of
 from jobs.factory.reports import Kind, Report, versions
@@ -19,7 +19,6 @@ from minutely import Attachment, Fail, MinutelyError, Period, Site, Transaction,
 class Built(NamedTuple):
     report: Report
     content: bytes
-    records: int
     letter: letter.Letter
 
 
@@ -31,7 +30,7 @@ def run(kind: Kind) -> dict[str, object]:
         if (period := period or period_at(site, kind, trigger_of(site, kind), site.time())) is None:
             raise Fail(f"There is no period to report. Add [triggers.{kind}_report] to tick.toml.")
         built = _build(site, closing.draft(site, site, kind, period))
-        return {"preview": str(site.reports / built.report.path), "records": built.records}
+        return {"preview": str(site.reports / built.report.path), "records": built.report.records}
     if settings_of(site).simulate:
         simulation.wait_for(site, kind, period)
     return _deliver(site, closing.close(site, kind, period, job.trigger))
@@ -53,7 +52,7 @@ def on_demand(site: Site, kind: Kind, when: str, send: bool) -> list[Report]:
             with site.transaction() as tx:
                 mail_id = _mail(site, tx, built)
                 tx.execute("UPDATE reports SET mail_id = ? WHERE id = ?", (mail_id, built.report.id or 0))
-        reports.append(built.report._replace(records=built.records))
+        reports.append(built.report)
     return reports
 
 
@@ -76,13 +75,12 @@ def _latest(site: Site, kind: Kind, period: Period) -> Built:
     if not known:
         return _build(site, closing.draft(site, site, kind, period, trigger_of(site, kind) or ""))
     report = known[-1]
-    if report.records is None:
+    if report.sha256 is None:
         raise MinutelyError(
             f"{report.path} is closed but not built yet. Run `tick --wait`, or see `tick jobs`."
         )
     fetch(site, report)
-    mail = letter.compose(report, content_of(site, report), report.records)
-    return Built(report, _sound_workbook(site, report), report.records, mail)
+    return Built(report, _sound_workbook(site, report), letter.compose(report, content_of(site, report)))
 
 
 def _deliver(site: Site, known: list[Report]) -> dict[str, object]:
@@ -93,21 +91,24 @@ def _deliver(site: Site, known: list[Report]) -> dict[str, object]:
         for built in files:
             report = built.report
             if not tx.execute(
-                """UPDATE reports SET built_at = ?, host = ?, sha256 = ?, records = ?
+                """UPDATE reports SET built_at = ?, host = ?, sha256 = ?, records = ?, records_sha256 = ?
                 WHERE id = ? AND sha256 IS NULL""",
-                (site.time(), site.host, sha256(built.content).hexdigest(), built.records, report.id),
+                (site.time(), site.host, report.sha256, report.records, report.records_sha256, report.id),
             ):
                 continue
             tx.execute("INSERT INTO workbooks (report_id, content) VALUES (?, ?)", (report.id, built.content))
-            if built.records or report.revision > 1 or getattr(when_empty, report.job) == "send":
+            if report.records or report.revision > 1 or getattr(when_empty, report.job) == "send":
                 tx.execute("UPDATE reports SET mail_id = ? WHERE id = ?", (_mail(site, tx, built), report.id))
-    return {built.report.path: built.records for built in files}
+    return {built.report.path: built.report.records for built in files}
 
 
 def _build(site: Site, report: Report) -> Built:
     content, path = content_of(site, report), site.reports / report.path
-    records = workbook.write(content, path)
-    return Built(report, path.read_bytes(), records, letter.compose(report, content, records))
+    rows = Digest(content.rows)
+    records = workbook.write(content._replace(rows=rows), path)
+    file = path.read_bytes()
+    report = report._replace(sha256=sha256(file).hexdigest(), records=records, records_sha256=rows.finish())
+    return Built(report, file, letter.compose(report, content))
 
 
 def _mail(site: Site, tx: Transaction, built: Built) -> int:

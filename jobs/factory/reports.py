@@ -31,6 +31,7 @@ class Report(NamedTuple):
     host: str | None = None
     sha256: str | None = None
     records: int | None = None
+    records_sha256: str | None = None  # of the rows that the file was written from
     mail_id: int | None = None
 
     @property

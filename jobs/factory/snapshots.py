@@ -32,13 +32,14 @@ class Snapshot(NamedTuple):
 
     def records(self, db: Reader) -> Iterator[Record]:
         """In the order of time."""
-        return self._select(db, "", (), "ORDER BY 2, 1")
+        return map(tuple, db.stream(*self._select("", "ORDER BY 2, 1")))
 
     def last(self, db: Reader) -> Record | None:
-        return next(iter(list(self._select(db, "", (), "ORDER BY 2 DESC LIMIT 1"))), None)
+        row = db.query_one(*self._select("", "ORDER BY 2 DESC LIMIT 1"))
+        return None if row is None else tuple(row)
 
     def has_sources(self, db: Reader) -> bool:
-        return bool(list(self._select(db, "AND source <> ''", (), "LIMIT 1")))
+        return db.query_one(*self._select("AND source <> ''", "LIMIT 1")) is not None
 
     def changes(self, db: Reader, earlier: int) -> Iterator[Change]:
         """How the records differ from those after the batch `earlier`."""
@@ -49,7 +50,7 @@ class Snapshot(NamedTuple):
             (self.start, self.end, earlier, earlier, self.batch),
         )
         gone = {row[0]: tuple(row) for row in ended}
-        for after in self._select(db, "AND batch > ?", (earlier,), "ORDER BY 2, 1"):
+        for after in map(tuple, db.stream(*self._select("AND batch > ?", "ORDER BY 2, 1", earlier))):
             if (before := gone.pop(after[0], None)) != after:
                 yield Change(before, after)
         for record_id, before in gone.items():
@@ -63,14 +64,10 @@ class Snapshot(NamedTuple):
     def _columns(self) -> str:
         return ", ".join(["id", *VALUES[self.table], "source"])
 
-    def _select(self, db: Reader, condition: str, values: tuple[int, ...], ending: str) -> Iterator[Record]:
+    def _select(self, condition: str, ending: str, *values: int) -> tuple[str, tuple[float, ...]]:
         # One statement, so that a row which a correction is moving to history is seen exactly once.
         where = f"WHERE occurred_at >= ? AND occurred_at < ? AND batch <= ? {condition}"
         params = (self.start, self.end, self.batch, *values)
-        rows = db.stream(
-            f"""SELECT {self._columns} FROM {self.table} {where}
-            UNION ALL SELECT {self._columns} FROM {self.table}_history {where} AND ended_batch > ?
-            {ending}""",
-            (*params, *params, self.batch),
-        )
-        return map(tuple, rows)
+        statement = f"""SELECT {self._columns} FROM {self.table} {where} UNION ALL
+            SELECT {self._columns} FROM {self.table}_history {where} AND ended_batch > ? {ending}"""
+        return statement, (*params, *params, self.batch)

@@ -108,6 +108,7 @@ _TABLES = [
         host TEXT,
         sha256 TEXT,
         records BIGINT,
+        records_sha256 TEXT,
         mail_id BIGINT,
         UNIQUE (kind, period_end, period_start, revision))""",
     "CREATE TABLE workbooks (report_id BIGINT PRIMARY KEY, content {blob} NOT NULL)",

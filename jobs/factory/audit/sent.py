@@ -6,7 +6,7 @@ from itertools import zip_longest
 from math import inf
 
 from jobs.factory import workbook
-from jobs.factory.content import records_of
+from jobs.factory.content import Digest, records_of
 from jobs.factory.content.words import counted
 from jobs.factory.reporting import stored_workbook
 from jobs.factory.reports import KINDS, Report
@@ -80,6 +80,10 @@ def _check_file(site: Site, report: Report) -> Iterator[str]:
 
 
 def _check_records(site: Site, report: Report, content: bytes) -> Iterator[str]:
+    # Opening a year's workbooks takes five times as long as all the rest. It is needless while both the
+    # file and the rows that it was written from have their hashes.
+    if Digest(records_of(site, report).rows).finish() == report.records_sha256:
+        return
     pairs = zip_longest(workbook.read_records(content), workbook.as_stored(records_of(site, report)))
     for number, (written, stored) in enumerate(pairs, 2):
         if written != stored:

@@ -1,5 +1,10 @@
 """What each report says: its records, its figures and its notes. `workbook` and `letter` show it."""
 
+from collections.abc import Iterable, Iterator
+from hashlib import sha256
+
+import msgspec
+
 from jobs.factory import workbook
 from jobs.factory.content import compensation, incidents, production, words
 from jobs.factory.plant import settings_of
@@ -30,3 +35,20 @@ def content_of(site: Site, report: Report) -> workbook.Report:
     figures, tables, notes = _KINDS[report.kind].summary(site, report)
     notes = [*words.standing(site, report), *notes]
     return records_of(site, report)._replace(figures=figures, tables=tables, notes=notes)
+
+
+class Digest:
+    """Passes rows on, and sums them up in a hash."""
+
+    def __init__(self, rows: Iterable[workbook.Row]) -> None:
+        self._rows, self._hash = iter(rows), sha256()
+
+    def __iter__(self) -> Iterator[workbook.Row]:
+        for row in self._rows:
+            self._hash.update(msgspec.json.encode(row))
+            yield row
+
+    def finish(self) -> str:
+        for _ in self:
+            pass
+        return self._hash.hexdigest()

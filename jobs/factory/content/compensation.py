@@ -70,7 +70,7 @@ def summary(site: Site, report: Report) -> Summary:
     tables = [
         Table(
             "By type",
-            [Column("Incident"), Column("Incidents", "count"), Column("Amount", "money")],
+            [Column("Type"), Column("Incidents", "count"), Column("Amount", "money")],
             types.rows(),
             total=("Total before balances" if brought or carried else "Total", types.count, types.total),
             chart=["Amount"],

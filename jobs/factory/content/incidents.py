@@ -56,14 +56,14 @@ def summary(site: Site, report: Report) -> Summary:
     ]
     by_type = Table(
         "By type",
-        [Column("Incident"), Column("Incidents", "count"), Column("Cost to company", "money")],
+        [Column("Type"), Column("Incidents", "count"), Column("Cost to company", "money")],
         types.rows(),
         total=("Total", types.count, types.total),
         chart=["Incidents"],
     )
     notes = []
     if unassigned:
-        notes.append(f"Not compensated, for want of an employee: {counted(unassigned, 'incident')}.")
+        notes.append(f"Without an employee, and so not compensated: {counted(unassigned, 'incident')}.")
     if history:
         notes.append(
             f"History, from before the site's first day, and never paid: {counted(history, 'incident')}."

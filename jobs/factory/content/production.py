@@ -81,13 +81,14 @@ def summary(site: Site, report: Report) -> Summary:
     ]
     if before.total:
         figures.append(Figure("Change", _change(products.total, before.total), "change"))
+    notes = []
+    if targets.total and targets.names.keys() != products.names.keys():
+        notes.append("Only products that have a target count towards it.")
     if targets.total:
-        figures.append(Figure("Of target", _attained(products, targets), "percent"))
-    return (
-        figures,
-        [_by_product(products, before, targets), *([by_shift] if spans and products.count else [])],
-        [],
-    )
+        made = sum(products.sums[key] for key in targets.sums)
+        figures.append(Figure("Of target", ratio(made, targets.total), "percent"))
+    tables = [_by_product(products, before, targets)]
+    return figures, [*tables, by_shift] if spans and products.count else tables, notes
 
 
 def _by_product(products: Tally, before: Tally, targets: Tally) -> Table:
@@ -105,19 +106,16 @@ def _by_product(products: Tally, before: Tally, targets: Tally) -> Table:
     for key in products.largest_first():
         made, target = products.sums[key], targets.sums.get(key)
         rows.append(row(products.names[key], made, before.sums.get(key, 0), target, ratio(made, target)))
+    # A total of some products' targets beside the total of all products would read as a wrong sum.
+    target = targets.total if targets.names.keys() == products.names.keys() else None
     return Table(
         "By product",
         columns,
         rows,
-        total=row("Total", products.total, before.total, targets.total, _attained(products, targets)),
+        total=row("Total", products.total, before.total, target, ratio(products.total, target)),
         chart=[column.header for column in columns if column.kind == "quantity"],
         not_summed=["Of target"],
     )
-
-
-def _attained(products: Tally, targets: Tally) -> float | None:
-    """Only products that have a target count towards it."""
-    return ratio(sum(products.sums[key] for key in targets.sums), targets.total)
 
 
 def _change(now: Quantity, earlier: Quantity) -> float | None:

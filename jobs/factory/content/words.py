@@ -1,7 +1,7 @@
 """Periods, marks and changes in words."""
 
 from collections import Counter
-from datetime import date, datetime
+from datetime import date, datetime, time, timedelta
 
 from jobs.factory.money import Currency, exact
 from jobs.factory.plant import settings_of
@@ -17,18 +17,26 @@ def counted(number: int, noun: str) -> str:
 
 
 def period(report: Report) -> str:
-    """What the report is for, then the span that it covers, which may take in a break or a closed day."""
+    """What the report is for, then its span if that is more, as when it takes in a break or a closed day."""
     start, end, label = report.period
-    first = f"{start.day} {start:%b}{'' if start.year == end.year else f' {start.year}'} {start:%H:%M}"
-    span = f"{first} to {end.day} {end:%b %H:%M}"
+    if start.date() == end.date():
+        span = f"{start:%H:%M} to {end:%H:%M}"
+    else:
+        year = "" if end - start < timedelta(days=300) else f" {start.year}"
+        span = f"{start.day} {start:%b}{year} {start:%H:%M} to {end.day} {end:%b %H:%M}"
+    midnights, last = start.time() == end.time() == time(), end.date() - timedelta(days=1)
     if "T" in label:
         shift = datetime.fromisoformat(label)
-        return f"{_day(shift)}, {shift:%H:%M} shift ({span})"
-    if len(label) == len("2027-01-09"):
-        return f"{_day(date.fromisoformat(label))} ({span})"
-    if len(label) == len("2027-01"):
-        return f"{date.fromisoformat(f'{label}-01'):%B %Y} ({span})"
-    return f"{label} ({span})" if label else f"{span}, {end.year}"
+        name, plain = f"{_day(shift)}, {shift:%H:%M} shift", False
+    elif len(label) == len("2027-01-09"):
+        day = date.fromisoformat(label)
+        name, plain = _day(day), midnights and start.date() == last == day
+    elif len(label) == len("2027-01"):
+        day = date.fromisoformat(f"{label}-01")
+        name, plain = f"{day:%B %Y}", midnights and start.date() == day and end.day == 1 and last >= day
+    else:
+        name, plain = label or _day(start), False
+    return name if plain else f"{name} ({span})"
 
 
 def marks(report: Report, simulated: bool) -> list[str]:
