@@ -52,18 +52,21 @@ def close(site: Site, kind: Kind, period: Period, trigger: str) -> list[Report]:
 
 
 def close_revision(site: Site, report_id: int) -> list[Report]:
-    """Add a version of a report if its period's records differ from the latest. Returns its versions."""
+    """Add a version of a report if its period's records differ from the latest. Returns its versions.
+
+    A compensation report is never revised.
+    """
     with site.transaction() as tx:
         lock_plant(site, tx)
-        found = find_reports(tx, "id = ? AND kind <> 'compensation'", report_id)
+        found = find_reports(tx, "id = ?", report_id)
         if not found:
-            raise UsageError(f"There is no production or incident report with the id {report_id}.")
+            raise UsageError(f"There is no report with the id {report_id}.")
         known = versions(tx, found[0].kind, found[0].period_start, found[0].period_end)
         unbuilt: dict[str, Any] = {"id": None, **Report._field_defaults}
         revision = known[-1]._replace(
             revision=known[-1].revision + 1, batch=latest_batch(tx), closed_at=site.time(), **unbuilt
         )
-        if any(revision.snapshot.changes(tx, known[-1].batch)):
+        if revision.kind != "compensation" and any(revision.snapshot.changes(tx, known[-1].batch)):
             stem = f"{known[0].path.removesuffix('.xlsx')}_r{revision.revision}"
             known.append(_insert(site, tx, revision, stem))
         return known

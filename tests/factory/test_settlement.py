@@ -105,6 +105,21 @@ def test_a_month_retried_after_its_successor_keeps_its_own_payments(plant, monke
     assert plant.differences() == []
 
 
+def test_a_closed_month_whose_job_is_gone_can_still_be_sent(plant, monkeypatch):
+    incident = plant.injure("2027-01-05T01:00", 100)
+    with monkeypatch.context() as patch:
+        patch.setattr(reporting, "_mail", lambda *_: 1 / 0)
+        plant.run_until("2027-02-01T00:00")
+    plant.sql("DELETE FROM jobs")
+    plant.void("incidents", incident)
+    (difference,) = plant.differences()
+    assert """tick enqueue revise_report '{"report_id": 1}'""" in difference
+    plant.site.enqueue("revise_report", {"report_id": 1})
+    plant.box.drain()
+    assert plant.files("compensation") == ["2027-01.xlsx"]
+    assert "Total compensation: ₦1.00" in plant.text("Compensation Report 2027-01")
+
+
 def test_looking_at_a_month_settles_nothing(plant):
     plant.injure("2027-01-02T01:00", 100)
     plant.injure("2026-12-02T01:00", 100)

@@ -13,8 +13,6 @@ from jobs.factory.reports import KINDS, Report
 from minutely import Site
 from minutely.times import readable
 
-WORK_OFF = "Run `tick --wait`, and see `tick jobs` if that does not cure it."
-
 
 def check_coverage(site: Site, reports: list[Report], last_batch: int) -> Iterator[str]:
     """From the first report to the last, every record as it stands today must be in exactly one."""
@@ -41,7 +39,7 @@ def check_coverage(site: Site, reports: list[Report], last_batch: int) -> Iterat
                 yield f"{before.path} and {report.path} overlap, and both hold {counted(number, 'record')}."
         reached[report.kind, report.trigger_name] = report
         if number := sum(1 for _ in now.changes(site, report.batch)):
-            yield f"{report.path} awaits a revision for {counted(number, 'changed record')}. {WORK_OFF}"
+            yield f"{report.path} awaits a revision for {counted(number, 'changed record')}. {_cure(report)}"
 
     for row in site.query("SELECT report_id FROM workbooks WHERE report_id NOT IN (SELECT id FROM reports)"):
         yield f"Row {row[0]} of reports was deleted by hand."
@@ -57,7 +55,7 @@ def check_coverage(site: Site, reports: list[Report], last_batch: int) -> Iterat
 
 def check_report(site: Site, report: Report) -> Iterator[str]:
     if report.sha256 is None:
-        yield f"{report.path} is closed but not built. {WORK_OFF}"
+        yield f"{report.path} is closed but not built. {_cure(report)}"
         return
     yield from _check_file(site, report)
     content = stored_workbook(site, report)
@@ -103,6 +101,11 @@ def _check_mail(site: Site, report: Report) -> Iterator[str]:
             yield f"{report.path}: mail {report.mail_id} has not been sent yet. See `tick status`."
         elif mail.state == "failed" and not _superseded(site, report):
             yield f"{report.path}: mail {report.mail_id} failed ({mail.error}). Send it again with {resend}."
+
+
+def _cure(report: Report) -> str:
+    args = f'{{"report_id": {report.id}}}'
+    return f"Run `tick --wait`. If its job is gone, first run `tick enqueue revise_report '{args}'`."
 
 
 def _superseded(site: Site, report: Report) -> bool:
