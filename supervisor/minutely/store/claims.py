@@ -13,10 +13,12 @@ _OURS = "id = ? AND state = 'running' AND claim = ?"
 
 
 def claim(db: Database, ids: Sequence[int], claim: int, host: str, slot: str, now: float) -> None:
-    db.execute_many(
-        """UPDATE jobs SET state = 'running', attempts = attempts + 1, claim = ?, host = ?, slot = ?,
-        started_at = ? WHERE id = ? AND state = 'waiting'""",
-        [(claim, host, slot, now, id) for id in ids],
+    unbroken = max(ids) - min(ids) == len(ids) - 1
+    which = "id BETWEEN ? AND ?" if unbroken else f"id IN ({', '.join(map(str, ids))})"
+    db.execute(
+        f"""UPDATE jobs SET state = 'running', attempts = attempts + 1, claim = ?, host = ?, slot = ?,
+        started_at = ? WHERE state = 'waiting' AND {which}""",
+        (claim, host, slot, now, *((min(ids), max(ids)) if unbroken else ())),
     )
 
 
@@ -50,10 +52,11 @@ def standing(db: Database, ending: Ending) -> Row | None:
 
 def finish(db: Database, endings: Sequence[Ending]) -> None:
     """The step of a job that returned, which needs no look at the job first."""
+    # Here and below, '' stands in for None, which Python's sqlite3 is slow to bind.
     db.execute_many(
-        f"""UPDATE jobs SET state = 'done', started_at = ?, finished_at = ?, result = ?, error = NULL
-        WHERE {_OURS}""",
-        [(end.started_at, end.finished_at, end.result, end.job_id, end.claim) for end in endings],
+        f"""UPDATE jobs SET state = 'done', started_at = ?, finished_at = ?, result = NULLIF(?, ''),
+        error = NULL WHERE {_OURS}""",
+        [(end.started_at, end.finished_at, end.result or "", end.job_id, end.claim) for end in endings],
     )
 
 
@@ -80,9 +83,9 @@ def take_step(db: Database, ending: Ending, step: Step, now: float) -> None:
 def keep_history(db: Database, endings: Sequence[Ending]) -> None:
     db.execute_many(
         """INSERT INTO attempts (job_id, claim, number, outcome, started_at, seconds, error, output)
-        VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (job_id, claim) DO NOTHING""",
+        VALUES (?, ?, ?, ?, ?, ?, NULLIF(?, ''), NULLIF(?, '')) ON CONFLICT (job_id, claim) DO NOTHING""",
         [
-            (e.job_id, e.claim, e.number, e.outcome, e.started_at, e.seconds, e.error, e.output)
+            (e.job_id, e.claim, e.number, e.outcome, e.started_at, e.seconds, e.error or "", e.output or "")
             for e in endings
         ],
     )
