@@ -5,7 +5,7 @@ CHECKOUT = Path(__file__).parents[1]
 SHARED = CHECKOUT.parent / "shared" / "cases"
 
 
-def wait_until(condition, patience=60):
+def wait_until(condition, patience=40):
     """The condition's first true value. The patience is only there to end a test that has failed."""
     deadline = time.monotonic() + patience
     while not (value := condition()):

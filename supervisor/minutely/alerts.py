@@ -7,7 +7,7 @@ import msgspec
 
 from minutely.errors import MinutelyError
 from minutely.site import Site
-from minutely.system.files import replace_file
+from minutely.system.files import overwrite_file
 from minutely.system.locks import Lock
 
 
@@ -31,8 +31,9 @@ def tell(site: Site, problems: dict[str, str]) -> bool:
         news += [f"Cleared: {text}" for key, text in told.items() if key not in problems]
         if news:
             print("\n".join(news), file=sys.stderr, flush=True)
+        if news or not path.exists():
             with suppress(OSError):
-                replace_file(path, msgspec.json.encode(problems))
+                overwrite_file(path, msgspec.json.encode(problems))
     if news and site.config.alerts.mail:
         count = f"{len(problems) or 'no'} problem{'' if len(problems) == 1 else 's'}"
         subject = f"Minutely: {count} at {site.root.name}"

@@ -11,7 +11,6 @@ from minutely.processes.summoning import STUCK_SECONDS, Office
 from minutely.processes.supervisor import Supervisor, wait_beside
 from minutely.site import Site
 from minutely.store import claims, holds, lanes
-from minutely.system.files import replace_file
 
 KINDS = ("trigger", "queue", "service")
 
@@ -19,7 +18,7 @@ KINDS = ("trigger", "queue", "service")
 def hold_site(site: Site) -> None:
     if site.refusal:
         raise UsageError(site.refusal)
-    replace_file(site.state / "stopped", b"`tick start` removes this file.\n")
+    (site.state / "stopped").touch()  # Empty, so that a site on a full disk can be stopped.
 
 
 def stop(site: Site) -> None:

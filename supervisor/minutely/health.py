@@ -1,5 +1,8 @@
 """What is wrong with a site, each problem under a key that stays the same while it lasts."""
 
+import os
+from contextlib import suppress
+
 from minutely import clock, dispatching, firing, ticks
 from minutely.errors import Unavailable
 from minutely.processes.passes import stored_troubles
@@ -21,7 +24,7 @@ def problems(site: Site) -> dict[str, str]:
             f"{site.plan.config_error} The site goes on with the last good config."
         )
     found |= {f"module {module}": cause for module, cause in site.plan.broken.items()}
-    found |= _of_ticks(site) | _of_processes(site)
+    found |= _of_ticks(site) | _of_disk(site) | _of_processes(site)
     try:
         found |= _of_work(site) | site.problems()
     except Busy:
@@ -40,6 +43,19 @@ def _of_ticks(site: Site) -> dict[str, str]:
         "ticks": f"Ticks have stopped: the last was at {readable(history[-1], site.zone)}, "
         f"{spell(site.time() - history[-1])} ago. Check the crontab line with `tick doctor`."
     }
+
+
+def _of_disk(site: Site) -> dict[str, str]:
+    """Only a write shows a quota, and those who met the full disk first had no room to say so."""
+    probe = site.state / f".probe.{os.getpid()}.tmp"
+    try:
+        probe.write_bytes(bytes(4096))
+    except OSError as error:
+        return {"disk": f"Cannot write in {site.state}: {error.strerror}. Jobs wait until the disk has room."}
+    finally:
+        with suppress(OSError):
+            probe.unlink()
+    return {}
 
 
 def _of_processes(site: Site) -> dict[str, str]:
@@ -79,6 +95,11 @@ def _of_work(site: Site) -> dict[str, str]:
                 f"Work is overdue: job {lane.id} in the queue {queue} has been ready "
                 f"for {spell(waited)}. {cure}",
             )
+    if job := jobs.postponed(site.db):
+        found["postponed"] = (
+            f"Job {job['id']} ({job['name']}) is held up by the host: {dispatching.gist(job['error'])}. It "
+            "goes on by itself once there is disk space, and room in the account's limit of processes."
+        )
     for name, count, id, error, _ in jobs.failures(site.db)[:MOST_FAILURES]:
         which = f"Job {id} ({name}) has" if count == 1 else f"{count} {name} jobs, the last being {id}, have"
         target = id if count == 1 else f"--name {name}"

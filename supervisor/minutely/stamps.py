@@ -13,12 +13,9 @@ def stamp(path: str) -> str:
         return ""
     if path[-1] == "/":
         return f"{status.st_dev} {status.st_ino}"
-    # An empty file counts as none, because SQLite's readers make and remove an empty WAL.
-    return (
-        f"{status.st_mtime_ns} {status.st_size} {status.st_ino}"
-        if status.st_size or status.st_nlink > 1
-        else ""
-    )
+    if not status.st_size and path.endswith("-wal"):
+        return ""  # SQLite's readers make and remove an empty one.
+    return f"{status.st_mtime_ns} {status.st_size} {status.st_ino}"
 
 
 def take(paths: list[str]) -> Stamps:

@@ -16,6 +16,7 @@ from minutely.outcomes import Ending
 from minutely.plan import JobSpec
 from minutely.running import Fail, RunningJob, Snooze, current
 from minutely.site import Site
+from minutely.store.database import Busy
 
 EXIT_LATER = 75
 LATER_SECONDS = 60
@@ -77,6 +78,8 @@ class Executor:
             return
         if isinstance(error, Snooze):
             ending.outcome, ending.delay, text = "snoozed", error.seconds, error.reason
+        elif isinstance(error, Busy):
+            ending.outcome, ending.delay, text = "snoozed", 1, str(error)
         elif isinstance(error, Unavailable) or _host_is_exhausted(error):
             ending.outcome, ending.delay, text = "postponed", POSTPONE_SECONDS, str(error)
         else:
@@ -95,7 +98,9 @@ def _host_is_exhausted(error: BaseException) -> bool:
     if error.errno in (errno.EAGAIN, errno.ENOMEM):
         import traceback
 
-        return traceback.extract_tb(error.__traceback__)[-1].name in ("_execute_child", "_launch")
+        return any(
+            frame.name in ("_execute_child", "_launch") for frame in traceback.extract_tb(error.__traceback__)
+        )
     return error.errno in _NO_ROOM
 
 

@@ -1,6 +1,5 @@
 """The supervisor's slot. Whoever holds it makes the passes: a tick for a moment, or a supervisor."""
 
-import os
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -12,7 +11,7 @@ from minutely.processes.slots import Occupant, Slot
 from minutely.processes.turn import Log
 from minutely.site import Site
 from minutely.system import identity, spawning
-from minutely.system.files import open_private
+from minutely.system.files import overwrite_file
 from minutely.system.locks import Lock
 
 STUCK_SECONDS = 30
@@ -21,11 +20,7 @@ EARLY_DEATH = 3
 
 def beat(site: Site) -> None:
     with suppress(OSError):
-        file = open_private(site.state / "beat", os.O_WRONLY)
-        try:
-            os.write(file, b"%20.6f" % time.monotonic())  # In place, so that it needs no free space.
-        finally:
-            os.close(file)
+        overwrite_file(site.state / "beat", b"%20.6f" % time.monotonic())
 
 
 class Office:

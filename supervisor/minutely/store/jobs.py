@@ -108,6 +108,15 @@ def failures(db: Database) -> list[Row]:
     )
 
 
+def postponed(db: Database) -> Row | None:
+    """An unfinished job whose last try the host had no room for."""
+    return db.query_one(
+        f"""SELECT id, name, held.error FROM attempts AS held CROSS JOIN jobs
+        WHERE outcome = 'postponed' AND id = held.job_id AND {UNFINISHED}
+        AND NOT EXISTS (SELECT 1 FROM attempts WHERE job_id = id AND claim > held.claim) LIMIT 1"""
+    )
+
+
 def prune(db: Database, before: float, limit: int) -> int:
     """Remove jobs that finished before `before`, but no failure that is yet to be dealt with."""
     rows = db.query(

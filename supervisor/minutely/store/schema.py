@@ -57,6 +57,7 @@ _JOBS = [
     output TEXT,
     PRIMARY KEY (job_id, claim)
 ) {clustered}""",
+    "CREATE INDEX attempts_postponed ON attempts (outcome) WHERE outcome = 'postponed'",
 ]
 
 _SITE = [

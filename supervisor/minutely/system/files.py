@@ -36,6 +36,12 @@ def replace_file(path: Path, content: bytes) -> None:
         raise
 
 
+def overwrite_file(path: Path, content: bytes) -> None:
+    """In place, so that it works on a full disk. What is left of longer content is blanked with spaces."""
+    with open(open_private(path, os.O_WRONLY), "wb", buffering=0) as file:
+        file.write(content.ljust(os.fstat(file.fileno()).st_size))
+
+
 def file_system(path: Path) -> str:
     """The type of the file system under `path`, or "unknown"."""
     import psutil

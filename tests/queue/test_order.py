@@ -1,0 +1,93 @@
+import random
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from minutely import dispatching
+from minutely.outcomes import FREE, LONGEST_BACKOFF, Ending, Outcome, Standing, next_step
+from minutely.store import claims
+from process_support import JOBS, lines, outcomes
+
+
+def test_jobs_run_by_priority_then_oldest_first_across_queues(make_site):
+    sandbox, chance, expected = make_site(jobs=JOBS), random.Random(1), []
+    for n in range(300):
+        priority, minute = chance.randrange(-1, 3), chance.randrange(50)
+        options = {"queue": chance.choice("abc"), "priority": priority, "at": f"2027-01-03T00:{minute:02}"}
+        sandbox.site.enqueue("quick", {"n": n}, **options)
+        expected.append((-priority, minute, n))
+    sandbox.site.enqueue("quick", {"n": -1}, priority=99, delay="1s")
+    sandbox.drain()
+    assert lines(sandbox.root / "quick.ran") == [str(n) for *_, n in sorted(expected)]
+
+
+def start(site, id, claim=1):
+    claims.claim(site.db, [id], claim, site.host, "worker-1", site.time())
+
+
+def ready_ids(site):
+    return [row["id"] for row in dispatching.ready(site, 10)]
+
+
+def test_a_limit_or_a_key_holds_back_only_its_own_jobs(make_site):
+    site = make_site("[queues.slow]\nlimit = 2", JOBS).site
+    slow = site.enqueue_many("quick", [{}] * 3, queue="slow")
+    keyed = site.enqueue_many("quick", [{}] * 2, concurrency_key="k")
+    free = site.enqueue("quick")
+    assert ready_ids(site) == [*slow[:2], keyed[0], free]
+    start(site, slow[0])
+    start(site, keyed[0])
+    assert ready_ids(site) == [slow[1], free]
+
+
+def test_a_paused_queue_keeps_its_jobs_until_it_is_resumed(make_site):
+    sandbox = make_site(jobs=JOBS)
+    sandbox.site.enqueue("quick", queue="slow")
+    sandbox.site.enqueue("quick")
+    assert sandbox.command("pause", "slow").stdout == "Paused the queue slow.\n"
+    assert sandbox.command("--wait").returncode == 0
+    assert [job["state"] for job in sandbox.jobs()] == ["waiting", "done"]
+    sandbox.command("resume", "slow")
+    sandbox.drain()
+    assert [job["state"] for job in sandbox.jobs()] == ["done", "done"]
+
+
+@pytest.mark.parametrize("outcome", ["returned", "raised", "unstarted"])
+def test_an_ending_with_an_outdated_claim_changes_nothing(make_site, outcome):
+    sandbox = make_site(jobs=JOBS)
+    site, id = sandbox.site, sandbox.site.enqueue("quick")
+    start(site, id, claim=1)
+    dispatching.settle(site, [Ending(id, 1, 1, "stopped")])
+    start(site, id, claim=2)
+    before = sandbox.jobs()
+    dispatching.settle(site, [Ending(id, 1, 1, outcome, result="1")])
+    assert sandbox.jobs() == before
+    assert outcomes(sandbox, id) == ["stopped"]
+    assert not claims.mark_committed(site.db, id, 1)
+
+
+@settings(derandomize=True, max_examples=300, deadline=None, database=None)
+@given(
+    st.lists(st.sampled_from(Outcome.__args__), max_size=30),
+    st.integers(1, 8),
+    st.floats(0, 1),
+    st.booleans(),
+)
+def test_any_run_of_outcomes_respects_the_attempts(history, allowed, chance, committed):
+    used = kills = 0
+    for outcome in history:
+        step = next_step(
+            Ending(1, 1, 1, outcome, delay=7), Standing(used + 1, allowed, 10, kills > 0, committed), chance
+        )
+        used += not step.refund
+        assert used <= allowed
+        assert (step.state == "done") == (outcome == "returned" or committed)
+        if step.state == "failed":
+            assert used == allowed and outcome not in FREE
+        if step.state != "waiting":
+            break
+        assert step.refund == (outcome in FREE)
+        at_once = outcome in ("stopped", "unstarted") or (outcome == "killed" and not kills)
+        assert step.delay is None if at_once else 0 < step.delay <= 1.25 * LONGEST_BACKOFF
+        kills += outcome == "killed"
