@@ -100,10 +100,10 @@ class AlertSettings(Settings, frozen=True):
     mail: bool = False
     overdue: Duration = Duration(15 * MINUTE)
     heartbeat: str | None = None
-    heartbeat_every: Duration = Duration(MINUTE)
+    heartbeat_every: Duration = Duration(5 * MINUTE)
 
     def __post_init__(self) -> None:
-        if self.heartbeat is not None and not re.fullmatch(r"https?://[!-~]+", self.heartbeat):
+        if self.heartbeat and not re.fullmatch(r"https?://[!-~]+", self.heartbeat):
             raise ValueError("heartbeat must be an http:// or https:// URL")
 
 

@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from minutely import alerts, clock, dispatching, gate, health, stamps, ticks, tidying
 from minutely.errors import MinutelyError, Unavailable, UsageError
+from minutely.hosting import chores
 from minutely.outcomes import Ending
 from minutely.processes import passes
 from minutely.processes.passes import Passes
@@ -102,7 +103,7 @@ def wait(site: Site, log: Log, seconds: float | None) -> bool:
         troubles["tick"] = str(error)
     finally:
         office.leave()
-    return conclude(site, troubles)
+    return conclude(site, troubles, foreground=True)
 
 
 def inline(site: Site, log: Log, report: Log) -> bool:
@@ -118,7 +119,7 @@ def inline(site: Site, log: Log, report: Log) -> bool:
         raise MinutelyError(STOPPED)
     tick(site, log, detach=False)
     run_ready(site, on_ending)
-    return conclude(site, {})
+    return conclude(site, {}, foreground=True)
 
 
 def _supervise(office: Office, supervisor: Supervisor, until: float | None) -> None:
@@ -135,16 +136,17 @@ def _supervise(office: Office, supervisor: Supervisor, until: float | None) -> N
         office.hand_over()
 
 
-def conclude(site: Site, troubles: dict[str, str]) -> bool:
+def conclude(site: Site, troubles: dict[str, str], foreground: bool = False) -> bool:
     """Tell what is new, and leave the gate its note. The stamps come first, so no later change is missed."""
     watched = _settled_stamps(site)
     with suppress(Busy):
         found = health.problems(site)
         found |= {key: text for key, text in troubles.items() if text not in found.values()}
         told = site.stopped or alerts.tell(site, found)
+        chores_due = chores.start_due(site, healthy=not found, wait=foreground)
         if watched and told and not troubles and "database" not in found:
             with suppress(OSError):
-                _leave_note(site, watched)
+                _leave_note(site, watched, chores_due)
         return not troubles and "database" not in found
     return not troubles
 
@@ -181,8 +183,8 @@ def _settling(paths: list[str]) -> float:
     return left
 
 
-def _leave_note(site: Site, watched: stamps.Stamps) -> None:
-    until = [site.time() + (passes.RESURVEY_SECONDS if site.plan.broken else HOUR)]
+def _leave_note(site: Site, watched: stamps.Stamps, chores_due: float) -> None:
+    until = [chores_due, site.time() + (passes.RESURVEY_SECONDS if site.plan.broken else HOUR)]
     supervised = any(slot.read() for slot in Slots(site).recorded())
     if not site.stopped:
         if dispatching.has_work(site):

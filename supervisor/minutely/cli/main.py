@@ -13,6 +13,8 @@ from minutely.errors import ConfigError, MinutelyError, UsageError, suggestion
 
 COMMANDS = {
     "init": "sites:init",
+    "crontab": "hosting:crontab",
+    "doctor": "hosting:doctor",
     "status": "status:status",
     "enqueue": "queue:enqueue",
     "jobs": "queue:jobs",

@@ -1,0 +1,1 @@
+"""Running a site on a host: its crontab line, the doctor, periodic chores, and backups."""

@@ -1,0 +1,147 @@
+"""Chores: periodic work that follows a tick, needs no worker and no queue, and never holds the tick up.
+
+Each runs in a short-lived process of its own, under a lock, so there is at most one of each.
+"""
+
+import time
+from contextlib import suppress
+from importlib import import_module
+from pathlib import Path
+
+import msgspec
+
+from minutely.environment import child_environment
+from minutely.errors import MinutelyError
+from minutely.site import Site
+from minutely.system import locks
+from minutely.system.files import replace_file
+
+WORK = {"heartbeat": "minutely.hosting.heartbeat", "page": "minutely.page", "survival": __name__}
+"""The module whose `chore(site)` does each."""
+LONGEST = 60
+EARLY = 20
+"""Cron does not come on the second, and a chore that was a moment short of due would wait a whole tick."""
+LINGER = 3
+"""How long a foreground tick waits for them, since its host may kill what it leaves."""
+OUTLIVE = 3
+PAGE_PROBLEM = "status page"
+
+
+class Record(msgspec.Struct):
+    """A chore's latest run."""
+
+    started_at: float = 0
+    finished: bool = False
+    error: str | None = None
+    starter: str = ""
+    """What started the tick. Only the trial of survival notes it."""
+    waited: bool = False
+
+
+def record(state: Path, name: str) -> Record | None:
+    try:
+        return msgspec.json.decode(_path(state, name).read_bytes(), type=Record)
+    except (OSError, msgspec.MsgspecError):
+        return None
+
+
+def ask_for_trial(state: Path) -> None:
+    """Have the next unattended tick leave a process behind, which notes whether it survives."""
+    replace_file(state / "trial-wanted", b"")
+    (state / "gate").unlink(missing_ok=True)
+
+
+def start_due(site: Site, *, healthy: bool, wait: bool) -> float:
+    """Start those that are due, and return when a tick must next look."""
+    now, config, due = site.time(), site.config, {}
+    periods: dict[str, float] = {}
+    if config.alerts.heartbeat:
+        periods["heartbeat"] = config.alerts.heartbeat_every
+    if config.status.html:
+        periods["page"] = config.status.every
+    elif record(site.state, "page"):
+        with suppress(MinutelyError):
+            note_page_problem(site, None)
+            _path(site.state, "page").unlink(missing_ok=True)
+    looks = [float("inf")]
+    for name, period in periods.items():
+        last, gap = record(site.state, name), period - min(EARLY, period / 2)
+        if last and last.started_at <= now < last.started_at + gap:
+            looks.append(last.started_at + gap)
+            continue
+        looks.append(now + gap)
+        if name != "heartbeat" or (healthy and not site.stopped):
+            due[name] = Record(now)
+    if (site.state / "trial-wanted").exists():
+        from minutely.system.scheduler import starter
+
+        if program := starter():
+            (site.state / "trial-wanted").unlink(missing_ok=True)
+            due["survival"] = Record(now, starter=program, waited=wait, finished=wait)
+        else:
+            looks.append(now)
+    if due:
+        _start(site, due, wait)
+    return min(looks)
+
+
+def _start(site: Site, due: dict[str, Record], wait: bool) -> None:
+    from minutely.system import spawning
+
+    children = []
+    for name, run in due.items():
+        # What keeps a chore from starting keeps workers from it too, and is told on their account.
+        with suppress(OSError, MinutelyError), locks.Lock(site.state / f"chore-{name}.lock") as lock:
+            if lock.take():
+                _save(site.state, name, run)
+                if not run.finished:
+                    log = site.state / "logs" / f"chore-{name}.log"
+                    log.parent.mkdir(0o700, exist_ok=True)
+                    log.unlink(missing_ok=True)
+                    command = spawning.python_command(__name__, str(site.root), name, str(lock.descriptor))
+                    env = child_environment(site.root, site.config.pass_env)
+                    children.append(spawning.spawn(command, cwd=site.state, env=env, log=log, lock=lock))
+    deadline = time.monotonic() + (LINGER if wait else 0)
+    for child in children:
+        while time.monotonic() < deadline and child.poll() is None:
+            time.sleep(0.01)
+        spawning.disown(child)
+
+
+def note_page_problem(site: Site, cause: str | None) -> None:
+    """A page that is not refreshed would go on saying that all is well."""
+    text = cause and f"The status page cannot be refreshed: {cause} Check status.html in tick.toml."
+    if site.problems().get(PAGE_PROBLEM) != text:
+        with site.transaction() as tx:
+            tx.report_problem(PAGE_PROBLEM, text) if text else tx.clear_problem(PAGE_PROBLEM)
+
+
+def chore(site: Site) -> None:
+    """The trial of survival. A host that kills what a tick leaves behind does so as the tick ends."""
+    time.sleep(OUTLIVE)
+
+
+def main(root: str, name: str, lock: str) -> None:
+    import faulthandler
+
+    # No socket timeout covers a name lookup, or a server that answers a byte at a time.
+    faulthandler.dump_traceback_later(LONGEST, exit=True)
+    locks.keep_from_children(int(lock))
+    with Site(root) as site:
+        site.follow_clock()
+        run = record(site.state, name) or Record(site.time())
+        try:
+            import_module(WORK[name]).chore(site)
+        except MinutelyError as error:
+            run.error = str(error)
+            print(run.error)
+        run.finished = True
+        _save(site.state, name, run)
+
+
+def _path(state: Path, name: str) -> Path:
+    return state / f"chore-{name}.json"
+
+
+def _save(state: Path, name: str, run: Record) -> None:
+    replace_file(_path(state, name), msgspec.json.encode(run))

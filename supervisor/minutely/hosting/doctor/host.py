@@ -1,0 +1,128 @@
+"""Checks that need only the site's folder."""
+
+import os
+import shlex
+import shutil
+import sqlite3
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from minutely.hosting.doctor.findings import Finding
+from minutely.store.sqlite import OLDEST
+from minutely.system import access, files
+from minutely.system.locks import Lock
+
+MB = 1024**2
+LEAST_SPACE, LOW_SPACE = 20 * MB, 200 * MB
+_NETWORK = ("nfs", "cifs", "smb", "afs", "ceph", "lustre", "9p", "fuse.sshfs", "fuse.glusterfs")
+_WEB_ROOTS = {"public_html", "htdocs", "httpdocs", "wwwroot", "webroot"}
+_LIKELY_WEB_ROOTS = {"www", "html", "public", "web"}
+
+
+def python(root: Path) -> Iterator[Finding]:
+    version = ".".join(map(str, sys.version_info[:3]))
+    if tuple(sys.version_info) < (3, 11):
+        yield Finding("problem", f"Python {version} is too old.", "Install Minutely under 3.11 or newer.")
+    else:
+        yield Finding("ok", f"Python {version}, at {sys.executable}.")
+
+
+def sqlite(root: Path) -> Iterator[Finding]:
+    if sqlite3.sqlite_version_info < OLDEST:
+        cure = "Use a Python that is linked to SQLite 3.26 or newer."
+        yield Finding("problem", f"SQLite {sqlite3.sqlite_version} is too old.", cure)
+    else:
+        yield Finding("ok", f"SQLite {sqlite3.sqlite_version}.")
+
+
+def locks(root: Path) -> Iterator[Finding]:
+    path = root / "state" / "doctor.lock"
+    with Lock(path) as first, Lock(path) as second:
+        first.take()  # If another doctor has it, that serves as well.
+        if second.take():
+            yield Finding(
+                "problem",
+                "Two holders got the same lock, so the number of processes cannot be bounded.",
+                "Put the site on a local disk.",
+            )
+        else:
+            yield Finding("ok", "A lock keeps a second holder out.")
+
+
+def disk_kind(root: Path) -> Iterator[Finding]:
+    state = root / "state"
+    kind = files.file_system(state)
+    if kind == "tmpfs":
+        yield Finding("warning", "state/ is in memory, and a reboot loses it.", "Put the site on a disk.")
+    elif files.is_local(state):
+        yield Finding("ok", f"state/ is on a local disk ({kind}).")
+    else:
+        what = (
+            "a network file system" if kind.lower().startswith(_NETWORK) else "a disk not known to be local"
+        )
+        yield Finding(
+            "warning",
+            f"state/ is on {what} ({kind}). SQLite runs without WAL there, and is only as safe as its locks.",
+            "Tick from one host only. Better, make state/ a link to a local disk, or use PostgreSQL.",
+        )
+
+
+def disk_space(root: Path) -> Iterator[Finding]:
+    free = shutil.disk_usage(root / "state").free
+    text, cure = f"{free // MB:,} MB are free.", "Free some space, or shorten [retention] in tick.toml."
+    try:
+        # The free space is the whole disk's. Only a write shows the account's quota.
+        with tempfile.TemporaryFile(dir=root / "state") as file:
+            file.write(bytes(MB))
+    except OSError as error:
+        yield Finding("problem", f"1 MB cannot be written to state/: {error.strerror}.", cure)
+        return
+    if free < LOW_SPACE:
+        yield Finding("problem" if free < LEAST_SPACE else "warning", f"Only {text}", cure)
+    else:
+        yield Finding("ok", text)
+
+
+def permissions(root: Path) -> Iterator[Finding]:
+    faults = list(_permission_faults(root))
+    yield from faults or [Finding("ok", "Secrets and data are closed to other users.")]
+
+
+def _permission_faults(root: Path) -> Iterator[Finding]:
+    state = root / "state"
+    for path in (root / ".env", state, root / "reports"):
+        if path.exists() and access.others_can_read(path):
+            yield Finding("warning", f"Other users can read {path.name}.", f"chmod go-rwx {_word(path)}")
+    for path in (root, root / "tick.toml", root / ".env", root / "jobs", *root.glob("jobs/*.py")):
+        if path.exists() and access.anyone_can_write(path):
+            text = f"Any user can change {path.name}, and so run commands as you."
+            yield Finding("problem", text, f"chmod o-w {_word(path)}")
+    # A tick given once with sudo leaves files that the site's own user cannot open.
+    for path in (state, root / "reports", *state.glob("*"), *state.glob("slots/*"), *state.glob("logs/*")):
+        if access.belongs_to_another(path):
+            cure = f"Give commands as the site's user, and have root make that user own all of {_word(root)}."
+            yield Finding("problem", f"{path} belongs to another user.", cure)
+            break
+
+
+def web_root(root: Path) -> Iterator[Finding]:
+    folders = dict.fromkeys(folder for path in (root, root.resolve()) for folder in (path, *path.parents))
+    cure = "Move the site out of it. If only the status page is to be served, point status.html there."
+    for folder in folders:
+        if folder.name in _WEB_ROOTS:
+            text = f"The site is inside {folder}, from where a web server may hand out .env and the database."
+            yield Finding("problem", text, cure)
+            return
+    for folder in folders:
+        if folder.name in _LIKELY_WEB_ROOTS or any(
+            os.path.isfile(folder / name) for name in ("index.php", "index.html", ".htaccess")
+        ):
+            yield Finding("warning", f"The site is inside {folder}, which looks like a web root.", cure)
+            return
+    yield Finding("ok", "No folder above the site looks like one.")
+
+
+def _word(path: Path) -> str:
+    return shlex.quote(str(path))

@@ -1,0 +1,143 @@
+"""Checks of what the site runs, and of what runs the site."""
+
+import shutil
+import time
+from collections.abc import Iterator
+from datetime import UTC
+from pathlib import Path
+
+from minutely import health, ticks
+from minutely.environment import child_environment
+from minutely.errors import MinutelyError
+from minutely.hosting import chores, crontab
+from minutely.hosting.doctor.findings import Finding
+from minutely.mail import outbox
+from minutely.site import Site
+from minutely.times import readable, spell
+
+_WAIT = "Have the host run `tick --wait --for 50s` in place of `tick`."
+
+
+class Ticking:
+    """What is known of a site's ticks, even when its config cannot be read."""
+
+    def __init__(self, root: Path, site: Site | None) -> None:
+        self.root, self.state = root, root / "state"
+        self.now, self.zone = (site.time(), site.zone) if site else (time.time(), UTC)
+        self.history = ticks.recent(str(self.state))
+        try:
+            self.problems = health.problems(site) if site else {}
+        except (MinutelyError, OSError):
+            self.problems = {}
+
+
+def jobs(site: Site) -> Iterator[Finding]:
+    site.refresh(distrust=True)  # A package that a job imports may have gone, though no file of ours changed.
+    cure = "Mend it. Jobs have cron's bare environment, plus .env."
+    faults = [Finding("problem", cause, cure) for cause in site.plan.broken.values()]
+    path = child_environment(site.root, site.config.pass_env)["PATH"]
+    commands = [(f"job {name}", spec.command, site.root, path) for name, spec in site.plan.jobs.items()]
+    commands += [
+        (f"service {name}", each.command, site.root / each.cwd, each.env.get("PATH", path))
+        for name, each in site.config.services.items()
+    ]
+    for owner, command, folder, search in commands:
+        if isinstance(command, list):
+            program = command[0] if Path(command[0]).name == command[0] else str(folder / command[0])
+            if not shutil.which(program, path=search):
+                text = f"The {owner} runs {command[0]}, which cannot be found or is not executable."
+                faults.append(Finding("problem", text, "Write its full path, or set PATH in .env."))
+    count = sum(not name.startswith("minutely.") for name in site.plan.jobs)
+    yield from faults or [Finding("ok", f"{count} declared, and every module imports.")]
+
+
+def database(site: Site) -> Iterator[Finding]:
+    db = site.db
+    db.patience, db.refusal = 5, None
+    with db.transaction():
+        yield Finding("ok", "It opens, is up to date and can be locked for writing.")
+
+
+def mail(site: Site) -> Iterator[Finding]:
+    try:
+        site.db  # noqa: B018  (the lists in use are read from it)
+    except MinutelyError:
+        yield Finding("unknown", "Not checked.", "Mend the database first.")
+        return
+    faults = [
+        Finding("problem", fault, "Then try `tick mail test`.") for fault in outbox.check_settings(site)
+    ]
+    if faults:
+        yield from faults
+    elif note := outbox.note(site):
+        yield Finding("warning" if site.config.mail.to or site.config.alerts.mail else "ok", note)
+    else:
+        yield Finding("ok", f"Set to go by {site.config.mail.transport}. `tick mail test` tries the server.")
+
+
+def periodic_chores(site: Site) -> Iterator[Finding]:
+    config = site.config
+    for name, key, wanted in (
+        ("heartbeat", "alerts.heartbeat", config.alerts.heartbeat),
+        ("page", "status.html", config.status.html),
+    ):
+        if not wanted:
+            continue
+        run = chores.record(site.state, name)
+        if run is None or (not run.finished and site.time() < run.started_at + chores.LONGEST):
+            yield Finding("unknown", f"The {name}: not known yet.", "Look again after the next healthy tick.")
+        elif run.error or not run.finished:
+            cause = run.error or f"It did not finish; see state/logs/chore-{name}.log."
+            yield Finding("problem", f"The {name} failed. {cause}", f"Check {key} in tick.toml.")
+        else:
+            yield Finding("ok", f"The {name} last went out at {readable(run.started_at, site.zone)}.")
+
+
+def cron(ticking: Ticking) -> Iterator[Finding]:
+    try:
+        entries, unread = crontab.installed(ticking.root), False
+    except MinutelyError:
+        entries, unread = [], True
+    for entry in entries:
+        for program in (word for word in entry.words[:2] if Path(word).is_absolute()):
+            if not Path(program).exists():
+                text = f"The crontab line runs {program}, which is gone."
+                yield Finding("problem", text, "Run `tick crontab --install` again.")
+    if entries:
+        cure = "Check that the cron daemon runs, and read the mail that cron sends you."
+    elif unread:
+        cure = "The crontab cannot be read. Give the host's scheduler the line that `tick crontab` prints."
+    else:
+        cure = "Your crontab has no line for this site. Run `tick crontab --install`."
+    history, gap = ticking.history, ticks.usual_gap(ticking.history)
+    last = f"the last was {spell(round(abs(ticking.now - history[-1])))} ago" if history else "there was none"
+    if "ticks" in ticking.problems:
+        yield Finding("problem", f"Ticks have stopped: {last}.", cure)
+    elif gap:
+        yield Finding("ok", f"Ticks come about every {spell(round(gap / 10) * 10)}; {last}.")
+    elif entries:
+        text = f"The line is installed. Whether cron runs it is not known yet: it takes 3 ticks, and {last}."
+        yield Finding("unknown", text, f"Look again in a few minutes. {cure}")
+    else:
+        yield Finding("warning", "No regular ticks have been seen.", cure)
+
+
+def survival(ticking: Ticking) -> Iterator[Finding]:
+    """Judged by the last trial. Another is asked for, since the host or the line may have changed."""
+    trial = chores.record(ticking.state, "survival")
+    under_way = bool(trial and not trial.finished and ticking.now < trial.started_at + 5 * chores.OUTLIVE)
+    if "detached" in ticking.problems:
+        yield Finding("problem", "The supervisor keeps dying as soon as the tick ends.", _WAIT)
+    elif trial is None or under_way:
+        text = "Whether processes outlive a tick from cron is not known yet. The next such tick tries it."
+        yield Finding("unknown", text, "Look again after it.")
+    else:
+        tick = f"The tick that {trial.starter} started at {readable(trial.started_at, ticking.zone)}"
+        if trial.waited:
+            yield Finding("ok", f"{tick} stayed in the foreground, so nothing had to outlive it.")
+        elif trial.finished:
+            yield Finding("ok", f"{tick} left a process, and it survived.")
+        else:
+            yield Finding("problem", f"{tick} left a process, and it was killed.", _WAIT)
+    if not under_way:
+        chores.ask_for_trial(ticking.state)
