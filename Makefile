@@ -21,6 +21,9 @@ lint: .venv/installed-dev
 chaos: .venv/installed
 	$(BIN)/python benchmarks/chaos.py $(ARGS)
 
+bench: .venv/installed-dev .venv-bench/installed
+	$(BIN)/python benchmarks/bench.py $(ARGS)
+
 constraints: .venv/installed-dev
 	$(BIN)/python -m pip freeze --exclude-editable > constraints.txt
 
@@ -35,3 +38,9 @@ $(BIN)/python:
 .venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(PIP) --editable '.[dev]'
 	touch $@ .venv/installed
+
+# The peers run on the same interpreter as Minutely, in an environment of their own.
+.venv-bench/installed: benchmarks/requirements.txt | $(BIN)/python
+	$(BIN)/python -m venv --clear --without-pip .venv-bench
+	$(BIN)/python -m pip --python .venv-bench/bin/python install --quiet --disable-pip-version-check --requirement $<
+	touch $@

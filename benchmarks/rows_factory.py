@@ -1,0 +1,90 @@
+"""The factory: a large report, large imports, and a simulated year."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing
+from datetime import date, datetime, timedelta
+from pathlib import Path
+
+import workbook
+from harness import Bench, Row, Timed, spell, tick, verdict, versus
+
+START = date(2027, 1, 1)
+
+
+def timed_row(work: str, took: Timed) -> Row:
+    return Row(work, f"{spell(took.seconds, 's')}, {took.mib:.0f} MiB")
+
+
+def report(bench: Bench) -> Iterator[Row]:
+    rows = bench.size(100_000)
+    took, work = workbook.compare(rows, bench.runs), f"A styled report of {rows:,} rows"
+    ours, usual, peer = took["minutely"], took["usual"], "openpyxl, the usual way"
+    yield versus(work, "s", ours.seconds, peer, usual.seconds, "≤ 0.5")
+    yield versus(f"{work}, peak memory", "MiB", ours.peak_mib, peer, usual.peak_mib, "≤ 0.2")
+
+
+def _import(bench: Bench, rows: int) -> Timed:
+    site, start = bench.folder(), datetime(2026, 1, 1)
+    tick(site, "factory", "init", "--timezone", "UTC")
+    with open(site / "production.csv", "w", encoding="utf-8") as file:
+        file.write("Time,Product,Quantity\n")
+        for n in range(rows):
+            file.write(
+                f"{start + timedelta(seconds=30 * n)},{('Food', 'Beverage')[n % 2]},{100 + n % 9973}\n"
+            )
+    return tick(site, "factory", "import", "production", "production.csv")
+
+
+def imports(bench: Bench) -> Iterator[Row]:
+    few = bench.size(50_000)
+    small, large = _import(bench, few), _import(bench, few * 10)
+    yield timed_row(f"Import {few:,} rows of CSV", small)
+    growth = max(large.seconds / small.seconds, large.mib / small.mib)
+    yield timed_row(f"Import {few * 10:,} rows of CSV", large)._replace(
+        peer=f"{few:,} rows", ratio=f"{growth:.3g}", target="≤ 10", result=verdict(growth <= 10)
+    )
+
+
+def _plant(bench: Bench) -> Path:
+    site = bench.folder()
+    tick(site, "--now", START, "factory", "init", "--simulate", "--timezone", "UTC")
+    tick(site, "--now", START, "--wait")
+    return site
+
+
+def _column(site: Path, sql: str) -> list:
+    with closing(sqlite3.connect(site / "state" / "tick.db")) as db:
+        return [value for (value,) in db.execute(sql)]
+
+
+def replay(bench: Bench) -> Iterator[Row]:
+    days = bench.size(365)
+    end, held, site = START + timedelta(days), _plant(bench), _plant(bench)
+    tick(held, "--now", START, "pause", "factory", "--kind", "queue")
+    took = tick(held, "--now", end, "--wait")
+    (fired,) = _column(held, "SELECT count(*) FROM jobs")
+    yield timed_row(f"Catch up after an outage of {days} days: fire {fired:,} jobs", took)
+    took = tick(site, "--now", end, "--wait")
+    (done,) = _column(site, "SELECT count(*) FROM jobs WHERE state = 'done' AND queue = 'factory'")
+    yield timed_row(f"Replay {days} days of 2027: run {done:,} factory jobs, and mail their reports", took)
+    yield timed_row("Audit them", tick(site, "--now", end, "factory", "audit"))
+
+
+def _footprint(site: Path, tables: list[str]) -> dict[str, int]:
+    return {
+        "rows": sum(_column(site, f"SELECT count(*) FROM {table}")[0] for table in tables),
+        "bytes": sum(file.stat().st_size for file in [*site.glob("state/logs/*"), site / "state" / "ticks"]),
+    }
+
+
+def year(bench: Bench) -> Iterator[Row]:
+    """It is always a whole year, because retention begins to tell only after two months."""
+    tables = _column(bench.site(), "SELECT name FROM sqlite_master WHERE type = 'table'")
+    site, sizes = _plant(bench), {}
+    for day in [*range(6, 365, 7), 365]:
+        tick(site, "--now", START + timedelta(day), "--wait")
+        sizes[day] = _footprint(site, tables)
+    for unit, what in (("rows", "tables"), ("bytes", "logs")):
+        work = f"The engine's {what} after a year, ticked weekly"
+        yield versus(work, unit, sizes[365][unit], "after March", sizes[90][unit], "≤ 1")

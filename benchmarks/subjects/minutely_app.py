@@ -1,0 +1,48 @@
+import os
+import sys
+import time
+
+from jobs import work
+from minutely import Fail, Site, current, job
+
+
+@job
+def small(n: int) -> None:
+    work.small(n)
+
+
+@job
+def ping(sent: float) -> None:
+    work.ping(sent)
+
+
+@job
+def hang() -> None:
+    work.note("starts", os.getpid())
+    if current().attempt == 1:
+        time.sleep(600)
+
+
+@job
+def broken() -> None:
+    raise Fail("As intended.")
+
+
+def produce(action: str, count: str) -> None:
+    site = Site(".")
+    site.query("SELECT 1")
+    if action == "bulk":
+        began = time.monotonic()
+        site.enqueue_many("small", ({"n": n} for n in reversed(range(int(count)))))
+        print(time.monotonic() - began)
+    else:
+        work.produce(
+            action,
+            count,
+            lambda n: site.enqueue("small", {"n": n}),
+            lambda t: site.enqueue("ping", {"sent": t}),
+        )
+
+
+if __name__ == "__main__":
+    produce(*sys.argv[1:])
