@@ -18,6 +18,7 @@ Result = dict[str, object]
 def _check(config: "Config", settings: FactorySettings) -> None:
     if settings.calendar not in config.calendars:
         raise ConfigError(f"factory.calendar: there is no [calendars.{settings.calendar}] in tick.toml.")
+    _check_lists(config)
     key = "currency"
     try:
         currency = settings.money
@@ -27,6 +28,17 @@ def _check(config: "Config", settings: FactorySettings) -> None:
                 raise UsageError("a tariff cannot be negative.")
     except UsageError as error:
         raise ConfigError(f"factory.{key}: {error}") from None
+
+
+def _check_lists(config: "Config") -> None:
+    """A misspelt list would send its report, injuries and all, to the general recipients."""
+    from difflib import get_close_matches
+
+    reports = {"incident_report", "production_report", "compensation_report"}
+    for name in config.mail.lists.keys() - reports:
+        for report in sorted(reports - config.mail.lists.keys()):
+            if get_close_matches(name.lower(), [report, report.removesuffix("_report")], cutoff=0.8):
+                raise ConfigError(f"mail.lists.{name}: no report has this name. Did you mean {report!r}?")
 
 
 app = App("factory", settings=FactorySettings, migrations=MIGRATIONS, check=_check)

@@ -1,6 +1,7 @@
 """Putting jobs in the queue. Inside a transaction, each of these is part of it."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
@@ -69,7 +70,8 @@ def enqueue_firings(site: "Site", rows: Iterable[FiringRow]) -> list[int]:
         db.after_commit(site.ring)
         for name, args, *firing, key in rows:
             spec = site.plan.jobs.get(name) or JobSpec()
-            key = arguments.concurrency_key(name, spec, args) or key
+            with suppress(UsageError):
+                key = arguments.concurrency_key(name, spec, args) or key
             text = msgspec.json.encode(args).decode()
             ids.append(jobs.insert_firing(db, (name, text, spec.queue, spec.priority, now, *firing, key)))
     return ids

@@ -330,3 +330,35 @@ def test_tick_py_takes_its_own_folder_as_the_site(sandbox, tmp_path):
         [sys.executable, sandbox.root / "tick.py", "enqueue", "quick"], cwd=tmp_path, env={}
     )
     assert done.returncode == 0 and len(sandbox.jobs()) == 1
+
+
+KILL_AFTER_ONE_FIRING = """
+import os
+from minutely.store import jobs
+real = jobs.insert_firing
+jobs.insert_firing = lambda *args: (real(*args), os.kill(os.getpid(), 9))
+"""
+
+
+def test_a_tick_killed_between_two_firings_loses_and_doubles_neither(make_site, monkeypatch, tmp_path):
+    sandbox = make_site(HOURLY + HOURLY.replace("hourly", "other"), JOBS)
+    sandbox.tick()
+    sandbox.advance("1h")
+    with monkeypatch.context() as patch:
+        sabotage(patch, tmp_path / "host", KILL_AFTER_ONE_FIRING)
+        assert sandbox.command().returncode == -signal.SIGKILL
+    ticks = [launch(sandbox, "--wait") for _ in range(3)]
+    assert [tick.wait() for tick in ticks] == [0, 0, 0]
+    assert sorted(job["trigger_name"] for job in sandbox.jobs(state="done")) == ["hourly", "other"]
+
+
+@pytest.mark.parametrize(("overlap", "at_once"), [("false", 1), ("true", 2)])
+def test_a_triggers_jobs_overlap_only_if_it_says_so(make_site, overlap, at_once):
+    rule = f"[triggers.slow]\ncron = '@hourly'\njob = 'held'\ncatch_up = 'all'\noverlap = {overlap}"
+    sandbox = make_site(rule, JOBS)
+    sandbox.tick()
+    sandbox.advance("2h")
+    quiet_tick(sandbox)
+    started(sandbox, count=at_once)
+    reaches(sandbox, sandbox.site.enqueue("quick", priority=-1), "done" if at_once == 1 else "waiting")
+    assert len(sandbox.jobs("held", "running")) == at_once

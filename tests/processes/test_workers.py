@@ -298,8 +298,9 @@ def test_children_get_the_sites_environment_and_no_descriptor_of_ours(make_site,
 
         @job
         def look():
-            held = subprocess.run("ls -l /proc/self/fd", shell=True, close_fds=False, capture_output=True, text=True)
-            return [os.environ.get(name) for name in ("FROM_SHELL", "FROM_FILE", "PASSED")], os.getcwd(), held.stdout
+            listing = "ls -l /proc/self/fd 2>/dev/null"
+            held = subprocess.check_output(listing, shell=True, close_fds=False, text=True)
+            return [os.environ.get(name) for name in ("FROM_SHELL", "FROM_FILE", "PASSED")], os.getcwd(), held
     """
     monkeypatch.setenv("FROM_SHELL", "1")
     monkeypatch.setenv("PASSED", "3")

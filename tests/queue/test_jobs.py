@@ -46,7 +46,8 @@ JOBS = {
 
         @job(attempts=1)
         def leaks():
-            raise ValueError(f"bad key {os.environ['API_KEY']} for https://me:hunter2@example.com \\0 \\ud800")
+            key = os.environ["API_KEY"]
+            raise ValueError(f"bad key {key} for https://me:hunter2@example.com \\0 \\ud800")
 
         @job
         def writes(then):

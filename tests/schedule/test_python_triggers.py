@@ -83,3 +83,12 @@ def test_edited_code_fires_the_instant_it_owed_and_nothing_new_in_the_past(make_
     rewrite(sandbox, "Cron('*/20 * * * *')")
     tick_at(sandbox, "2027-01-04T02:30", "2027-01-04T02:40")
     assert periods(sandbox)[1:] == [("01-04 01:00", "01-04 02:00"), ("01-04 02:00", "01-04 02:40")]
+
+
+def test_a_trigger_that_hangs_is_set_aside(make_site, monkeypatch):
+    monkeypatch.setattr("minutely.firing.ledger.PYTHON_PATIENCE", 0.5)
+    rule = "Own(lambda instant: __import__('time').sleep(300))"
+    sandbox = site_with(make_site, rule, trigger("sound", 'cron = "@hourly"'))
+    tick_at(sandbox, "2027-01-04T01:00")
+    assert [job["trigger_name"] for job in fired(sandbox)] == ["sound"]
+    assert "no answer within" in firing.problems(sandbox.site)["trigger:broken:mine"]

@@ -173,7 +173,8 @@ def test_an_app_brings_its_settings_tables_and_jobs(make_site):
         "from minutely import App, Migration, Settings, current, job\n"
         "class Shop(Settings, frozen=True):\n    vat: int = 19\n"
         "app = App('shop', settings=Shop, migrations=[Migration('1', ['CREATE TABLE sales (id {id})'])])\n"
-        "@job\ndef vat(): return [current().site.settings(app).vat, len(current().site.query('SELECT * FROM sales'))]"
+        "@job\ndef vat():\n    site = current().site\n"
+        "    return [site.settings(app).vat, len(site.query('SELECT * FROM sales'))]"
     )
     with pytest.raises(ConfigError, match=r"shop\.vta: unknown key"):
         sandbox.configure("apps = ['shop']\n[shop]\nvta = 7")

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 from contextlib import closing
+from itertools import pairwise
 
 import pytest
 
@@ -136,7 +137,8 @@ def test_a_checkpoint_holds_the_write_lock(make_site, monkeypatch):
 
     def try_to_write(statement):
         if "wal_checkpoint" in statement:
-            script = f"import sqlite3; sqlite3.connect({str(sandbox.site.db.path)!r}, timeout=0).execute('BEGIN IMMEDIATE')"
+            path = str(sandbox.site.db.path)
+            script = f"import sqlite3; sqlite3.connect({path!r}, timeout=0).execute('BEGIN IMMEDIATE')"
             excluded.append(
                 b"locked" in subprocess.run([sys.executable, "-c", script], capture_output=True).stderr
             )
@@ -170,7 +172,7 @@ def test_a_busy_writer_does_not_starve_another(make_site):
     finally:
         stop.set()
         thread.join()
-    turns_lost = sorted(later - earlier - 1 for earlier, later in zip(rows, rows[1:], strict=False))
+    turns_lost = sorted(later - earlier - 1 for earlier, later in pairwise(rows))
     assert turns_lost[20] <= 2
 
 

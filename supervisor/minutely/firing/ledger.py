@@ -5,7 +5,7 @@ else has written since we read, which is what keeps ticks that overlap, on any h
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from math import inf
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -17,6 +17,7 @@ from minutely.schedule import build
 from minutely.schedule.timetable import Timetable, change_over
 from minutely.store import triggers as store
 from minutely.store.triggers import Mark, Skip
+from minutely.system.alarm import time_limit
 from minutely.times import MINUTE, readable
 
 if TYPE_CHECKING:
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _MOST_RACES = 100
+
+PYTHON_PATIENCE = 5.0  # seconds that a trigger in Python may keep the pass waiting
 
 
 class _Overtaken(Exception):
@@ -75,8 +78,9 @@ class Ledger:
     def changing(self, mark: Mark) -> Iterator[None]:
         """Around a decision. A trigger that fails is set aside for a minute, and the others go on."""
         self._changed[mark.name] = mark
+        limit = nullcontext() if mark.name in self.site.config.triggers else time_limit(PYTHON_PATIENCE)
         try:
-            with timetables.blaming(mark.name):
+            with timetables.blaming(mark.name), limit:
                 yield
             mark.error = None
         except timetables.BrokenTrigger as error:

@@ -85,6 +85,7 @@ def check_config(site: "Site") -> None:
         if spec := site.plan.jobs.get(job):
             with blame(f"triggers.{name}.args"):
                 arguments.encode_args(job, spec, settings.args)
+                arguments.concurrency_key(job, spec, settings.args)
         elif not site.plan.broken:  # else it may be in the module that fails, which must stop no other
             hint = suggestion(job, (known for known in site.plan.jobs if not known.startswith("minutely.")))
             raise ConfigError(f"triggers.{name}.job: there is no job {job!r}.{hint}")

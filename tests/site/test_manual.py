@@ -1,0 +1,97 @@
+"""The examples of the README and of the pages on jobs, services and config do what they say."""
+
+import os
+import re
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import msgspec
+import pytest
+
+from minutely import Site
+from minutely.config import CommandSettings, Config, ServiceSettings
+from minutely.settings import convert
+from support import CHECKOUT
+
+PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").glob("*.md"))]
+
+
+def text_of(page):
+    return (CHECKOUT / page).read_text(encoding="utf-8")
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", text_of(page), re.DOTALL)
+
+
+def write_files(page, root):
+    """The Python examples that begin with their file's name."""
+    for source in blocks(page, "python"):
+        if source.startswith("# "):
+            (root / source[2:].partition("\n")[0]).write_text(source, encoding="utf-8")
+
+
+def test_the_readmes_three_steps(tmp_path):
+    env = os.environ | {"HOME": str(tmp_path), "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+
+    def shell(script, folder):
+        return subprocess.check_output(["sh", "-ec", script], cwd=folder, env=env, text=True)
+
+    shell(re.search("`(tick init .*?)`", text_of("README.md"))[1], tmp_path)
+    root = tmp_path / "mysite"
+    (root / "jobs" / "hello.py").write_text(blocks("README.md", "python")[0])
+    assert re.search('welcome +done .* "Welcome, user 7"', shell(blocks("README.md", "sh")[1], root))
+    (root / "tick.toml").write_text(blocks("README.md", "toml")[0])
+    with Site(root) as site:
+        assert str(site.preview("greeting", "2026-12-15", 1)[0].due.date()) == "2027-01-04"
+
+
+def test_the_page_on_jobs(make_site, monkeypatch, tmp_path):
+    sandbox = make_site(blocks("docs/jobs.md", "toml")[0])
+    write_files("docs/jobs.md", sandbox.root)
+    done = subprocess.run(
+        [sys.executable, "-m", "pytest", "test_shop.py"], cwd=sandbox.root, capture_output=True
+    )
+    assert b"1 passed" in done.stdout
+    (tmp_path / "mysite").symlink_to(sandbox.root)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    exec(blocks("docs/jobs.md", "python")[1], {})
+    assert len(sandbox.jobs("invoice")) == 10_001
+    sandbox.configure("apps = ['stock']\n[stock]\nwarn_below = 3")
+    assert sandbox.site.query("SELECT counted_at FROM items") == []
+
+
+def test_the_page_on_services(make_site):
+    sandbox = make_site(blocks("docs/services.md", "toml")[0] + "[jobs.bad]\ncommand = 'false'\nattempts = 1")
+    write_files("docs/services.md", sandbox.root)
+    sandbox.site.enqueue("bad")
+    sandbox.drain()
+    assert [mail["Subject"] for mail in sandbox.mails()] == ["bad: job failed"]
+
+
+def test_the_defaults_shown_are_the_defaults():
+    assert convert(tomllib.loads(blocks("docs/config.md", "toml")[0]), Config) == Config()
+
+
+def test_every_key_is_in_the_manual():
+    sections = [getattr(Config(), name) for name in ("workers", "retention", "alerts", "status")]
+    pages = {"config": [Config, *sections], "services": [ServiceSettings], "jobs": [CommandSettings]}
+    for page, kinds in pages.items():
+        keys = [field.name for kind in kinds for field in msgspec.structs.fields(kind)]
+        assert [
+            key for key in keys if not re.search(rf"(?m)(^|[`\[]|# ){key}\b", text_of(f"docs/{page}.md"))
+        ] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    links = re.findall(r'(?:\]\(|src=")(?!http)([^)"#]*)#?([^)"]*)', text_of(page))
+    for file, anchor in links:
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", text_of(target))
+            assert anchor in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in headings]
+    assert links or page.name != "README.md"
