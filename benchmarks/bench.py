@@ -4,6 +4,7 @@ The sites and databases are made in the temporary folder, so point TMPDIR at the
 """
 
 import argparse
+import compileall
 import os
 import platform
 import signal
@@ -90,10 +91,13 @@ def main() -> int:
         parser.error(f"there is no group {unknown.pop()!r}. Choose from {', '.join(NAMES)}")
     if options.scale <= 0 or options.runs < 1:
         parser.error("--scale and --runs must be above 0")
-    # Nothing may lead a subject to a real site or database.
-    for name in [name for name in os.environ if name.startswith(("TICK_", "PG"))]:
+    # Nothing may lead a subject to a real site or database, or make it compile at each start.
+    for name in [name for name in os.environ if name.startswith(("TICK_", "PG", "PYTHONDONTWRITEBYTECODE"))]:
         del os.environ[name]
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that all that was started is ended.
+    # pip has compiled the peers, but not a checkout.
+    for package in ("supervisor", "jobs"):
+        compileall.compile_dir(PEERS.parents[1] / package, quiet=1)
     print(versions())
     measured, began = [], time.monotonic()
     with TemporaryDirectory(prefix="bench-") as folder:

@@ -1,5 +1,6 @@
 """Every command on a new site and on an old one, and a tick with many triggers due."""
 
+import shlex
 import shutil
 import time
 from collections import defaultdict
@@ -26,6 +27,10 @@ SCRIPT = [
     "jobs --state failed",
     "dismiss ID",
     "status",
+    "status --html NEW",
+    "sql 'SELECT count(*) FROM jobs'",
+    "crontab",
+    "doctor",
     "logs",
     "events",
     "schedule",
@@ -35,23 +40,30 @@ SCRIPT = [
     "backfill t0 --from 2026-01-01 --until 2026-01-08",
     "pause t0",
     "resume t0",
+    "mail test you@example.com",
     "mail list",
+    "backup FILE",
+    "--site NEW restore FILE",
     "stop",
     "start",
     "restart",
 ]
-"""In an order that gives each something to do. ID is the last job made, and NEW a folder to make."""
+"""In an order that gives each something to do. ID is the last job made, and NEW a path to make."""
 
 
 def _play(bench: Bench, site: Path) -> Iterator[tuple[str, Timed]]:
     scratch = bench.folder()
-    stand_ins = {}
+    stand_ins: dict[str, object] = {"FILE": scratch / "backup.zip"}
+    env = {"PATH": str(TICK.parent)}  # So that `doctor` finds no crontab of the user's to read.
     try:
         for number, line in enumerate(SCRIPT):
             stand_ins["NEW"] = scratch / str(number)
-            words = [stand_ins.get(word, word) for word in line.split()]
+            words = [stand_ins.get(word, word) for word in shlex.split(line)]
             yield "floor", floor(site)
-            yield line, (took := run(site, TICK, *words, accept=(0, 1) if line == "doctor" else (0,)))
+            yield (
+                line,
+                (took := run(site, TICK, *words, env=env, accept=(0, 1) if line == "doctor" else (0,))),
+            )
             if words[0] in ("enqueue", "run"):
                 stand_ins["ID"] = took.output
     finally:
@@ -69,17 +81,20 @@ def commands(bench: Bench) -> Iterator[Row]:
         for line, took in _play(bench, site):
             samples[line, old].append(took)
     least = typical(samples["floor", False] + samples["floor", True]).seconds
-    yield Row("The floor", f"{least * 1000:.1f} ms")
+    yield Row(
+        f"The floor. Each pair is a new site and one with {bench.size(1_000_000):,} jobs",
+        f"{least * 1000:.1f} ms",
+    )
     for line in SCRIPT:
         new, old = typical(samples[line, False]), typical(samples[line, True])
         target = "≤ 12" if line.split()[0] in EVERYDAY else ""
-        work = f"`tick {line}`, new and with {bench.size(1_000_000):,} jobs"
+        work = f"`tick {line}`"
         yield versus(work, "s", max(new.seconds, old.seconds), "floor", least, target)._replace(
             figure=f"{new.seconds * 1000:,.0f} and {old.seconds * 1000:,.0f} ms, {old.mib:.0f} MiB",
             peer="floor",
             ratio=f"{new.seconds / least:.1f} and {old.seconds / least:.1f}",
         )
-    for name in sorted(COMMANDS.keys() - {line.split()[0] for line in SCRIPT}):
+    for name in sorted(COMMANDS.keys() - {word for line in SCRIPT for word in line.split()}):
         yield Row(f"`tick {name}`", "not measured")
 
 
