@@ -55,7 +55,12 @@ def site_variables(root: Path, passed: Iterable[str]) -> dict[str, str]:
 def child_environment(root: Path, passed: Iterable[str]) -> dict[str, str]:
     from minutely.system.spawning import base_environment
 
-    return base_environment() | site_variables(root, passed)
+    return base_environment() | exportable(site_variables(root, passed))
+
+
+def exportable(variables: Mapping[str, str]) -> dict[str, str]:
+    """Spelt so that a child gets UTF-8, whatever the locale that cron gave us."""
+    return {name: os.fsdecode(value.encode(errors="surrogateescape")) for name, value in variables.items()}
 
 
 def redact(text: str, variables: Mapping[str, str]) -> str:

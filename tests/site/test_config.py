@@ -182,3 +182,13 @@ def test_an_app_brings_its_settings_tables_and_jobs(make_site):
     id = sandbox.site.enqueue("vat")
     sandbox.drain()
     assert sandbox.result(id) == [7, 0]
+
+
+def test_a_variable_beyond_ascii_reaches_a_job_whatever_the_locale(make_site, monkeypatch):
+    source = "import os\nfrom minutely import job\n@job\ndef name(): return os.environ['NAME']"
+    sandbox = make_site(jobs={"name": source}, env={"NAME": "Müller"})
+    id = sandbox.site.enqueue("name")
+    for name, value in {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}.items():
+        monkeypatch.setenv(name, value)
+    assert sandbox.command("--wait").stderr == ""
+    assert sandbox.result(id) == "Müller"

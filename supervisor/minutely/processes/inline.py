@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import chdir, contextmanager
 
+from minutely.environment import exportable
 from minutely.errors import MinutelyError
 from minutely.outcomes import Ending
 from minutely.processes.execution import Interrupted
@@ -39,7 +40,7 @@ def _work(site: Site, slot: Slot, on_ending: Callable[[str, Ending], object] | N
     worker = Worker(pinned, slot, captures=False)
     worker.on_ending = on_ending
     try:
-        with pinned, chdir(site.root), _as_a_worker(worker, {**site.env, TOKEN: occupant.token}):
+        with pinned, chdir(site.root), _as_a_worker(worker, {**exportable(site.env), TOKEN: occupant.token}):
             worker.drain(lambda: not site.stopped)
     except Interrupted:
         raise MinutelyError("The job was interrupted.") from None
