@@ -1,16 +1,61 @@
+"""Sites are on SQLite, or on the PostgreSQL server that MINUTELY_TEST_POSTGRES names (see .ci/postgres)."""
+
 import itertools
+import os
 
 import pytest
 
 from minutely.testing import Sandbox
 
+SERVER = os.environ.get("MINUTELY_TEST_POSTGRES")
+NO_SERVER = "no PostgreSQL server was given; run `.ci/postgres make test`"
+
+
+def pytest_report_header():
+    return f"database: {'PostgreSQL' if SERVER else 'SQLite'}"
+
+
+def pytest_runtest_setup(item):
+    if SERVER and item.get_closest_marker("sqlite_only"):
+        pytest.skip("only for SQLite")
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if not SERVER and item.path.parent.name == "postgres":
+            item.add_marker(pytest.mark.skip(reason=NO_SERVER))
+
 
 @pytest.fixture
-def make_site(tmp_path):
+def new_database():
+    """Gives the TICK_DATABASE of an empty database: on PostgreSQL, a schema that is dropped afterwards."""
+    if not SERVER:
+        yield lambda: ""
+        return
+    import psycopg
+
+    schemas = []
+
+    def new():
+        schemas.append(f"test_{os.urandom(8).hex()}")
+        with psycopg.connect(SERVER, autocommit=True) as server:
+            server.execute(f"CREATE SCHEMA {schemas[-1]}")
+        return f"{SERVER}{'&' if '?' in SERVER else '?'}options=-csearch_path%3D{schemas[-1]}"
+
+    yield new
+    with psycopg.connect(SERVER, autocommit=True) as server:
+        for schema in schemas:
+            server.execute(f"DROP SCHEMA {schema} CASCADE")
+
+
+@pytest.fixture
+def make_site(tmp_path, new_database):
     """Makes sandboxes, and ends whatever processes they have left."""
     numbers, made = itertools.count(1), []
 
     def make(config="", jobs=None, now="2027-01-04T00:00", env=None):
+        if SERVER and "TICK_DATABASE" not in (env or {}):
+            env = {**(env or {}), "TICK_DATABASE": new_database()}
         made.append(Sandbox(tmp_path / f"site{next(numbers)}", config, jobs, now, env))
         return made[-1]
 

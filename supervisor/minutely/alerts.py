@@ -5,7 +5,8 @@ from contextlib import suppress
 
 import msgspec
 
-from minutely.errors import MinutelyError
+from minutely import hosts
+from minutely.errors import MinutelyError, Unavailable
 from minutely.site import Site
 from minutely.system.files import overwrite_file
 from minutely.system.locks import Lock
@@ -14,7 +15,8 @@ from minutely.system.locks import Lock
 def tell(site: Site, problems: dict[str, str]) -> bool:
     """On standard error, which cron mails even when our own mail is broken. False if it must be left.
 
-    What was told is kept in a file, because the database may be the problem.
+    What was told is kept in a file, because the database may be the problem. Hosts that share a database
+    also keep it there, so that only one of them tells.
     """
     path = site.state / "told.json"
     with Lock(site.state / "told.lock") as lock:
@@ -27,11 +29,20 @@ def tell(site: Site, problems: dict[str, str]) -> bool:
             told = {}
         if "database" in problems:
             problems = told | problems  # Without it, nothing is known to have cleared.
-        news = [f"Problem: {text}" for key, text in problems.items() if key not in told]
-        news += [f"Cleared: {text}" for key, text in told.items() if key not in problems]
+        new = {key: text for key, text in problems.items() if key not in told}
+        cleared = {key: text for key, text in told.items() if key not in problems}
+        if site.shared and "database" not in problems:
+            own = {key: text for key, text in cleared.items() if key == "database"}
+            try:
+                new, cleared = hosts.share_news(site, problems)
+            except Unavailable:
+                return False
+            cleared |= own
+        news = [f"Problem: {text}" for text in new.values()]
+        news += [f"Cleared: {text}" for text in cleared.values()]
         if news:
             print("\n".join(news), file=sys.stderr, flush=True)
-        if news or not path.exists():
+        if problems.keys() != told.keys() or not path.exists():
             with suppress(OSError):
                 overwrite_file(path, msgspec.json.encode(problems))
     if news and site.config.alerts.mail:

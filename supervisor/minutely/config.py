@@ -118,6 +118,7 @@ class Config(Settings, frozen=True):
     apps: list[str] = []
     sandbox: bool = False
     database: str = "state/tick.db"
+    lease: Duration = Duration(MINUTE)
     pass_env: list[str] = []
     workers: WorkerSettings = WorkerSettings()
     queues: dict[str, QueueSettings] = {}
@@ -131,6 +132,7 @@ class Config(Settings, frozen=True):
     status: StatusSettings = StatusSettings()
 
     def __post_init__(self) -> None:
+        check_range(self, lease=(1, DAY))
         for kind, names in (("queue", self.queues), ("job", self.jobs), ("trigger", self.triggers)):
             for name in names:
                 check_name(kind, name)

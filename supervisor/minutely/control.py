@@ -1,6 +1,7 @@
 """Stopping, starting and pausing."""
 
 import time
+from contextlib import suppress
 
 from minutely import clock, dispatching, ticks
 from minutely.errors import Unavailable, UsageError, suggestion
@@ -10,7 +11,7 @@ from minutely.processes.slots import Slots
 from minutely.processes.summoning import STUCK_SECONDS, Office
 from minutely.processes.supervisor import Supervisor, wait_beside
 from minutely.site import Site
-from minutely.store import claims, holds, lanes
+from minutely.store import claims, holds, hosts, lanes
 
 KINDS = ("trigger", "queue", "service")
 
@@ -25,6 +26,7 @@ def stop(site: Site) -> None:
     """Hold the site, end all its processes and wait for them. Their jobs keep their attempts."""
     hold_site(site)
     site.share_clock()
+    _tell_hosts(site)
     graces = [site.config.workers.grace, *(service.grace for service in site.config.services.values())]
     deadline, office = time.monotonic() + max(graces) + 2 * STUCK_SECONDS, Office(site)
     try:
@@ -45,8 +47,19 @@ def start(site: Site, take_over: bool = False) -> bool:
     if confirmed:
         ticks.note(str(site.state), site.time())
         holds.lift(site.db, "clock", "")
-    (site.state / "stopped").unlink(missing_ok=True)
+    _lift_hold(site)
     return confirmed
+
+
+def _lift_hold(site: Site) -> None:
+    (site.state / "stopped").unlink(missing_ok=True)
+    _tell_hosts(site)
+
+
+def _tell_hosts(site: Site) -> None:
+    if site.shared:
+        with suppress(Unavailable):  # The next tick tells them too.
+            hosts.note_stopped(site.db, site.host, site.stopped)
 
 
 def restart(site: Site) -> bool:
@@ -57,7 +70,7 @@ def restart(site: Site) -> bool:
     try:
         stop(site)
     finally:
-        (site.state / "stopped").unlink(missing_ok=True)
+        _lift_hold(site)
     site.wake()
     return True
 

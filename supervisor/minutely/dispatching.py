@@ -18,7 +18,7 @@ from minutely.store.lanes import UNROUTED, Head
 ROUTING_STEP = 5000
 
 
-def ready(site: Site, most: int) -> list[Row]:
+def ready(site: Site, most: int, locking: bool = False) -> list[Row]:
     """Up to `most` jobs that could all start now, in the order they should. It changes nothing."""
     db, now = site.db, site.time()
     found: list[Row] = []
@@ -30,7 +30,7 @@ def ready(site: Site, most: int) -> list[Row]:
             continue
         for lane in lanes.heads(db, first):
             if lane.run_at <= now:
-                rows = lanes.ready(db, lane, now, room)
+                rows = lanes.ready(db, lane, now, room, locking)
                 found += rows
                 room -= len(rows)
             if not room:
@@ -39,6 +39,25 @@ def ready(site: Site, most: int) -> list[Row]:
         found.sort(key=lambda row: (-row["priority"], row["run_at"], row["id"]))
     keys: dict[str, Row] = {}
     return [row for row in found if row[4] is None or keys.setdefault(row[4], row) is row][:most]
+
+
+def reserve(site: Site, most: int) -> list[Row]:
+    """`ready`, and until this transaction ends no other can take the jobs or the room that they need."""
+    db, limits = site.db, site.plan.limits
+    if not db.shared:
+        return ready(site, most)
+
+    def is_counted(job: Row) -> bool:
+        return job[4] is not None or job[7] in limits
+
+    first = ready(site, 1)
+    if first and is_counted(first[0]):
+        # Who counts against a limit or a key must see all earlier claims, and may pass over no job.
+        db.lock("limits")
+        while (first := ready(site, 1)) and is_counted(first[0]):
+            if claims.lock_if_unchanged(db, first[0]["id"], first[0]["attempts"]):
+                return first
+    return [job for job in ready(site, most, locking=True) if not is_counted(job)] if first else []
 
 
 def open_queues(site: Site) -> Iterator[Head]:

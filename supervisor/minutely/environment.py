@@ -67,7 +67,14 @@ def redact(text: str, variables: Mapping[str, str]) -> str:
     """`text` without the values of variables named like secrets, or the password of any URL."""
     secret = "KEY|PASS|SECRET|TOKEN"
     values = {value.strip() for name, value in variables.items() if re.search(secret, name.upper())}
+    for value in variables.values():
+        if "://" in value:
+            from urllib.parse import unquote
+
+            for found in re.finditer(r"://[^:/@]*:([^/]+)@|[?&]password=([^&]+)", value):
+                values |= {found[1] or found[2], unquote(found[1] or found[2])}
     for value in sorted(values, key=len, reverse=True):
         if len(value) >= 6:  # Anything shorter would blot out ordinary words and numbers.
             text = text.replace(value, "***")
+    text = re.sub(r"([?&]password=)[^\s&'\"]+", r"\1***", text)
     return re.sub(r"(://[^\s:/@]{0,200}:)[^\s/]{1,500}@", r"\1***@", text)

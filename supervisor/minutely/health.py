@@ -3,7 +3,7 @@
 import os
 from contextlib import suppress
 
-from minutely import clock, dispatching, firing, ticks
+from minutely import clock, dispatching, firing, hosts, ticks
 from minutely.errors import Unavailable
 from minutely.processes.passes import stored_troubles
 from minutely.processes.slots import Slots
@@ -27,6 +27,8 @@ def problems(site: Site) -> dict[str, str]:
     found |= _of_ticks(site) | _of_disk(site) | _of_processes(site)
     try:
         found |= _of_work(site) | site.problems()
+        if site.shared:
+            found = hosts.problems(site) | found
     except Busy:
         raise
     except Unavailable as error:

@@ -47,6 +47,8 @@ class Plan(msgspec.Struct, dict=True):
     values: dict[str, Any]
     """tick.toml as last read without error."""
     env_names: list[str]
+    contents: str = ""
+    """A digest of the apps' settings and the code that declares triggers, the same on any host."""
     config_error: str | None = None
     jobs: dict[str, JobSpec] = {}
     apps: dict[str, list[Migration]] = {}

@@ -39,7 +39,7 @@ class RunningJob:
         self.id = id
         self.name = name
         self.attempt = attempt
-        self._claim = claim
+        self.claim = claim
         self._deadline = deadline
         self._committed = False
 
@@ -82,8 +82,11 @@ class RunningJob:
         db.patience = min(patience, (self._deadline - time.monotonic()) * 0.8)
         try:
             with self.site.transaction() as tx:
-                if not claims.mark_committed(db, self.id, self._claim):
-                    raise MinutelyError(f"Job {self.id} was cancelled or taken over, so it commits nothing.")
+                if not claims.mark_committed(db, self.id, self.claim):
+                    raise MinutelyError(
+                        f"Job {self.id} was cancelled or taken over, or has committed already, "
+                        "so it commits nothing."
+                    )
                 yield tx
         finally:
             db.patience = patience

@@ -17,8 +17,8 @@ from minutely.environment import redact, site_variables
 from minutely.errors import ConfigError, UsageError
 from minutely.plan import JobSpec, Plan
 from minutely.settings import convert
+from minutely.store import opening
 from minutely.store.database import Database
-from minutely.store.opening import open_database
 from minutely.system import bell
 from minutely.system.files import private_folder, replace_file
 from minutely.transaction import Access, Transaction
@@ -94,14 +94,23 @@ class Site(Access):
     @property
     def shared(self) -> bool:
         """Whether other hosts, with disks of their own, may use the same database."""
-        return self.db.shared
+        return opening.is_url(self.location)
+
+    @property
+    def location(self) -> str:
+        """The database's path or URL. It may hold a password."""
+        in_env = "TICK_DATABASE" in self.plan.env_names or "TICK_DATABASE" in os.environ
+        return (in_env and self.env.get("TICK_DATABASE")) or self.config.database
 
     @property
     def db(self) -> Database:
         if self._db is None:
-            in_env = "TICK_DATABASE" in self.plan.env_names or "TICK_DATABASE" in os.environ
-            location = (in_env and self.env.get("TICK_DATABASE")) or self.config.database
-            self._db = open_database(location, self.root, self.plan.local, self.plan.apps)
+            db = (
+                opening.postgres(self.location, self.host, self.config.lease)
+                if self.shared
+                else opening.sqlite(self.location, self.root, self.plan.local)
+            )
+            self._db = opening.up_to_date(db, self.plan.apps)
             self._db.refusal = self.refusal
         return self._db
 
@@ -194,7 +203,12 @@ class Site(Access):
             tx.end()
 
     def ring(self) -> bool:
-        """Tell running processes to look at the queue. True if a supervisor heard."""
+        """Tell running processes, on any host, to look at the queue. True if our own supervisor heard."""
+        if self._db:
+            self._db.announce()
+        return self.ring_here()
+
+    def ring_here(self) -> bool:
         bell.ring(self.workers_bell)
         return bell.ring(self.supervisor_bell)
 
@@ -202,10 +216,12 @@ class Site(Access):
         """Have a supervisor look at the queue now, starting one if need be."""
         from minutely.processes.summoning import summon
 
+        if self._db:
+            self._db.announce()
         summon(self)
 
     def redact(self, text: str) -> str:
-        return redact(text, self.env)
+        return redact(text, {**self.env, "database": self.config.database})
 
     def close(self) -> None:
         """Let go of the database. It is opened again if the site is used again."""

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from minutely import firing, health, ticks
+from minutely import firing, health, hosts, ticks
 from minutely.errors import Unavailable
 from minutely.mail import outbox
 from minutely.processes.slots import Slots
@@ -28,6 +28,7 @@ def describe(site: Site) -> dict[str, Any]:
         return status | _stored(site)
     except Unavailable:
         return status | {
+            "hosts": [],
             "queues": [],
             "running": [],
             "failed": 0,
@@ -58,6 +59,7 @@ def _processes(site: Site) -> list[dict[str, Any]]:
 def _stored(site: Site) -> dict[str, Any]:
     db = site.db
     return {
+        "hosts": hosts.describe(site) if site.shared else [],
         "queues": _queues(site),
         "running": [{key: job[key] for key in ("id", "name", "host", "slot")} for job in claims.running(db)],
         "failed": sum(failure["count"] for failure in jobs.failures(db)),

@@ -143,6 +143,12 @@ class Survey:
             broken=self.broken,
         )
         found.jobs = self._jobs(found.config)
+        modules = sorted({spec.module for spec in found.jobs.values() if spec.scheduled and spec.module})
+        sources = [
+            Path(str(sys.modules[name].__file__)).read_bytes() for name in modules if name in sys.modules
+        ]
+        sections = {key: value for key, value in values.items() if key in apps}
+        found.contents = _digest([sources, sections])
         return found
 
     def _mark(self) -> str:
@@ -202,8 +208,8 @@ def _spec(declared: Declaration) -> JobSpec:
     )
 
 
-def _digest(watched: stamps.Stamps) -> str:
-    return f"{zlib.crc32(msgspec.json.encode(watched, order='sorted')):08x}"
+def _digest(value: object) -> str:
+    return f"{zlib.crc32(msgspec.json.encode(value, order='sorted')):08x}"
 
 
 def main(root: str, lethal: str) -> None:

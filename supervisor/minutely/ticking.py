@@ -4,7 +4,7 @@ import os
 import time
 from contextlib import suppress
 
-from minutely import alerts, clock, dispatching, gate, health, stamps, ticks, tidying
+from minutely import alerts, clock, dispatching, gate, health, hosts, stamps, ticks, tidying
 from minutely.errors import MinutelyError, Unavailable, UsageError
 from minutely.hosting import chores
 from minutely.outcomes import Ending
@@ -53,6 +53,8 @@ def begin(site: Site) -> None:
     with suppress(Unavailable):
         passes.refresh(site)
         site.db.patience = passes.WRITE_PATIENCE
+        if site.shared:
+            hosts.check_in(site)
     site.share_clock()
 
 
@@ -141,7 +143,8 @@ def conclude(site: Site, troubles: dict[str, str], foreground: bool = False) -> 
     watched = _settled_stamps(site)
     with suppress(Busy):
         found = health.problems(site)
-        found |= {key: text for key, text in troubles.items() if text not in found.values()}
+        if "database" not in found:  # If it is, a failed tick is the same news in other words.
+            found |= {key: text for key, text in troubles.items() if text not in found.values()}
         told = site.stopped or alerts.tell(site, found)
         chores_due = chores.start_due(site, healthy=not found, wait=foreground)
         if watched and told and not troubles and "database" not in found:

@@ -5,7 +5,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from minutely import ticks
+from minutely import hosts, ticks
 from minutely.mail import outage
 from minutely.site import Site
 from minutely.store import events, jobs, mails
@@ -35,6 +35,8 @@ def tidy(site: Site) -> tuple[int, bool]:
     ]
     if max(removed) < STEP:
         outage.forget_if_idle(site)
+        if site.shared:
+            hosts.prune(site)
         remove_abandoned_files(site, older_than=HOUR)
         for log in (site.state / "logs").glob("*.log*"):
             in_use = (site.state / "slots" / f"{log.stem}.json").exists()

@@ -149,7 +149,8 @@ def test_each_gap_in_the_settings_shows_in_status_and_its_cure_sends_at_once(mak
         box.drain()
         status = box.command("status", "--json")
         assert status.returncode == 1 and cure in str(json.loads(status.stdout)["problems"])
-        (box.root / ".env").write_text(f"SENDGRID_API_KEY={key}\n", encoding="utf-8")
+        with open(box.root / ".env", "a", encoding="utf-8") as env:
+            env.write(f"SENDGRID_API_KEY={key}\n")
         box.configure(mock.config(config))
     box.drain()
     assert box.site.mail(mail_id).state == "sent"

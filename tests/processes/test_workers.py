@@ -264,6 +264,7 @@ def test_after_a_symlink_deploy_a_job_ends_on_its_release_and_the_next_runs_the_
     old, new = (make_site(BRISK + "max = 1", {"app": VERSION % name}, now=None) for name in ("v1", "v2"))
     (new.root / "state").rename(new.root / "unused")
     (new.root / "state").symlink_to(old.root / "state")
+    (new.root / ".env").write_bytes((old.root / ".env").read_bytes())
     current = tmp_path / "current"
     current.symlink_to(old.root)
     first = old.site.enqueue("version", {"gate": "gate"})

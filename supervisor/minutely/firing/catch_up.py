@@ -6,7 +6,7 @@ from itertools import islice, takewhile
 from typing import TYPE_CHECKING
 
 from minutely.firing import definitions
-from minutely.firing.ledger import Ledger, deciding
+from minutely.firing.ledger import Ledger, Outdated, deciding
 from minutely.schedule.timetable import Timetable
 from minutely.store import holds
 from minutely.store import triggers as store
@@ -32,7 +32,10 @@ MOST_COUNTED = 20_000  # skipped instants that a pass counts one by one, shared 
 def fire_due(
     site: "Site", log: Callable[[str], object], last_tick: float | None, patience: float, dry_run: bool
 ) -> None:
-    deciding(site, lambda ledger: _Pass(ledger, last_tick, patience).run(log, dry_run))
+    try:
+        deciding(site, lambda ledger: _Pass(ledger, last_tick, patience).run(log, dry_run))
+    except Outdated as cause:
+        log(str(cause))
 
 
 class _Pass:

@@ -63,11 +63,11 @@ def patience(tick_gap: float | None) -> float:
 
 
 def digest(site: "Site") -> str:
-    """Changes when any trigger may have. Unlike the plan's stamp, it is the same on every host."""
+    """Changes when any trigger may have. It is the same on hosts that share a database and a release."""
     global _digested
     plan = site.plan
     if _digested[0] is not plan:
-        config, code = plan.config, plan.stamp if in_python(site) else ""
+        config, code = plan.config, (plan.contents if site.shared else plan.stamp) if in_python(site) else ""
         text = msgspec.json.encode(plain([config.timezone, config.calendars, config.triggers, code]))
         # Two checksums, since hashlib would add OpenSSL to the supervisor's memory.
         _digested = (plan, f"{crc32(text):08x}{crc32(text[::-1]):08x}")

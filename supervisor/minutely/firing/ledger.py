@@ -9,8 +9,9 @@ from contextlib import contextmanager, nullcontext
 from math import inf
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from minutely import hosts
 from minutely.enqueueing import enqueue_firings
-from minutely.errors import Unavailable
+from minutely.errors import MinutelyError, Unavailable
 from minutely.firing import definitions, timetables
 from minutely.firing.definitions import Definition
 from minutely.schedule import build
@@ -34,6 +35,10 @@ class _Overtaken(Exception):
     """Another process has written first."""
 
 
+class Outdated(MinutelyError):
+    """Two hosts that each squared the marks with their own triggers would undo each other's work."""
+
+
 def deciding(site: "Site", work: Callable[["Ledger"], T]) -> T:
     """Call `work` with a fresh ledger, and again whenever another process overtakes it."""
     for _ in range(_MOST_RACES):
@@ -53,6 +58,11 @@ class Ledger:
         self._digest = definitions.digest(site)
         self._version, squared_with, *_ = store.state(site.db)
         self._stale = squared_with != self._digest
+        if self._stale and site.shared and (host := hosts.newer_triggers(site)):
+            raise Outdated(
+                f"This host fires no trigger, because the host {host} has newer ones. "
+                "Give both the same tick.toml and code."
+            )
         self._rules = store.unfinished_rules(site.db)
         self._tables: dict[str, Timetable] = {}
         self._changed: dict[str, Mark] = {}

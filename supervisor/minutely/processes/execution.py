@@ -16,7 +16,8 @@ from minutely.outcomes import Ending
 from minutely.plan import JobSpec
 from minutely.running import Fail, RunningJob, Snooze, current
 from minutely.site import Site
-from minutely.store.database import Busy
+from minutely.store import hosts
+from minutely.store.database import Busy, Dawdled
 
 EXIT_LATER = 75
 LATER_SECONDS = 60
@@ -42,7 +43,7 @@ class Executor:
         RunningJob.active = job
         try:
             try:
-                spec = self._site.plan.spec(name)
+                spec = self._site.plan.jobs.get(name) or self._unknown(name)
                 args = arguments.decode_args(name, data)
                 if args.keys() != spec.accepted:
                     arguments.check_names(name, spec, args)
@@ -66,6 +67,13 @@ class Executor:
             if os.getpid() != self._pid:
                 os._exit(0)  # A child that the job forked must not go on as a second worker.
 
+    def _unknown(self, name: str) -> JobSpec:
+        """In a rolling deploy, a new job may reach a host that has yet to get its code."""
+        site = self._site
+        if site.shared and (host := hosts.declaring(site.db, name, but=site.host)):
+            raise Unavailable(f"The host {site.host} has no job named {name}, so it is left for {host}.")
+        return site.plan.spec(name)
+
     def _load(self, name: str, spec: JobSpec) -> Callable[..., Any]:
         if spec.command is not None:
             self._functions[name] = partial(_run_command, spec.command)
@@ -80,7 +88,7 @@ class Executor:
             ending.outcome, ending.delay, text = "snoozed", error.seconds, error.reason
         elif isinstance(error, Busy):
             ending.outcome, ending.delay, text = "snoozed", 1, str(error)
-        elif isinstance(error, Unavailable) or _host_is_exhausted(error):
+        elif (isinstance(error, Unavailable) and not isinstance(error, Dawdled)) or _host_is_exhausted(error):
             ending.outcome, ending.delay, text = "postponed", POSTPONE_SECONDS, str(error)
         else:
             ending.outcome, ending.hopeless = "raised", isinstance(error, Fail)

@@ -45,6 +45,7 @@ def _work(site: Site, slot: Slot, on_ending: Callable[[str, Ending], object] | N
     except Interrupted:
         raise MinutelyError("The job was interrupted.") from None
     finally:
+        worker.close()
         verdict = (slot.read() or occupant).verdict
         recover(site, slot, verdict or Verdict("stopped", "Interrupted in the terminal."))
         slot.clear()

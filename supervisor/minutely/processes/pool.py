@@ -6,8 +6,8 @@ from pathlib import Path
 
 from minutely import dispatching, tidying
 from minutely.environment import child_environment
-from minutely.processes import logs
-from minutely.processes.batches import Notes
+from minutely.processes import leases, logs
+from minutely.processes.batches import Notes, Start
 from minutely.processes.recovery import claimed_by, is_ours, recover
 from minutely.processes.slots import Occupant, Slot, Slots, Verdict
 from minutely.processes.turn import Backoff, Turn
@@ -34,6 +34,7 @@ class Pool:
         self._backoff = Backoff()
         self.occupied: dict[str, Slot] = {}
         self._busy: set[str] = set()
+        self._cut_off_since: float | None = None
 
     @property
     def is_busy(self) -> bool:
@@ -41,9 +42,11 @@ class Pool:
 
     def tend(self, turn: Turn) -> None:
         site, running = self._site, []
+        self._cut_off_since = self._cut_off_since or time.monotonic()
         # Timeouts need no database, so they hold even while a stuck job has its write lock.
         with turn.step("read the queue"):
             running = claims.running(site.db)
+            self._cut_off_since = None
         ours = [job for job in running if is_ours(site, job)]
         self._busy = {job["slot"] for job in ours}
         self.occupied = {}
@@ -59,7 +62,10 @@ class Pool:
                     del self.occupied[slot.name]
         with turn.step("recover jobs"):
             self._recover_orphans(turn, [job for job in ours if job["slot"] not in self.occupied])
-            if len(ours) < len(running) and not site.shared:
+            if len(ours) < len(running) and site.shared:
+                if not turn.stopping:
+                    leases.take_over(site, turn, {job["host"] for job in running if not is_ours(site, job)})
+            elif len(ours) < len(running):
                 turn.troubles["second site"] = (
                     "Jobs in this database were started from another site folder. One SQLite database serves "
                     "one state folder. Stop the other, then give `tick start --take-over` here."
@@ -81,6 +87,8 @@ class Pool:
             verdict = Verdict("stopped", "Ended by `tick stop` or `tick restart`.")
         elif start and job and job["cancelling"]:
             verdict = Verdict("cancelled", "Cancelled while it ran.", start.job_id)
+        elif start and self._site.shared and (why := self._why_lost(slot, start, job)):
+            verdict = Verdict("stopped", why, start.job_id)
         elif start and not slot.occupant.foreground and slot.is_in_sight:
             left = start.clock + start.timeout - now
             turn.again_in(left if left > 0 else 0)
@@ -101,6 +109,16 @@ class Pool:
             if endings:
                 dispatching.settle(self._site, endings)
                 turn.again_in(0)
+
+    def _why_lost(self, slot: Slot, start: Start, job: Row | None) -> str | None:
+        """The worker's own keeper sees to this too, unless its job keeps other threads from running."""
+        if self._cut_off_since:
+            return (
+                leases.CUT_OFF if time.monotonic() - self._cut_off_since > self._site.config.lease else None
+            )
+        if (job and job["claim"] == start.claim) or claims.stands(self._site.db, start.job_id, start.claim):
+            return None
+        return leases.TAKEN_OVER if Notes(slot.journal).in_flight == start else None
 
     def _bury(self, turn: Turn, slot: Slot) -> None:
         assert slot.occupant

@@ -24,6 +24,8 @@ def claimed_by(site: Site, slot: str) -> list[Row]:
 
 def recover(site: Site, slot: Slot, verdict: Verdict) -> list[Ending]:
     """Only the job in flight suffers the verdict, and not even that one if it was meant for another."""
+    if site.shared:
+        claims.lock_slot(site.db, site.host, slot.name)
     claimed = claimed_by(site, slot.name)
     notes = Notes(slot.journal)
     endings, start = notes.endings(claimed), notes.in_flight

@@ -83,6 +83,8 @@ class Slot(SlotPaths):
             return "free"
         if self.is_running():
             return "ending" if occupant.verdict else "alive"
+        if self.child and not occupant.verdict and (stored := Slot(self.site, self.name).read()):
+            occupant.verdict = stored.verdict  # A worker that loses its lease passes one on itself.
         if self.family():
             return "ending"
         if occupant.place.host != identity.here().host and not self.site.plan.local:

@@ -37,7 +37,7 @@ class Office:
         """False if a supervisor is at work, and has been woken, or if another tick keeps the slot."""
         deadline = time.monotonic() + patience
         while not self._try():
-            if not self._replace_if_stuck() and self.site.ring():
+            if not self._replace_if_stuck() and self.site.ring_here():
                 return False
             if time.monotonic() > deadline:
                 return False
@@ -114,7 +114,7 @@ def summon(site: Site) -> None:
     """Have a supervisor look at the site now. If none can be started, the next tick says why."""
     if site.refusal:
         raise UsageError(site.refusal)
-    if site.stopped or (site.frozen_at is None and site.ring()):
+    if site.stopped or (site.frozen_at is None and site.ring_here()):
         return
     with suppress(Unavailable, OSError):
         site.share_clock()

@@ -3,11 +3,12 @@
 import sys
 import time
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 
 from minutely import dispatching, stamps
 from minutely.errors import MinutelyError, Unavailable
 from minutely.plan import ENGINE_FILE
+from minutely.processes.leases import Keeper
 from minutely.processes.passes import Passes
 from minutely.processes.slots import Slot
 from minutely.processes.summoning import Office, beat
@@ -43,7 +44,8 @@ class Supervisor:
         self, go_on: Callable[[Turn], bool], *, winding_up: bool = False, stopping: bool = False
     ) -> Turn:
         site, stirred = self.site, time.monotonic()
-        with closing(Bell(site.supervisor_bell)) as bell:
+        kept_for = None
+        with closing(Bell(site.supervisor_bell)) as bell, ExitStack() as keeping:
             bell.hear_children()
             while True:
                 site.follow_clock()
@@ -52,6 +54,12 @@ class Supervisor:
                 beat(site)
                 if not go_on(turn):
                     return turn
+                if kept_for != (settings := (site.location, site.config.lease)):
+                    keeping.close()
+                    kept_for = settings
+                    if site.shared and not stopping:
+                        with suppress(MinutelyError):  # The pass has told it.
+                            keeping.callback(Keeper(site, site.supervisor_bell).close)
                 # Things come in bursts, so look again soon after one, and ever later while nothing does.
                 calm = 0.02 if winding_up or stopping else max(0.1, time.monotonic() - stirred)
                 if bell.wait(min(turn.pause, calm, LONGEST_PAUSE), tuple(turn.adopted)):

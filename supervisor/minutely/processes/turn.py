@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from minutely.errors import MinutelyError
 from minutely.processes.slots import Slot, State
-from minutely.store.database import Busy
+from minutely.store.database import Busy, Down
 
 Log = Callable[[str], object]
 
@@ -42,7 +42,7 @@ class Turn:
         except (MinutelyError, OSError) as error:
             text = str(error) if isinstance(error, MinutelyError) else f"Cannot {key}: {error}."
             known = text in self.troubles.values()
-            if isinstance(error, Busy):
+            if isinstance(error, Busy | Down):
                 self.passing_troubles["database"] = text
             elif not known:
                 self.troubles[key] = text

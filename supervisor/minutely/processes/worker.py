@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from minutely import dispatching, plan
 from minutely.errors import Unavailable
@@ -20,6 +21,9 @@ from minutely.site import Site
 from minutely.store import claims
 from minutely.store.database import Row
 from minutely.system import bell, identity, locks
+
+if TYPE_CHECKING:
+    from minutely.processes.leases import Keeper
 
 WARM_POLL = 30
 
@@ -36,6 +40,15 @@ class Worker:
         self._executor = Executor(site)
         self._sizer = batches.Sizer()
         self._claim = 0
+        self._keeper: Keeper | None = None
+        if site.shared:
+            from minutely.processes import leases
+
+            self._keeper = leases.Keeper(site, site.workers_bell if captures else None, slot.name)
+
+    def close(self) -> None:
+        if self._keeper:
+            self._keeper.close()
 
     def drain(self, may_go_on: Callable[[], bool]) -> bool:
         """Run jobs while any is ready. True if there was one."""
@@ -55,12 +68,21 @@ class Worker:
         """Record one batch and claim the next in one commit, however long the database makes us wait."""
         site = self.site
         while True:
+            batch: Sequence[Row] = ()
             try:
-                with site.db.transaction():
+                if self._keeper:
+                    self._keeper.hold()
+                with site.db.transaction() as db:
+                    if self._keeper:
+                        claims.lock_slot(db, site.host, self.slot.name)
+                        db.prefer_indexes()
                     if endings:
                         dispatching.settle(site, endings)
-                    return self._claim_batch() if may_go_on() and not self.told_to_end else ()
+                    batch = self._claim_batch() if may_go_on() and not self.told_to_end else ()
+                return batch
             except Unavailable:
+                # Only the commit's reply may have been lost, so the next try hands back what was claimed.
+                endings = [*endings, *self._unstarted(batch)]
                 if self.told_to_end or not endings:
                     raise  # The journal has the endings, for whoever recovers this slot.
                 time.sleep(0.5)
@@ -68,7 +90,7 @@ class Worker:
     def _claim_batch(self) -> Sequence[Row]:
         site = self.site
         dispatching.route(site)
-        ready = dispatching.ready(site, self._sizer.size)
+        ready = dispatching.reserve(site, self._sizer.size)
         batch = self._sizer.cut(ready, site.plan.limits)
         if batch:
             self._claim = max(self._claim + 1, time.time_ns())
@@ -105,9 +127,12 @@ class Worker:
             endings.append(ending)
             if self.on_ending:
                 self.on_ending(name, ending)
-        rest = [Ending(row[0], claim, row[3] + 1, "unstarted") for row in batch[len(endings) :]]
+        rest = self._unstarted(batch[len(endings) :])
         journal.note(*(rest[:1] or endings[-1:]))
         return endings + rest
+
+    def _unstarted(self, jobs: Sequence[Row]) -> list[Ending]:
+        return [Ending(row[0], self._claim, row[3] + 1, "unstarted") for row in jobs]
 
     def end_on_signal(self, *_: object) -> None:
         self.told_to_end = True

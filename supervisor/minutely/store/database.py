@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 from weakref import WeakSet
 
 from minutely.errors import MinutelyError, Unavailable, UsageError
+from minutely.store.dialect import translate
 
 Row = Any
 """Indexed by position or by column name."""
@@ -17,6 +18,14 @@ Params = Sequence[object]
 
 class Busy(Unavailable):
     """Another writer has held the database for longer than we wait."""
+
+
+class Down(Unavailable):
+    """The database's server does not answer, or cannot serve."""
+
+
+class Dawdled(Unavailable):
+    """The server ended a transaction that stood still. In a job, that is the job's own fault."""
 
 
 class Database(ABC):
@@ -32,6 +41,9 @@ class Database(ABC):
         """Seconds to wait for another writer."""
         self.refusal: str | None = None
         """Why nothing may be written, if so."""
+        self.guard: Callable[[], object] | None = None
+        """On a shared database, the first step of each transaction. It refuses one by raising."""
+        self._spelled: dict[str, str] = {}
         self._connection: Any = None
         self._turn = RLock()
         self._depth = 0
@@ -61,7 +73,7 @@ class Database(ABC):
 
     @abstractmethod
     def insert_many(
-        self, table: str, same: Mapping[str, object], column: str, values: Sequence[object]
+        self, table: str, same: Mapping[str, object], column: str, values: Sequence[str]
     ) -> list[int]:
         """Insert one row for each of `values`, alike in all other columns, and return their ids."""
 
@@ -90,6 +102,28 @@ class Database(ABC):
     @abstractmethod
     def files(self) -> list[str]:
         """The files that every commit changes, if it is kept in files."""
+
+    # What only a shared database has a use for.
+
+    def prefer_indexes(self) -> None:  # noqa: B027
+        """For this transaction, distrust statistics: a queue's change faster than they are gathered."""
+
+    def announce(self) -> None:  # noqa: B027
+        """Tell those who `hear`, on any host, to look at the queue."""
+
+    def hear(self, seconds: float) -> bool:
+        """Wait for an announcement. True if there was one, or if one may have been missed."""
+        raise NotImplementedError
+
+    def end_transactions_of(self, host: str, older_than: float) -> None:
+        """Roll back what a frozen host has left open."""
+        raise NotImplementedError
+
+    def spell(self, sql: str) -> str:
+        """A constant statement, with its `{words}` in this database's dialect."""
+        if sql not in self._spelled:
+            self._spelled[sql] = translate(sql, self.words)
+        return self._spelled[sql]
 
     def query(self, sql: str, params: Params = ()) -> list[Row]:
         with self._turn:
@@ -122,6 +156,12 @@ class Database(ABC):
                 return self._run_many(sql, rows)
             with self._writing:
                 return self._run_many(sql, rows)
+
+    def execute_set(self, sql: str, kinds: Sequence[type], rows: Sequence[Params]) -> int:
+        """`execute_many` for an UPDATE or INSERT whose rows do not bear on each other, so that a server can
+        take them in one statement. `kinds` has the type of each parameter: int, float or str.
+        """
+        return self.execute_many(sql, rows)
 
     def transaction(self) -> "_Writing":
         """A context manager for a write transaction. Inside another it is a savepoint."""

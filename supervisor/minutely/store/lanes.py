@@ -8,7 +8,6 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from minutely.store.database import Database, Row
-from minutely.store.dialect import translate
 
 UNROUTED = ""
 """The queue of a row from a plain INSERT, until it is ready and is given its job's own."""
@@ -20,6 +19,7 @@ _READY = """SELECT id, name, {bytes:args}, attempts, concurrency_key, priority, 
     AND (concurrency_key IS NULL OR concurrency_key NOT IN (
         SELECT concurrency_key FROM jobs WHERE state = 'running' AND concurrency_key IS NOT NULL))
     ORDER BY run_at, id LIMIT ?"""
+_READY_AND_OURS = _READY + " {skip_locked}"
 
 
 class Head(NamedTuple):
@@ -48,9 +48,12 @@ def heads(db: Database, first: Head) -> Iterator[Head]:
         row = db.query_one(_HEAD.format("queue = ? AND priority < ?"), (row[0], row[1]))
 
 
-def ready(db: Database, lane: Head, now: float, limit: int) -> list[Row]:
-    """The oldest jobs of a lane that are due, and whose concurrency key is free."""
-    return db.query(translate(_READY, db.words), (lane.queue, lane.priority, now, limit))
+def ready(db: Database, lane: Head, now: float, limit: int, locking: bool = False) -> list[Row]:
+    """The oldest jobs of a lane that are due, and whose concurrency key is free.
+
+    `locking` keeps them for this transaction, and passes over those that another has locked.
+    """
+    return db.query(db.spell(_READY_AND_OURS if locking else _READY), (lane.queue, lane.priority, now, limit))
 
 
 def unrouted(db: Database, lane: Head, horizon: float, limit: int) -> list[Row]:
@@ -62,11 +65,9 @@ def unrouted(db: Database, lane: Head, horizon: float, limit: int) -> list[Row]:
 
 
 def route(db: Database, rows: Sequence[Sequence[object]]) -> None:
-    db.execute_many(
-        """UPDATE jobs SET queue = ?, priority = ?, concurrency_key = ?, run_at = ?
-        WHERE id = ? AND state = 'waiting' AND queue = ''""",
-        rows,
-    )
+    sql = """UPDATE jobs SET queue = ?, priority = ?, concurrency_key = ?, run_at = ?
+        WHERE id = ? AND {unindexed:state} = 'waiting' AND queue = ''"""
+    db.execute_set(db.spell(sql), (str, int, str, float, int), rows)
 
 
 def running_in(db: Database, queue: str) -> int:

@@ -1,6 +1,6 @@
 """The engine's tables. Times are Unix seconds."""
 
-from minutely.store import mails, triggers
+from minutely.store import hosts, mails, triggers
 from minutely.store.migrations import Migration
 
 # The checks use OR and BETWEEN because SQLite builds a table for an IN list each time a statement runs.
@@ -38,7 +38,7 @@ _JOBS = [
     cancelling INTEGER NOT NULL DEFAULT 0,
     dismissed INTEGER NOT NULL DEFAULT 0,
     forgiven INTEGER NOT NULL DEFAULT 0
-)""",
+) {churning}""",
     "CREATE INDEX jobs_waiting ON jobs (queue, priority DESC, run_at, id) WHERE state = 'waiting'",
     "CREATE INDEX jobs_running ON jobs (id) WHERE state = 'running'",
     "CREATE INDEX jobs_failed ON jobs (dismissed, name) WHERE state = 'failed'",
@@ -95,4 +95,6 @@ _VIEWS = [
     SELECT id, {readable:at} AS at_utc, kind, name, host, pid, job_id, detail FROM events""",
 ]
 
-MIGRATIONS = [Migration("0001_tables", [*_JOBS, *_SITE, *_VIEWS, *triggers.TABLES, *mails.TABLES])]
+MIGRATIONS = [
+    Migration("0001_tables", [*_JOBS, *_SITE, *_VIEWS, *triggers.TABLES, *mails.TABLES, *hosts.TABLES])
+]

@@ -154,7 +154,7 @@ class Sqlite(Database):
             return int(cursor.lastrowid) if cursor.rowcount else 0
 
     def insert_many(
-        self, table: str, same: Mapping[str, object], column: str, values: Sequence[object]
+        self, table: str, same: Mapping[str, object], column: str, values: Sequence[str]
     ) -> list[int]:
         ids: list[int] = []
         step = 900  # SQLite 3.26 takes 999 parameters.
