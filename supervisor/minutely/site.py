@@ -105,12 +105,11 @@ class Site(Access):
     @property
     def db(self) -> Database:
         if self._db is None:
-            db = (
-                opening.postgres(self.location, self.host, self.config.lease)
-                if self.shared
-                else opening.sqlite(self.location, self.root, self.plan.local)
-            )
-            self._db = opening.up_to_date(db, self.plan.apps)
+            location, apps = self.location, self.plan.apps
+            if self.shared:
+                self._db = opening.up_to_date(opening.postgres(location, self.host, self.config.lease), apps)
+            else:
+                self._db = opening.open_database(location, self.root, self.plan.local, apps)
             self._db.refusal = self.refusal
         return self._db
 

@@ -34,8 +34,9 @@ def postgres(url: str, host: str, lease: float) -> "Postgres":
     return Postgres(url, host, lease)
 
 
-def sqlite(location: str, root: Path, local: bool) -> Sqlite:
-    return Sqlite((root / location).resolve(), local)
+def open_database(path: str, root: Path, local: bool, apps: Mapping[str, Sequence[Migration]]) -> Database:
+    """A SQLite file."""
+    return up_to_date(Sqlite((root / path).resolve(), local), apps)
 
 
 def up_to_date(db: Database, apps: Mapping[str, Sequence[Migration]]) -> Database:
