@@ -45,7 +45,7 @@ def sqlite_site(make_site):
 
     def make(*args, **options):
         box = make_site(*args, **options)
-        if box.site.shared:
+        if box.site.db.shared:
             pytest.skip("this is about the SQLite file")
         return box
 

@@ -33,6 +33,9 @@ COMMANDS = {
     "stop": "sites:stop",
     "start": "sites:start",
     "restart": "sites:restart",
+    "sql": "sql:sql",
+    "backup": "backups:backup",
+    "restore": "backups:restore",
     "mail": "mail:mail",
 }
 APP_COMMANDS = "minutely.commands"
@@ -54,6 +57,10 @@ class LazyGroup(click.Group):
 
             for entry in entry_points(group=APP_COMMANDS, name=cmd_name):
                 command = entry.load()
+        if command and ctx.resilient_parsing:
+            from minutely.cli.completion import offer_names
+
+            offer_names(command)
         if command is None and not ctx.resilient_parsing:
             ctx.fail(f"There is no command {cmd_name!r}.{suggestion(cmd_name, self.list_commands(ctx))}")
         return command

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import click
@@ -16,15 +17,24 @@ MOST_LINES = 5
 
 @click.command()
 @json_option
+@click.option("--html", type=click.Path(dir_okay=False, path_type=Path), help="Also write it as a page.")
+@click.option("--args", is_flag=True, help="With --html: show failed jobs' args and whole errors.")
 @pass_site
-def status(site: Site, as_json: bool) -> None:
+def status(site: Site, as_json: bool, html: Path | None, args: bool) -> None:
     """Say how the site stands. Exits 1 if anything needs you.
 
     \b
     Examples:
       tick status
       tick status --json
+      tick status --html status.html
     """
+    if html:
+        from minutely import page
+
+        page.write(site, html, args=args)
+    elif args:
+        raise click.UsageError("--args goes with --html.")
     facts = describe(site)
     if as_json:
         emit_json(facts)

@@ -31,6 +31,8 @@ class Record(msgspec.Struct):
     """A chore's latest run."""
 
     started_at: float = 0
+    settings: str = ""
+    """An edit of tick.toml or .env makes it due at once, so that the user sees whether it works."""
     finished: bool = False
     error: str | None = None
     starter: str = ""
@@ -66,12 +68,16 @@ def start_due(site: Site, *, healthy: bool, wait: bool) -> float:
     looks = [float("inf")]
     for name, period in periods.items():
         last, gap = record(site.state, name), period - min(EARLY, period / 2)
-        if last and last.started_at <= now < last.started_at + gap:
+        if (
+            last
+            and last.settings == site.plan.settings_stamp
+            and last.started_at <= now < last.started_at + gap
+        ):
             looks.append(last.started_at + gap)
             continue
         looks.append(now + gap)
         if name != "heartbeat" or (healthy and not site.stopped):
-            due[name] = Record(now)
+            due[name] = Record(now, site.plan.settings_stamp)
     if (site.state / "trial-wanted").exists():
         from minutely.system.scheduler import starter
 

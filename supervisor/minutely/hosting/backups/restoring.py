@@ -1,0 +1,188 @@
+"""`tick restore`. All is unpacked and checked in a folder apart, before the site is touched."""
+
+import os
+import re
+import shutil
+import tempfile
+import time
+import tomllib
+from contextlib import closing, suppress
+from datetime import UTC, datetime
+from pathlib import Path
+
+import msgspec
+
+from minutely import clock, control, ticks
+from minutely.environment import read_text, site_variables
+from minutely.errors import ConfigError, MinutelyError, Unavailable, UsageError
+from minutely.hosting.backups import archive
+from minutely.hosting.backups.archive import DATABASE, FOLDERS, Manifest
+from minutely.hosting.backups.secrets import STRING
+from minutely.site import Site
+from minutely.store import holds, snapshots, triggers
+from minutely.store.database import Busy
+from minutely.store.opening import open_database
+from minutely.system.files import private_folder, replace_file, sync_folder
+
+_OUTDATED = ("plan.json", "gate", "ticks", "told.json", "troubles.json", "clock")
+
+
+class Restored(msgspec.Struct):
+    manifest: Manifest
+    database: Path | None = None
+    moved_from: str | None = None
+    """Where the backup's settings put the database, if that was outside this site."""
+    aside: Path | None = None
+
+
+def restore(file: Path, root: Path, force: bool = False, now: str | None = None) -> Restored:
+    missing = [folder for folder in (root, *root.parents) if not folder.exists()]
+    root.mkdir(parents=True, exist_ok=True)
+    try:
+        with tempfile.TemporaryDirectory(prefix=".restore-", dir=root) as name:
+            stage = Path(name)
+            done = Restored(archive.unpack(file, stage))
+            if (stage / DATABASE).exists():
+                done.database, done.moved_from = _place_database(stage, root)
+            moves = _moves(stage, root)
+            taken = [path for path in (*moves.values(), done.database) if path and os.path.lexists(path)]
+            if taken and not force:
+                raise UsageError(
+                    f"{min(taken, key=lambda path: path.name != 'tick.toml')} exists. Restore into a new "
+                    "folder, or give --force, which stops the site and keeps aside what it replaces."
+                )
+            if done.database:
+                _prepare_database(stage, done.manifest, now)
+            _halt(root)
+            _install(stage, root, moves, done, force)
+            return done
+    except BaseException:
+        for folder in missing:
+            with suppress(OSError):
+                folder.rmdir()
+        raise
+
+
+def _location(folder: Path, variables_of: Path) -> str:
+    """The `database` setting, read without the rest of the config, which may be broken."""
+    setting = DATABASE
+    with suppress(ValueError, RecursionError):
+        setting = str(tomllib.loads(read_text(folder / "tick.toml")).get("database", DATABASE))
+    return site_variables(variables_of, ()).get("TICK_DATABASE") or setting
+
+
+def _place_database(stage: Path, root: Path) -> tuple[Path, str | None]:
+    """A path that leads out of the site may lead to the original's live database, which must not be used."""
+    variables_of = stage if (stage / ".env").exists() else root
+    location = _location(stage, variables_of)
+    if "://" in location:
+        raise UsageError(
+            "The backup holds a SQLite database, and this site is set to use PostgreSQL (see TICK_DATABASE). "
+            "Restore into a new folder without that setting, or use pg_restore."
+        )
+    path = Path(os.path.abspath(root / location))
+    was_ours = (root / "tick.toml").exists() and path == Path(os.path.abspath(root / _location(root, root)))
+    if was_ours or path.is_relative_to(root):
+        return path.resolve(), None
+    config = stage / "tick.toml"
+    setting = rf"""(?m)^([ \t]*["']?database["']?[ \t]*=[ \t]*){STRING}"""
+    replace_file(config, re.sub(setting, rf'\1"{DATABASE}"', read_text(config), count=1).encode())
+    if _location(stage, variables_of) != DATABASE:
+        variables = read_text(variables_of / ".env") if (variables_of / ".env").exists() else ""
+        replace_file(stage / ".env", f"{variables}\nTICK_DATABASE={DATABASE}\n".encode())
+    return (root / DATABASE).resolve(), location
+
+
+def _moves(stage: Path, root: Path) -> dict[Path, Path]:
+    """The contents of jobs/ and reports/ move, not the folders, which may be a deploy's links."""
+    staged = [stage / ".env", stage / "tick.toml"]
+    staged[:0] = [path for folder in FOLDERS for path in sorted(stage.glob(f"{folder}/*"))]
+    return {path: root / path.relative_to(stage) for path in staged if path.exists()}
+
+
+def _prepare_database(stage: Path, manifest: Manifest, now: str | None) -> None:
+    if damage := snapshots.damage(stage / DATABASE):
+        raise UsageError(f"The backup's database is damaged ({damage}).")
+    apps, present, sandbox = {}, time.time(), False
+    with suppress(ConfigError):  # It may need what is not on this host yet. The user is told afterwards.
+        site = Site(stage, now)
+        if site.refusal:
+            raise UsageError(site.refusal)
+        apps, present, sandbox = site.plan.apps, site.time(), site.config.sandbox
+    with closing(open_database(DATABASE, stage, False, apps)) as db:
+        snapshots.release_claims(db, present)
+        # Cron may tick the stopped site before it is started, and so hide the gap.
+        fired = triggers.state(db).written_at
+        if (
+            fired
+            and not sandbox
+            and present - (last := max(fired, manifest.last_tick or 0)) > clock.LONGEST_GAP
+        ):
+            holds.hold(db, "clock", "", last)
+
+
+def _halt(root: Path) -> None:
+    state = private_folder((root / "state").resolve())
+    if any(state.glob("slots/*.json")) and (root / "tick.toml").exists():
+        with Site(root) as site:
+            control.stop(site)
+    replace_file(state / "stopped", b"`tick start` removes this file.\n")
+
+
+def _install(stage: Path, root: Path, moves: dict[Path, Path], done: Restored, force: bool) -> None:
+    # Reports and jobs that are newer than the backup would not agree with its database.
+    newer = [*root.glob("reports/*"), *root.glob("jobs/*.py")] if force else []
+    old = [path for path in dict.fromkeys([*moves.values(), *newer]) if os.path.lexists(path)]
+    aside = root
+    if old or _parts(done.database):
+        prefix = f"before-restore-{datetime.now(UTC):%Y%m%dT%H%M%SZ}-"
+        aside = done.aside = Path(tempfile.mkdtemp(prefix=prefix, dir=root))
+    try:
+        if done.database:
+            _install_database(stage / DATABASE, done.database, aside / DATABASE)
+        for path in old:
+            _move(path, aside / path.relative_to(root))
+        for name in _OUTDATED:
+            (root / "state" / name).unlink(missing_ok=True)
+        if done.manifest.last_tick:
+            ticks.note(str(root / "state"), done.manifest.last_tick)
+        (root / "jobs").mkdir(exist_ok=True)
+        private_folder(root / "reports")
+        for source, target in moves.items():
+            _move(source, target)
+    except (OSError, MinutelyError) as error:
+        kept = f" What it replaced is in {aside}." if done.aside else ""
+        raise MinutelyError(
+            f"The restore broke off, and the site is stopped: {str(error).rstrip('.')}.{kept} "
+            "Mend that, and restore again with --force."
+        ) from None
+    for folder in (root, root / "state", *(root / name for name in FOLDERS)):
+        sync_folder(folder)
+
+
+def _install_database(staged: Path, path: Path, aside: Path) -> None:
+    """Into the same file if it can be, so that a program that has it open goes on with the right one."""
+    if path.exists():
+        aside.parent.mkdir()
+        try:
+            snapshots.copy(path, aside)
+            snapshots.copy(staged, path)
+            return
+        except Busy:
+            raise
+        except Unavailable:
+            pass  # It is damaged, which may be the very reason for the restore.
+    for part in _parts(path):
+        _move(part, Path(f"{aside}{part.name.removeprefix(path.name)}"))
+    _move(staged, path)
+
+
+def _parts(database: Path | None) -> list[Path]:
+    """A journal that was left behind would be played into the restored file."""
+    parts = (Path(f"{database}{suffix}") for suffix in ("", "-wal", "-shm", "-journal"))
+    return [part for part in parts if database and part.exists()]
+
+
+def _move(source: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    shutil.move(source, target)

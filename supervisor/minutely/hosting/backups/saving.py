@@ -1,0 +1,117 @@
+"""`tick backup`."""
+
+import os
+import zipfile
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from minutely import ticks
+from minutely.environment import read_text
+from minutely.errors import MinutelyError, UsageError
+from minutely.hosting.backups import archive
+from minutely.hosting.backups.archive import DATABASE, FOLDERS, MANIFEST, Manifest
+from minutely.hosting.backups.secrets import withhold
+from minutely.site import Site
+from minutely.store import snapshots
+from minutely.system.files import open_private, sync_folder
+
+
+class Saved(NamedTuple):
+    files: int
+    withheld: list[str]
+    left_out: list[str]
+    """What else the site's folder holds."""
+
+
+def back_up(site: Site, file: Path, secrets: bool = False) -> Saved:
+    """The database is taken first, so every report that it knows of is among the files."""
+    target = Path(os.path.realpath(file))
+    _check_target(site, target)
+    history, unique = ticks.recent(str(site.state)), os.urandom(4).hex()
+    manifest = Manifest(archive.FORMAT, site.time(), history[-1] if history else None)
+    config, left_out = read_text(site.root / "tick.toml"), _strangers(site, target)
+    if not secrets:
+        config, manifest.withheld = withhold(config)
+    temporary, snapshot = target.with_name(f".{target.name}.{unique}.tmp"), site.state / f".db.{unique}.tmp"
+    try:
+        with open(open_private(temporary, os.O_WRONLY), "wb") as output:
+            with zipfile.ZipFile(output, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as packed:
+                if not site.shared:
+                    snapshots.copy(Path(site.db.files()[0]), snapshot)
+                    if damage := snapshots.damage(snapshot):
+                        raise MinutelyError(f"The database is damaged ({damage}), so no backup was made.")
+                    packed.write(snapshot, DATABASE, compresslevel=1)
+                packed.writestr("tick.toml", config)
+                for name, path in _files(site, left_out):
+                    if not secrets and ".env" in (path.name, path.resolve().name):
+                        manifest.withheld.append(name)
+                    else:
+                        with suppress(FileNotFoundError):  # The site is live.
+                            packed.write(path, name)
+                packed.writestr(MANIFEST, msgspec.json.encode(manifest))
+                count = len(packed.filelist) - 1
+            output.flush()
+            os.fsync(output.fileno())
+        os.replace(temporary, target)
+        sync_folder(target.parent)
+    finally:
+        temporary.unlink(missing_ok=True)
+        snapshot.unlink(missing_ok=True)
+    return Saved(count, manifest.withheld, left_out)
+
+
+def _check_target(site: Site, target: Path) -> None:
+    if not target.parent.is_dir():
+        raise UsageError(f"There is no folder {target.parent}.")
+    if any(target.is_relative_to((site.root / name).resolve()) for name in (*FOLDERS, "state")):
+        raise UsageError("Put the backup outside the site's jobs/, reports/ and state/.")
+    if target.exists() and (
+        str(target) in _database_files(site)  # Even opening it would drop our locks on it.
+        or not target.is_file()
+        or (target.stat().st_size and not archive.is_backup(target))
+    ):
+        raise UsageError(f"{target} exists and is not a backup, so it was left as it is.")
+
+
+def _files(site: Site, left_out: list[str]) -> Iterator[tuple[str, Path]]:
+    """A link to a file counts as that file. What cannot be packed is added to `left_out`."""
+
+    def fail(error: OSError) -> None:
+        if not isinstance(error, FileNotFoundError):
+            raise error
+
+    if (site.root / ".env").exists():
+        yield ".env", site.root / ".env"
+    live = _database_files(site)
+    for folder in FOLDERS:
+        for parent, folders, names in os.walk(site.root / folder, onerror=fail):
+            folders[:] = sorted(set(folders) - {"__pycache__"})
+            for entry in sorted([*names, *(each for each in folders if Path(parent, each).is_symlink())]):
+                path = Path(parent, entry)
+                name = path.relative_to(site.root).as_posix()
+                if (entry[0] == "." and entry.endswith(".tmp")) or str(path.resolve()).startswith(
+                    tuple(live)
+                ):
+                    continue
+                if path.is_file() and archive.is_safe(name):
+                    yield name, path
+                else:
+                    left_out.append(name)
+
+
+def _database_files(site: Site) -> list[str]:
+    return [] if site.shared else site.db.files()
+
+
+def _strangers(site: Site, target: Path) -> list[str]:
+    return sorted(
+        path.name
+        for path in site.root.iterdir()
+        if path.name not in (*FOLDERS, "state", "tick.toml", "__pycache__")
+        and path.name[0] != "."
+        and path.resolve() != target
+    )

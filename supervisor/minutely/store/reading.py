@@ -1,0 +1,72 @@
+"""Running a user's own query, with no way to change anything."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, closing, contextmanager
+from functools import partial
+from typing import Any, NamedTuple
+
+from minutely.errors import MinutelyError, UsageError
+from minutely.store import snapshots
+from minutely.store.database import Database
+from minutely.store.sqlite import Sqlite
+
+_READING = {sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE}
+_INSPECTING = {
+    *("foreign_key_check", "foreign_key_list", "index_info", "index_list", "index_xinfo"),
+    *("integrity_check", "quick_check", "table_info", "table_list", "table_xinfo"),
+}
+# These read only while they are given no value.
+_SETTINGS = {
+    *("compile_options", "database_list", "encoding", "freelist_count", "journal_mode"),
+    *("page_count", "page_size", "schema_version", "user_version"),
+}
+ONLY_READS = "`tick sql` only reads. Change jobs with the other commands, or use the database's own shell."
+
+
+class Result(NamedTuple):
+    columns: list[str]
+    rows: Iterator[tuple[Any, ...]]
+
+
+def read_only(db: Database, sql: str) -> AbstractContextManager[Result]:
+    """The result of one statement. Its rows are read as they are asked for."""
+    if isinstance(db, Sqlite):
+        return _from_sqlite(db, sql)
+    raise UsageError("`tick sql` reads only SQLite. Use psql.")
+
+
+@contextmanager
+def _from_sqlite(db: Sqlite, sql: str) -> Iterator[Result]:
+    """mode=ro guards the file. The authorizer guards all others, which ATTACH and VACUUM INTO could make."""
+    import sqlite_utils
+
+    denied = False
+
+    def authorize(action: int, subject: str | None, value: str | None, *_: object) -> int:
+        nonlocal denied
+        if action == sqlite3.SQLITE_PRAGMA:
+            name = str(subject).lower()
+            allowed = name in _INSPECTING or (name in _SETTINGS and value is None)
+        else:
+            # SQLite asks this when it sets up a table-valued function, such as json_each.
+            allowed = action in _READING or (action, subject) == (sqlite3.SQLITE_UPDATE, "sqlite_master")
+        denied = denied or not allowed
+        return sqlite3.SQLITE_OK if allowed else sqlite3.SQLITE_DENY
+
+    try:
+        with closing(snapshots.connect(db.path, "ro")) as connection:
+            connection.text_factory = partial(str, encoding="utf-8", errors="replace")
+            reader = sqlite_utils.Database(connection, execute_plugins=False, recursive_triggers=False)
+            connection.set_authorizer(authorize)
+            connection.set_progress_handler(lambda: 0, 100_000)  # Lets Ctrl-C into a long statement.
+            cursor = reader.execute(sql)
+            yield Result([column[0] for column in cursor.description or ()], cursor)
+    except sqlite3.Error as error:
+        code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_ERROR)
+        if denied or code == sqlite3.SQLITE_READONLY:
+            raise UsageError(ONLY_READS) from None
+        if code == sqlite3.SQLITE_INTERRUPT:
+            raise KeyboardInterrupt from None
+        kind = UsageError if code == sqlite3.SQLITE_ERROR else MinutelyError
+        raise kind(f"The query failed: {str(error).rstrip('.')}.") from None
