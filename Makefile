@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN = .venv/bin
 PIP = $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: install demo test lint chaos bench constraints
+.PHONY: install demo test test-oldest-sqlite lint chaos bench constraints
 
 install: .venv/installed
 
@@ -44,3 +44,14 @@ $(BIN)/python:
 	$(BIN)/python -m venv --clear --without-pip .venv-bench
 	$(BIN)/python -m pip --python .venv-bench/bin/python install --quiet --disable-pip-version-check --requirement $<
 	touch $@
+
+# The tests on SQLite 3.26, the oldest that is promised. It needs micromamba and a C compiler. Python will
+# not load a library that lacks two later functions, which Minutely never calls, so they are stubbed.
+test-oldest-sqlite: .venv/installed-dev
+	micromamba create --yes --quiet --prefix $(CURDIR)/.venv-sqlite --channel conda-forge sqlite=3.26
+	mkdir -p .venv-sqlite/stubbed
+	echo 'int sqlite3_serialize, sqlite3_deserialize;' | $(CC) -shared -fPIC -o .venv-sqlite/stubbed/libsqlite3.so.0 \
+		-Wl,--whole-archive .venv-sqlite/lib/libsqlite3.a -Wl,--no-whole-archive -x c - -lpthread -ldl -lm
+	export LD_LIBRARY_PATH=$(CURDIR)/.venv-sqlite/stubbed; \
+		$(BIN)/python -c 'import sqlite3; assert sqlite3.sqlite_version == "3.26.0"' && \
+		$(BIN)/pytest --numprocesses auto --ignore tests/processes $(ARGS)

@@ -5,7 +5,8 @@ import os
 import sys
 
 folder = os.path.dirname(os.path.abspath(__file__))
-sys.path.insert(0, os.path.join(folder, "supervisor"))
+# In place of this folder, whose files must not hide the standard library.
+sys.path[: 0 if getattr(sys.flags, "safe_path", False) else 1] = [os.path.join(folder, "supervisor")]
 
 from minutely.gate import main  # noqa: E402
 

@@ -78,15 +78,18 @@ def _of_processes(site: Site) -> dict[str, str]:
 
 
 def _of_work(site: Site) -> dict[str, str]:
-    found, now, gap = {}, site.time(), ticks.usual_gap(ticks.recent(str(site.state)))
+    found, now, history = {}, site.time(), ticks.recent(str(site.state))
+    gap = ticks.usual_gap(history)
     if (since := holds.held(site.db, "clock").get("")) is not None:
         found["clock"] = clock.held_message(site, since)
     else:
         found |= firing.problems(site, gap)
     patience = site.config.alerts.overdue + (gap or 0)
     for lane in dispatching.open_lanes(site):
-        waited, queue = now - max(lane.run_at, lane.created_at), lane.queue or "default"
-        if waited > patience:
+        ready_at, queue = max(lane.run_at, lane.created_at), lane.queue or "default"
+        # Work that a tick has only just come across is being started, however long it had to wait for one.
+        just_seen = now - next((tick for tick in history if tick >= ready_at), 0) < MINUTE / 2
+        if (waited := now - ready_at) > patience and (site.stopped or not just_seen):
             cure = (
                 "The site is stopped; see `tick start`."
                 if site.stopped

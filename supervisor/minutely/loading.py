@@ -21,7 +21,9 @@ def enter(root: str, version: str) -> None:
     if _entered:
         _leave(_entered[0])
     _entered = root, version
-    sys.path.insert(0, root)
+    # After the standard library, which a site's own socket.py or email.py must not hide from the engine.
+    installed = (place for place, folder in enumerate(sys.path) if folder.endswith("-packages"))
+    sys.path.insert(next(installed, len(sys.path)), root)
     importlib.invalidate_caches()
     # `jobs` spans the site and what is installed, even if the site has a jobs/__init__.py.
     package = sys.modules.get("jobs") or ModuleType("jobs")

@@ -14,12 +14,15 @@ import msgspec
 from minutely import stamps
 from minutely.config import Config, JobOptions
 from minutely.environment import child_environment, read_text
-from minutely.errors import ConfigError, MinutelyError, UsageError, suggestion
+from minutely.errors import ConfigError, MinutelyError, Unavailable, UsageError, suggestion
 from minutely.settings import convert, read_value
 from minutely.store.migrations import Migration
 
 IMPORT_PATIENCE = 20
 ENGINE_FILE = str(Path(__file__).with_name("__init__.py"))
+
+surveying = False
+"""True in the process that makes the plan, which must not wait for one."""
 
 
 class JobSpec(JobOptions, frozen=True):
@@ -120,6 +123,11 @@ def _survey(root: Path, state: Path) -> Plan:
                 command, env=env, stdin=subprocess.DEVNULL, capture_output=True, timeout=IMPORT_PATIENCE
             )
             lines, errors, cause = done.stdout.splitlines(), done.stderr, describe_exit(done.returncode)
+        except OSError as error:
+            raise Unavailable(
+                f"Cannot start a process to read the site {root}: {error.strerror}. "
+                "Check the account's limit of processes."
+            ) from None
         except subprocess.TimeoutExpired as stalled:
             lines, errors = (stalled.stdout or b"").splitlines(), b""
             cause = f"was still busy after {time.monotonic() - started:.0f} seconds"

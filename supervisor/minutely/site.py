@@ -16,6 +16,7 @@ from minutely.declarations import App, Section
 from minutely.environment import redact, site_variables
 from minutely.errors import ConfigError, UsageError
 from minutely.plan import JobSpec, Plan
+from minutely.running import RunningJob
 from minutely.settings import convert
 from minutely.store import opening
 from minutely.store.database import Database
@@ -53,12 +54,18 @@ class Site(Access):
         self.state = private_folder((self.root / "state").resolve())
         self.workers_bell = str(self.state / "workers.bell")
         self.supervisor_bell = str(self.state / "supervisor.bell")
-        self.plan = plan or plans.load(self.root, self.state)
+        if plan or not plans.surveying:
+            self.plan = plan or plans.load(self.root, self.state)
         self._pinned = plan is not None
         self._checked_at = time.monotonic()
         self._derived: dict[object, Any] = {}
         self._db: Database | None = None
         self.frozen_at: float | None = None if now is None else times.instant(now, self.zone).timestamp()
+
+    @cached_property
+    def plan(self) -> Plan:
+        """Missing only from a Site that a job module makes while it is being surveyed."""
+        raise UsageError("A job module may make a Site as it is imported, but can use it only inside a job.")
 
     @property
     def site(self) -> "Site":
@@ -104,6 +111,9 @@ class Site(Access):
 
     @property
     def db(self) -> Database:
+        job = RunningJob.active
+        if job and job.site is not self and job.site.state == self.state:
+            return job.site.db  # A second connection would wait for ever on the job's own transaction.
         if self._db is None:
             location, apps = self.location, self.plan.apps
             if self.shared:

@@ -48,7 +48,7 @@ class Survey:
         self.variables, self.env_fault = read_env_file(root)
 
     def run(self) -> Plan:
-        """A site that has ticked before goes on with its last good config."""
+        """A site that has run before goes on with its last good config."""
         os.chdir(self.real)
         loading.enter(str(self.real), "survey")
         try:
@@ -56,7 +56,7 @@ class Survey:
                 raise ConfigError(self.env_fault)
             return self._checked(self._read())
         except ConfigError as error:
-            if not (self.earlier and ticks.recent(str(self.state))):
+            if not (self.earlier and (ticks.recent(str(self.state)) or (self.state / "beat").exists())):
                 raise
             fallback = self._plan(self.earlier.values, self._apps(self.earlier.values.get("apps", [])))
             fallback.apps = self.earlier.apps
@@ -220,6 +220,7 @@ def main(root: str, lethal: str) -> None:
     def report(line: str) -> None:
         print(line, file=channel, flush=True)
 
+    plan.surveying = True
     survey = Survey(Path(root), msgspec.json.decode(lethal), report)
     try:
         report(f"plan {msgspec.json.encode(plain(survey.run())).decode()}")

@@ -40,7 +40,7 @@ def box(make_site, server):
 def send_report(box):
     files = [Attachment("März.xlsx", CONTENT, location="reports/März.xlsx")]
     mail_id = box.site.send_mail(
-        "März\nBcc: x@example.org", TEXT, attachments=files, to="a@example.com", bcc="b@example.com"
+        "März\nBcc: x@example.org", TEXT, attachments=files, to="a@example.com", bcc="hidden@example.com"
     )
     box.drain()
     return mail_id
@@ -49,7 +49,7 @@ def send_report(box):
 def assert_is_the_report(content):
     mail = parsed(content)
     assert (mail["Subject"], mail["Bcc"]) == ("März Bcc: x@example.org", None)
-    assert b"b@example.com" not in content
+    assert b"hidden@example.com" not in content
     assert mail.get_body().get_content().splitlines() == TEXT.splitlines()
     assert attachments(mail) == {"März.xlsx": CONTENT}
 
@@ -62,7 +62,10 @@ def test_a_mail_arrives_whole(make_site, tmp_path, security, password):
         box = make_site(server.config(), env={"SMTP_PASSWORD": password})
         mail_id = send_report(box)
     [delivery] = server.deliveries
-    assert (delivery.sender, delivery.recipients) == ("plant@example.com", ["a@example.com", "b@example.com"])
+    assert (delivery.sender, delivery.recipients) == (
+        "plant@example.com",
+        ["a@example.com", "hidden@example.com"],
+    )
     assert delivery.encrypted == bool(server.logins) == (security != "none")
     assert_is_the_report(delivery.content)
     assert box.site.mail(mail_id).provider_id == "queued as Q1"
@@ -205,7 +208,7 @@ def test_sendmail_gets_the_whole_mail_and_no_secret(make_site, tmp_path, monkeyp
     sendmail = Sendmail(tmp_path)
     send_report(make_site(sendmail.config()))
     [call] = sendmail.calls
-    assert call["arguments"] == ["-i", "-f", "plant@example.com", "a@example.com", "b@example.com"]
+    assert call["arguments"] == ["-i", "-f", "plant@example.com", "a@example.com", "hidden@example.com"]
     assert "\r" not in call["content"]
     assert_is_the_report(call["content"].encode())
     assert not {PASSWORD, KEY} & set(call["env"].values())

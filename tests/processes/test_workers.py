@@ -334,3 +334,12 @@ def test_abandoned_temporary_files_go_and_a_live_jobs_stay(make_site):
         return [file.name.lstrip(".")[:4] for file in files]
 
     wait_until(lambda: left() == ["live", "live"])
+
+
+def test_a_frozen_idle_worker_does_not_keep_a_job_waiting(make_site):
+    sandbox = make_site(BRISK + "min = 1", JOBS, now=None)
+    reaches(sandbox, sandbox.site.enqueue("quick", wake=True), "done")
+    (warm,) = workers(sandbox)
+    with sandbox.site.transaction():  # So that it is not frozen with the write lock.
+        os.kill(warm, signal.SIGSTOP)
+    assert reaches(sandbox, sandbox.site.enqueue("quick"), "done")["slot"] == "worker-2"

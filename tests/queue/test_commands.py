@@ -72,3 +72,12 @@ def test_each_attempt_keeps_its_own_bounded_output(make_site):
     )
     assert "ValueError: ?[2Jwiped" in shown and "line 4999 ***\nfrom a child" in shown
     assert "\x1b" not in shown and "s3cret" not in shown
+
+
+def test_jobs_lists_the_newest_or_all(make_site):
+    sandbox = make_site(jobs=JOBS)
+    assert json.loads(sandbox.command("jobs", "--json").stdout) == []
+    ids = sandbox.site.enqueue_many("quick", [{}] * 60)
+    newest, every = (sandbox.command("jobs", "--json", *more) for more in ([], ["--limit", 0]))
+    assert [job["id"] for job in json.loads(newest.stdout)] == ids[10:] and "--limit 0" in newest.stderr
+    assert [job["id"] for job in json.loads(every.stdout)] == ids and not every.stderr

@@ -192,3 +192,26 @@ def test_a_variable_beyond_ascii_reaches_a_job_whatever_the_locale(make_site, mo
         monkeypatch.setenv(name, value)
     assert sandbox.command("--wait").stderr == ""
     assert sandbox.result(id) == "Müller"
+
+
+def test_job_modules_may_hold_a_site_of_their_own_and_use_it_in_the_final_transaction(make_site):
+    source = declares("second") + (
+        "from minutely import Site, current\nsite = Site()\n"
+        "@job\ndef first():\n    with current().transaction():\n        return site.enqueue('second')"
+    )
+    sandbox = make_site(jobs={"app": source}, now=None)
+    id = sandbox.site.enqueue("first")
+    assert sandbox.command("--wait").stderr == ""
+    assert sandbox.result(sandbox.result(id)) == "jobs.app"
+
+
+def test_a_file_in_the_site_does_not_hide_the_standard_library(make_site):
+    sandbox = make_site(jobs={"app": "import smtplib\n" + declares("first")})
+    for name in ("socket", "email", "random", "enum"):
+        (sandbox.root / f"{name}.py").write_text("raise SystemExit('hidden')")
+    sandbox.write_job("app", "import socket\n" + declares("first"))
+    sandbox.site.enqueue("first")
+    sandbox.site.send_mail("Subject", "Text")
+    line = [word for word in sandbox.command_line("--wait") if word != "-P"]
+    subprocess.run(line, cwd=sandbox.root, check=True)
+    assert [job["state"] for job in sandbox.jobs()] == ["done", "done"]

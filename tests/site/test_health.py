@@ -112,3 +112,12 @@ def test_retention_drains_old_rows_in_steps_and_keeps_all_that_matters(make_site
     assert sandbox.site.query("SELECT * FROM events") == [] and locks <= set(
         sandbox.site.state.rglob("*.lock")
     )
+
+
+def test_the_first_tick_to_find_old_work_does_not_call_it_overdue(make_site):
+    sandbox = make_site("[workers]\nmax = 1", JOBS)
+    sandbox.site.enqueue_many("held", [{}, {}])
+    sandbox.advance("1h")
+    quiet_tick(sandbox)
+    sandbox.advance("1m")
+    assert "Work is overdue" in sandbox.command().stderr

@@ -1,7 +1,7 @@
 """What commands share, an app's included. Commands are thin: they parse, call and print."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -59,6 +59,17 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
 
 
 def emit_json(value: Any) -> None:
+    """An iterator is printed as a list, in bounded memory."""
     import msgspec
 
-    click.echo(msgspec.json.format(msgspec.json.encode(value), indent=2))
+    def text(item: object) -> bytes:
+        return msgspec.json.format(msgspec.json.encode(item), indent=2)
+
+    if not isinstance(value, Iterator):
+        click.echo(text(value))
+        return
+    opening = b"["
+    for item in value:
+        click.echo(opening + text([item])[1:-2], nl=False)
+        opening = b","
+    click.echo(b"[]" if opening == b"[" else b"\n]")

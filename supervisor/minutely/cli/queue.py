@@ -1,5 +1,6 @@
 """Adding to the queue, looking at it and mending it."""
 
+import itertools
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -17,6 +18,7 @@ from minutely.store import jobs as stored
 from minutely.store.database import Row
 from minutely.times import iso, readable, spell
 
+PAGE = 5000  # rows to a table, since one is laid out in memory
 ID = click.IntRange(1, 2**63 - 1)
 _TIMES = ("run_at", "due_at", "period_start", "period_end", "created_at", "started_at", "finished_at")
 _PRIVATE = ("claim", "committed", "forgiven", "job_id")
@@ -104,34 +106,29 @@ def jobs(site: Site, states: tuple[str, ...], limit: int, as_json: bool, **match
       tick jobs --state failed
       tick jobs --name welcome --limit 0 --json
     """
-    rows = stored.find(site.db, stored.Filter((), states, **match), limit)
+    which = stored.Filter((), states, **match)
+    newest = stored.find(site.db, which, limit) if limit else []
+    rows = iter(newest) if limit else stored.stream(site.db, which)
     if as_json:
-        emit_json([_as_json(site, row) for row in rows])
-    elif not rows:
-        click.echo("No jobs.")
+        emit_json(_as_json(site, row) for row in rows)
     else:
-        table(
-            ("Id", "Name", "State", "Tries", "When", "Result or error"),
-            (
-                (
-                    *(row[key] for key in ("id", "name", "state", "attempts")),
-                    readable(
-                        row["run_at"]
-                        if row["state"] == "waiting"
-                        else row["finished_at"] or row["started_at"],
-                        site.zone,
-                    ),
-                    _clipped(gist(row["error"]) or row["result"] or ""),
-                )
-                for row in rows
-            ),
-        )
-    if limit and len(rows) == limit:
+        for number in itertools.count():
+            page = [_summary(site, row) for row in itertools.islice(rows, PAGE)]
+            if page:
+                table(("Id", "Name", "State", "Tries", "When", "Result or error"), page)
+            elif number == 0:
+                click.echo("No jobs.")
+            if len(page) < PAGE:
+                break
+    if limit and len(newest) == limit:
         click.echo(f"These are the newest {limit}. For all, use --limit 0.", err=True)
 
 
-def _clipped(text: str) -> str:
-    return text if len(text) <= 60 else f"{text[:57]}..."
+def _summary(site: Site, job: Row) -> tuple[object, ...]:
+    when = job["run_at"] if job["state"] == "waiting" else job["finished_at"] or job["started_at"]
+    text = gist(job["error"]) or job["result"] or ""
+    text = text if len(text) <= 60 else f"{text[:57]}..."
+    return job["id"], job["name"], job["state"], job["attempts"], readable(when, site.zone), text
 
 
 @click.command()

@@ -20,6 +20,8 @@ from minutely.times import spell
 Publish = Callable[..., None]
 
 RUNNING_POLL = 1
+ANSWER_PATIENCE = 5
+"""An idle worker that leaves a ready job for this long may be frozen, and is no longer counted on."""
 
 
 def slot_names(site: Site) -> list[str]:
@@ -34,6 +36,7 @@ class Pool:
         self._backoff = Backoff()
         self.occupied: dict[str, Slot] = {}
         self._busy: set[str] = set()
+        self._first_ready = 0, 0.0
         self._cut_off_since: float | None = None
 
     @property
@@ -165,12 +168,19 @@ class Pool:
                 turn.log("rows from a plain INSERT are ready: a worker would be started")
         elif dispatching.route(site):
             turn.again_in(0)
-        ready = len(dispatching.ready(site, settings.max))
+        jobs = dispatching.ready(site, settings.max)
+        ready = len(jobs)
         idle = len(self.occupied.keys() - self._busy)
         if ready and idle and turn.acts:
             bell.ring(site.workers_bell)
         if ready:
             turn.again_in(RUNNING_POLL)
+            if self._first_ready[0] != jobs[0]["id"]:
+                self._first_ready = jobs[0]["id"], time.monotonic()
+            if time.monotonic() - self._first_ready[1] > ANSWER_PATIENCE:
+                idle = 0
+        else:
+            self._first_ready = 0, 0.0
         if self._backoff.looping and (ready or settings.min) and not self._busy:
             turn.troubles["workers"] = f"Workers keep failing as they start. {self._backoff.cause}"
         room, wanted = settings.max - len(self.occupied), ready - idle

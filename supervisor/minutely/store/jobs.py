@@ -1,6 +1,6 @@
 """Adding jobs, and looking at and mending the queue."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from minutely.store.database import Database, Row
@@ -57,8 +57,13 @@ def insert_firing(db: Database, values: Sequence[object]) -> int:
 def find(db: Database, which: Filter, limit: int | None = None) -> list[Row]:
     """The newest `limit` that match, oldest first."""
     where, params = which.where()
-    newest = f"SELECT id FROM jobs WHERE {where} ORDER BY id DESC LIMIT {int(limit or 2**62)}"
+    newest = f"SELECT id FROM jobs WHERE {where} ORDER BY id DESC LIMIT {min(limit or 2**62, 2**62)}"
     return db.query(f"SELECT * FROM jobs WHERE id IN ({newest}) ORDER BY id", params)
+
+
+def stream(db: Database, which: Filter) -> Iterator[Row]:
+    where, params = which.where()
+    return db.stream(f"SELECT * FROM jobs WHERE {where} ORDER BY id", params)
 
 
 def history(db: Database, id: int) -> list[Row]:
