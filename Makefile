@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN = .venv/bin
 PIP = $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: install demo test test-oldest-sqlite lint chaos bench constraints
+.PHONY: install demo test test-windows test-oldest-sqlite lint chaos bench constraints
 
 install: .venv/installed
 
@@ -13,10 +13,15 @@ demo: .venv/installed
 test: .venv/installed-dev
 	$(BIN)/pytest --numprocesses auto $(ARGS)
 
+# Needs Debian's wine and wine64, and micromamba. The rest goes into .venv-windows.
+test-windows: .venv/installed
+	$(BIN)/python tests/windows/wine.py $(ARGS)
+
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mypy --platform win32 --cache-dir .mypy_win32_cache
 
 chaos: .venv/installed
 	$(BIN)/python benchmarks/chaos.py $(ARGS)

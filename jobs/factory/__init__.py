@@ -58,7 +58,7 @@ def simulate_incidents() -> Result:
     return simulation.run("incidents")
 
 
-# With backoff, ten attempts outlast most passing faults, such as a file left open in Excel.
+# With backoff, ten attempts outlast most passing faults.
 @job(queue="factory", attempts=10)
 def incident_report() -> Result:
     from jobs.factory import reporting

@@ -13,7 +13,7 @@ from jobs.factory.content import Digest, content_of
 from jobs.factory.periods import period_at, periods_named, trigger_of
 from jobs.factory.plant import check_plant, settings_of
 from jobs.factory.reports import Kind, Report, versions
-from minutely import Attachment, Fail, MinutelyError, Period, Site, Transaction, current
+from minutely import Attachment, Fail, MinutelyError, Period, Site, Transaction, current, put_in_place
 
 
 class Built(NamedTuple):
@@ -128,4 +128,4 @@ def _write(path: Path, content: bytes) -> None:
     path.parent.mkdir(exist_ok=True)
     temporary = path.with_name(f".{path.name}.tmp")
     temporary.write_bytes(content)
-    temporary.replace(path)
+    put_in_place(temporary, path)

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from minutely.declarations import hook as hook
     from minutely.declarations import job as job
     from minutely.errors import ConfigError as ConfigError
+    from minutely.errors import FileInUse as FileInUse
     from minutely.errors import MinutelyError as MinutelyError
     from minutely.errors import Unavailable as Unavailable
     from minutely.errors import UsageError as UsageError
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
     from minutely.store.database import Row as Row
     from minutely.store.events import Event as Event
     from minutely.store.migrations import Migration as Migration
+    from minutely.system.files import put_in_place as put_in_place
     from minutely.times import Duration as Duration
     from minutely.transaction import Transaction as Transaction
 
@@ -46,7 +48,7 @@ _NAMES = {
     "config": "Config",
     "creation": "create_site host_timezone",
     "declarations": "App hook job",
-    "errors": "ConfigError MinutelyError Unavailable UsageError suggestion",
+    "errors": "ConfigError FileInUse MinutelyError Unavailable UsageError suggestion",
     "mail.message": "Attachment",
     "running": "Fail RunningJob Snooze current",
     "schedule.periods": "Firing Period",
@@ -60,6 +62,7 @@ _NAMES = {
     "store.database": "Row",
     "store.events": "Event",
     "store.migrations": "Migration",
+    "system.files": "put_in_place",
     "times": "Duration",
     "transaction": "Transaction",
 }

@@ -140,6 +140,8 @@ class Config(Settings, frozen=True):
             # It becomes part of a file's name.
             if not re.fullmatch(r"\w[\w.-]{0,59}", name):
                 raise ValueError(f"{name!r} cannot name a service. Use up to 60 letters, digits and _ . -")
+        if len({name.casefold() for name in self.services}) < len(self.services):
+            raise ValueError("two services have names that differ only in case. Rename one")
 
 
 def _check_command(command: str | list[str]) -> None:

@@ -12,6 +12,7 @@ from minutely.processes.summoning import STUCK_SECONDS, Office
 from minutely.processes.supervisor import Supervisor, wait_beside
 from minutely.site import Site
 from minutely.store import claims, holds, hosts, lanes
+from minutely.system.files import remove_file
 
 KINDS = ("trigger", "queue", "service")
 
@@ -52,7 +53,7 @@ def start(site: Site, take_over: bool = False) -> bool:
 
 
 def _lift_hold(site: Site) -> None:
-    (site.state / "stopped").unlink(missing_ok=True)
+    remove_file(site.state / "stopped")
     _tell_hosts(site)
 
 
@@ -79,7 +80,7 @@ def _take_over(site: Site) -> None:
     """On the user's word, take the processes of another host or folder for dead."""
     for slot in Slots(site).recorded():
         if slot.read() and not slot.is_in_sight:
-            slot.record.unlink(missing_ok=True)
+            remove_file(slot.record)
     if not site.shared:
         foreign = [job for job in claims.running(site.db) if not is_ours(site, job)]
         dispatching.settle(site, Notes(None).endings(foreign))

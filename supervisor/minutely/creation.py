@@ -51,7 +51,7 @@ def create_site(path: str | os.PathLike[str], config: str) -> Site:
     private_folder(root / "reports")
     for name, text in ((".env", _ENV), (".gitignore", _IGNORED), ("tick.toml", config)):
         if not (root / name).exists():
-            with open(open_private(root / name, os.O_WRONLY), "w", encoding="utf-8") as file:
+            with open(open_private(root / name, os.O_WRONLY | os.O_EXCL), "w", encoding="utf-8") as file:
                 file.write(text)
     try:
         site = Site(root)

@@ -23,6 +23,10 @@ class Unavailable(MinutelyError):
     """The database or the host cannot do it now (locked, full, down). It is no fault of a job's."""
 
 
+class FileInUse(MinutelyError):
+    """A file cannot be replaced for as long as another program has it open."""
+
+
 def suggestion(word: str, choices: Iterable[str]) -> str:
     """A sentence, with its leading space, that offers the nearest of `choices`, or else a short list."""
     from difflib import get_close_matches

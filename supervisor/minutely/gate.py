@@ -10,7 +10,6 @@ import sys
 import time
 
 from minutely import stamps, ticks
-from minutely.system import bell
 
 FRESH_BEAT = 10
 """Seconds within which a supervisor in good health makes a pass."""
@@ -36,8 +35,11 @@ def is_idle(root: str) -> bool:
         return False
     if written_for != _identity(root) or not since <= now < until or stamps.changed(watched):
         return False
-    if supervised and not (beat_age(state) < FRESH_BEAT and bell.ring(f"{state}/supervisor.bell")):
-        return False
+    if supervised:
+        from minutely.system import bell
+
+        if not (beat_age(state) < FRESH_BEAT and bell.ring(f"{state}/supervisor.bell")):
+            return False
     ticks.note(state, now)
     return True
 

@@ -17,6 +17,7 @@ from minutely.environment import child_environment, read_text
 from minutely.errors import ConfigError, MinutelyError, Unavailable, UsageError, suggestion
 from minutely.settings import convert, read_value
 from minutely.store.migrations import Migration
+from minutely.system.files import read_file, replace_file
 
 IMPORT_PATIENCE = 20
 ENGINE_FILE = str(Path(__file__).with_name("__init__.py"))
@@ -81,7 +82,7 @@ class Plan(msgspec.Struct, dict=True):
 def read(state: Path) -> Plan | None:
     """The stored plan, however old."""
     try:
-        return msgspec.json.decode((state / "plan.json").read_bytes(), type=Plan, dec_hook=read_value)
+        return msgspec.json.decode(read_file(state / "plan.json"), type=Plan, dec_hook=read_value)
     except (OSError, msgspec.MsgspecError):
         return None
 
@@ -110,8 +111,7 @@ def _survey(root: Path, state: Path) -> Plan:
     """Run the survey apart, and again without any module that ends or stalls it."""
     import subprocess
 
-    from minutely.system.files import replace_file
-    from minutely.system.spawning import describe_exit, python_command
+    from minutely.system.spawning import describe_exit, python_command, run_aside
 
     lethal: dict[str, str] = {}
     env = child_environment(root, _passed_names(root))
@@ -119,9 +119,7 @@ def _survey(root: Path, state: Path) -> Plan:
         command = python_command("minutely.survey", str(root), msgspec.json.encode(lethal).decode())
         started = time.monotonic()
         try:
-            done = subprocess.run(
-                command, env=env, stdin=subprocess.DEVNULL, capture_output=True, timeout=IMPORT_PATIENCE
-            )
+            done = run_aside(command, env, IMPORT_PATIENCE)
             lines, errors, cause = done.stdout.splitlines(), done.stderr, describe_exit(done.returncode)
         except OSError as error:
             raise Unavailable(

@@ -21,7 +21,7 @@ from minutely.settings import convert
 from minutely.store import opening
 from minutely.store.database import Database
 from minutely.system import bell
-from minutely.system.files import private_folder, replace_file
+from minutely.system.files import private_folder, read_file, remove_file, replace_file
 from minutely.transaction import Access, Transaction
 
 if TYPE_CHECKING:
@@ -139,13 +139,13 @@ class Site(Access):
     def follow_clock(self) -> None:
         """In a sandbox, the background processes keep the time that the last tick was given."""
         try:
-            self.frozen_at = float((self.state / "clock").read_bytes()) if self.config.sandbox else None
+            self.frozen_at = float(read_file(self.state / "clock")) if self.config.sandbox else None
         except (OSError, ValueError):
             self.frozen_at = None
 
     def share_clock(self) -> None:
         if self.frozen_at is None:
-            (self.state / "clock").unlink(missing_ok=True)
+            remove_file(self.state / "clock")
         else:
             replace_file(self.state / "clock", repr(self.frozen_at).encode())
 

@@ -16,7 +16,7 @@ from minutely.processes.supervisor import Supervisor, wait_beside
 from minutely.processes.turn import Log
 from minutely.site import Site
 from minutely.store.database import Busy
-from minutely.system.files import replace_file
+from minutely.system.files import DATES_EVERY_WRITE, TIME_GRAIN, remove_file, replace_file
 from minutely.times import HOUR
 
 STOPPED = "The site is stopped: nothing is fired or started until `tick start`."
@@ -157,7 +157,7 @@ def conclude(site: Site, troubles: dict[str, str], foreground: bool = False) -> 
 def _settled_stamps(site: Site) -> stamps.Stamps | None:
     """Stamps that any later write will change, if they can be had."""
     state = site.state
-    (state / "gate").unlink(missing_ok=True)
+    remove_file(state / "gate")
     with suppress(Unavailable):
         db = site.db
         if site.frozen_at is not None or not db.files() or dispatching.has_work(site):
@@ -167,7 +167,7 @@ def _settled_stamps(site: Site) -> stamps.Stamps | None:
             *db.files(),
             *(str(state / name) for name in ("stopped", "troubles.json", "plan.json", "clock")),
         ]
-        time.sleep(min(0.02, max(0, _settling(paths))))
+        time.sleep(min(TIME_GRAIN + 0.005, max(0, _settling(paths))))
         db.patience = 0.05
         with db.transaction():  # So that no commit is half-way between written and visible.
             if _settling(paths) <= 0:
@@ -181,7 +181,9 @@ def _settling(paths: list[str]) -> float:
     for path in paths:
         with suppress(OSError):
             status = os.stat(path)
-            grain = 0.015 if status.st_mtime_ns % 10**9 else 2.1
+            if status.st_size and path.endswith("-wal") and not DATES_EVERY_WRITE:
+                return float("inf")  # Some program has the database open.
+            grain = TIME_GRAIN if status.st_mtime_ns % 10**9 else 2.1
             left = max(left, status.st_mtime + grain - time.time() if status.st_size else 0)
     return left
 

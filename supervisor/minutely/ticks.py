@@ -8,11 +8,8 @@ LONGEST_USUAL_GAP = 65 * 60
 
 def note(state: str, now: float) -> None:
     try:
-        file = os.open(f"{state}/ticks", os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
-        try:
-            os.write(file, b"%.3f\n" % now)
-        finally:
-            os.close(file)
+        with open(f"{state}/ticks", "ab", 0, opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+            file.write(b"%.3f\n" % now)
     except OSError:
         pass  # A full disk is told by whatever has real work to write.
 

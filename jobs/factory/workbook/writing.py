@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from errno import EDQUOT, ENOSPC
 from pathlib import Path
 from tempfile import mkstemp
@@ -15,7 +15,7 @@ from jobs.factory.workbook.records import Records
 from jobs.factory.workbook.streaming import Sheet, save, scratch_file
 from jobs.factory.workbook.summary import add_summary
 from jobs.factory.workbook.values import one_line
-from minutely import MinutelyError, Unavailable
+from minutely import MinutelyError, Unavailable, put_in_place
 
 
 def write(report: Report, path: Path, sheet_rows: int) -> int:
@@ -50,13 +50,6 @@ def _replacing(path: Path) -> Iterator[IO[bytes]]:
             yield file
             file.flush()
             os.fsync(descriptor)
-        os.replace(temporary, path)
+        put_in_place(Path(temporary), path)
     finally:
         Path(temporary).unlink(missing_ok=True)
-    # So that the new name survives a power cut. Not every system can open or sync a folder.
-    with suppress(OSError):
-        folder = os.open(path.parent, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)

@@ -17,7 +17,7 @@ _COLOURS = {"ok": "green", "unknown": "cyan", "warning": "yellow", "problem": "r
 def crontab(install: bool, remove: bool, every: str) -> None:
     """Print the site's crontab line, or install it.
 
-    Your crontab's other lines are left alone.
+    Your crontab's other lines are left alone. On Windows it is a scheduled task.
 
     \b
     Examples:
@@ -25,6 +25,7 @@ def crontab(install: bool, remove: bool, every: str) -> None:
       tick crontab --install --every 5m
     """
     from minutely.hosting import chores, crontab
+    from minutely.system.scheduler import TERMS
 
     if install and remove:
         raise click.UsageError("Give --install or --remove, not both.")
@@ -36,7 +37,11 @@ def crontab(install: bool, remove: bool, every: str) -> None:
     site = open_site()
     line = crontab.line(site.root, every)
     if install:
-        said = "Installed." if crontab.install(site.root, line) else "It was installed already."
+        said = (
+            f"Installed.{TERMS.after_install}"
+            if crontab.install(site.root, line)
+            else "It was installed already."
+        )
         chores.ask_for_trial(site.state)
     click.echo(os.fsencode(line))
     if install:

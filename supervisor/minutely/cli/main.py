@@ -10,6 +10,7 @@ import click
 
 from minutely.cli import Options, open_site, printable
 from minutely.errors import ConfigError, MinutelyError, UsageError, suggestion
+from minutely.system import console
 
 COMMANDS = {
     "init": "sites:init",
@@ -39,6 +40,7 @@ COMMANDS = {
     "mail": "mail:mail",
 }
 APP_COMMANDS = "minutely.commands"
+TICK_LOG_SIZE = 2**20
 
 
 class LazyGroup(click.Group):
@@ -102,6 +104,8 @@ def tick(
       tick --site ~/plant status
     """
     ctx.obj = Options(Path(site or ctx.obj or "."), now)
+    if console.is_missing():
+        _speak_into_log(ctx.obj.site.absolute())
     if ctx.invoked_subcommand:
         if dry_run or wait or duration or inline:
             ctx.fail("--dry-run, --wait, --for and --inline before a command would do nothing.")
@@ -109,6 +113,16 @@ def tick(
         ctx.fail("Give at most one of --dry-run, --wait and --inline, and --for only with --wait.")
     else:
         ctx.exit(0 if _tick(verbose, dry_run, wait, duration, inline) else 1)
+
+
+def _speak_into_log(root: Path) -> None:
+    """A scheduled task has nothing like cron's mail."""
+    from minutely.processes import logs
+
+    if (root / "tick.toml").exists():
+        log = root / "state" / "logs" / "tick.log"
+        logs.rotate(log, TICK_LOG_SIZE)
+        console.write_to(log)
 
 
 def _tick(verbose: bool, dry_run: bool, wait: bool, duration: str | None, inline: bool) -> bool:
@@ -132,6 +146,7 @@ def _tick(verbose: bool, dry_run: bool, wait: bool, duration: str | None, inline
 
 
 def run(args: Sequence[str], default_site: str) -> int:
+    console.accept_any_text()
     try:
         code = tick.main(list(args), "tick", standalone_mode=False, obj=default_site)
     except click.ClickException as error:

@@ -14,7 +14,7 @@ from minutely.environment import child_environment
 from minutely.errors import MinutelyError
 from minutely.site import Site
 from minutely.system import locks
-from minutely.system.files import replace_file
+from minutely.system.files import private_folder, read_file, remove_file, replace_file
 
 WORK = {"heartbeat": "minutely.hosting.heartbeat", "page": "minutely.page", "survival": __name__}
 """The module whose `chore(site)` does each."""
@@ -42,7 +42,7 @@ class Record(msgspec.Struct):
 
 def record(state: Path, name: str) -> Record | None:
     try:
-        return msgspec.json.decode(_path(state, name).read_bytes(), type=Record)
+        return msgspec.json.decode(read_file(_path(state, name)), type=Record)
     except (OSError, msgspec.MsgspecError):
         return None
 
@@ -50,7 +50,7 @@ def record(state: Path, name: str) -> Record | None:
 def ask_for_trial(state: Path) -> None:
     """Have the next unattended tick leave a process behind, which notes whether it survives."""
     replace_file(state / "trial-wanted", b"")
-    (state / "gate").unlink(missing_ok=True)
+    remove_file(state / "gate")
 
 
 def start_due(site: Site, *, healthy: bool, wait: bool) -> float:
@@ -102,7 +102,7 @@ def _start(site: Site, due: dict[str, Record], wait: bool) -> None:
                 _save(site.state, name, run)
                 if not run.finished:
                     log = site.state / "logs" / f"chore-{name}.log"
-                    log.parent.mkdir(0o700, exist_ok=True)
+                    private_folder(log.parent)
                     log.unlink(missing_ok=True)
                     command = spawning.python_command(__name__, str(site.root), name, str(lock.descriptor))
                     env = child_environment(site.root, site.config.pass_env)

@@ -27,7 +27,7 @@ def line(root: Path, every: str = "1m") -> str:
 
 def install(root: Path, text: str | None) -> bool:
     """Make `text` the site's only line, or remove its lines. False if the crontab was so already."""
-    return scheduler.replace(lambda words: _arguments(words, root) == [], text)
+    return scheduler.replace(lambda words: _arguments(words, root) == [], text, root)
 
 
 def installed(root: Path) -> list[scheduler.Entry]:
@@ -37,7 +37,7 @@ def installed(root: Path) -> list[scheduler.Entry]:
         rest = _arguments(words, root)
         return rest is not None and (not rest or rest[0].startswith("-"))
 
-    return scheduler.entries(ticks)
+    return scheduler.entries(ticks, root)
 
 
 def _arguments(words: list[str], root: Path) -> list[str] | None:
@@ -69,7 +69,7 @@ def _needed_variables(program: list[str]) -> dict[str, str]:
     for variables in ({}, {name: os.environ[name] for name in _PYTHON_NEEDS if name in os.environ}):
         trial = subprocess.run(
             [*program, "status", "--help"],
-            env=variables,
+            env=scheduler.ENVIRONMENT | variables,
             cwd=Path(program[0]).anchor,
             stdin=subprocess.DEVNULL,
             capture_output=True,
@@ -78,6 +78,6 @@ def _needed_variables(program: list[str]) -> dict[str, str]:
             return variables
     said = trial.stderr.decode(errors="replace").strip().rpartition("\n")[2]
     raise MinutelyError(
-        f"{program[0]} cannot start Minutely in cron's empty environment ({said}). "
+        f"{program[0]} cannot start Minutely in {scheduler.TERMS.name}'s empty environment ({said}). "
         "Install it in a virtual environment."
     )

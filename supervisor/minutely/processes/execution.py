@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 
 from minutely import arguments, loading
-from minutely.errors import MinutelyError, Unavailable, UsageError
+from minutely.errors import FileInUse, MinutelyError, Unavailable, UsageError
 from minutely.outcomes import Ending
 from minutely.plan import JobSpec
 from minutely.running import Fail, RunningJob, Snooze, current
@@ -88,6 +88,8 @@ class Executor:
             ending.outcome, ending.delay, text = "snoozed", error.seconds, error.reason
         elif isinstance(error, Busy):
             ending.outcome, ending.delay, text = "snoozed", 1, str(error)
+        elif isinstance(error, FileInUse):
+            ending.outcome, ending.delay, text = "snoozed", LATER_SECONDS, str(error)
         elif (isinstance(error, Unavailable) and not isinstance(error, Dawdled)) or _host_is_exhausted(error):
             ending.outcome, ending.delay, text = "postponed", POSTPONE_SECONDS, str(error)
         else:
@@ -123,9 +125,7 @@ def _traceback(error: BaseException) -> str:
 
 
 def _run_command(command: str | list[str], /, **args: Any) -> None:
-    import subprocess
-
-    from minutely.system.spawning import describe_exit
+    from minutely.system.spawning import describe_exit, start_attached
 
     job = current()
     facts = {"JOB_ID": job.id, "ATTEMPT": job.attempt, "DUE": job.due and job.due.isoformat()}
@@ -134,7 +134,7 @@ def _run_command(command: str | list[str], /, **args: Any) -> None:
     env = os.environ | {f"TICK_{name}": str(value) for name, value in facts.items() if value}
     sys.stdout.flush()
     try:
-        child = subprocess.Popen(command, shell=isinstance(command, str), stdin=subprocess.PIPE, env=env)
+        child = start_attached(command, env)
     except (FileNotFoundError, PermissionError) as error:
         raise MinutelyError(
             f"Cannot run {error.filename}: {error.strerror}. PATH is {env['PATH']}."

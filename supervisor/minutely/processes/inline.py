@@ -1,8 +1,6 @@
 """Running the ready jobs in this very process, in a worker's slot."""
 
 import os
-import signal
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import chdir, contextmanager
 
@@ -16,6 +14,7 @@ from minutely.processes.slots import Occupant, Slot, Slots, Verdict
 from minutely.processes.worker import Worker
 from minutely.site import Site
 from minutely.system.identity import TOKEN
+from minutely.system.signals import hearing_request_to_end
 
 
 def run_ready(site: Site, on_ending: Callable[[str, Ending], object] | None = None) -> None:
@@ -55,12 +54,9 @@ def _work(site: Site, slot: Slot, on_ending: Callable[[str, Ending], object] | N
 def _as_a_worker(worker: Worker, variables: dict[str, str]) -> Iterator[None]:
     before = dict(os.environ)
     os.environ.update(variables)
-    hears_signals = threading.current_thread() is threading.main_thread()
-    handler = signal.signal(signal.SIGTERM, worker.end_on_signal) if hears_signals else None
     try:
-        yield
+        with hearing_request_to_end(worker.end_on_signal):
+            yield
     finally:
-        if handler is not None:
-            signal.signal(signal.SIGTERM, handler)
         os.environ.clear()
         os.environ.update(before)

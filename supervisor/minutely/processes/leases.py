@@ -5,7 +5,6 @@ guards every write, so a host that was wrongly taken for dead can do no more tha
 """
 
 import os
-import signal
 import time
 from collections import Counter
 from collections.abc import Iterable
@@ -21,7 +20,7 @@ from minutely.running import RunningJob
 from minutely.site import Site
 from minutely.store import claims, hosts, opening
 from minutely.store.database import Database
-from minutely.system import bell
+from minutely.system import bell, signals
 
 TAKEN_OVER = "This host's lease had lapsed, and another host has taken the job over."
 CUT_OFF = "Ended because this host could not reach the database to renew its lease."
@@ -101,11 +100,11 @@ class Keeper:
         """As a supervisor would, for there may be none."""
         slot = Slot(self._site, str(self._slot))
         occupant = slot.read()
-        if self._closed.is_set() or not occupant or not callable(signal.getsignal(signal.SIGTERM)):
+        if self._closed.is_set() or not occupant or not signals.hears_requests():
             return
         self._closed.set()
         slot.end(Verdict("stopped", why))
-        os.kill(os.getpid(), signal.SIGTERM)
+        signals.request_own_end()
         if not occupant.foreground:
             time.sleep(occupant.grace)
             with suppress(OSError):

@@ -17,7 +17,7 @@ from minutely.processes.turn import Log, Turn
 from minutely.site import Site
 from minutely.store import holds
 from minutely.store.events import Event
-from minutely.system.files import replace_file
+from minutely.system.files import read_file, replace_file
 
 WRITE_PATIENCE = 0.4
 """A pass that waited longer for the database would be late with timeouts and restarts."""
@@ -133,7 +133,7 @@ class Passes:
 
 def stored_troubles(site: Site) -> dict[str, str]:
     try:
-        return msgspec.json.decode((site.state / "troubles.json").read_bytes(), type=dict[str, str])
+        return msgspec.json.decode(read_file(site.state / "troubles.json"), type=dict[str, str])
     except (OSError, msgspec.MsgspecError):
         return {}
 

@@ -15,6 +15,7 @@ from minutely.site import Site
 from minutely.store import claims
 from minutely.store.database import Row
 from minutely.system import bell, spawning
+from minutely.system.files import private_folder
 from minutely.times import spell
 
 Publish = Callable[..., None]
@@ -209,8 +210,10 @@ class Pool:
             return
         with lock:
             slot.clear()
-            slot.scratch.mkdir(0o700, parents=True)
-            env = child_environment(site.root, site.config.pass_env) | {"TMPDIR": str(slot.scratch)}
+            private_folder(slot.scratch)
+            env = child_environment(site.root, site.config.pass_env) | spawning.scratch_variables(
+                slot.scratch
+            )
             command = spawning.python_command(
                 "minutely.processes.worker",
                 str(site.root),

@@ -17,7 +17,7 @@ from minutely.outcomes import Outcome
 from minutely.processes.paths import SlotPaths
 from minutely.site import Site
 from minutely.system import identity, spawning
-from minutely.system.files import replace_file
+from minutely.system.files import private_folder, read_file, remove_file, replace_file
 from minutely.system.identity import Place, Process, Unreadable
 from minutely.system.locks import Lock
 
@@ -63,12 +63,12 @@ class Slot(SlotPaths):
         self.doubt = ""
         self._family: set[Process] = set()
         for folder in (self.lock.parent, self.log.parent):
-            folder.mkdir(0o700, exist_ok=True)
+            private_folder(folder)
 
     def read(self) -> Occupant | None:
         if self.child is None:
             try:
-                stored = msgspec.json.decode(self.record.read_bytes(), type=Occupant)
+                stored = msgspec.json.decode(read_file(self.record), type=Occupant)
             except (FileNotFoundError, msgspec.MsgspecError):
                 stored = None  # Only a power cut tears a record, and that ended its process too.
             known = self.occupant
@@ -204,8 +204,7 @@ class Slot(SlotPaths):
 
     def _signal(self, name: str) -> None:
         family = self.family()
-        for process in family:
-            identity.send(process, name)
+        identity.send(family, name)
         if self.child and self.child.returncode is None and (name == "KILL" or not family):
             identity.send_to_child(self.child.pid, name)
 
@@ -222,7 +221,7 @@ class Slot(SlotPaths):
 
             shutil.rmtree(self.scratch, ignore_errors=True)
         for file in (self.journal, self.retirement, self.record):
-            file.unlink(missing_ok=True)
+            remove_file(file)
         self.occupant, self.child, self._family = None, None, set()
 
 

@@ -73,7 +73,7 @@ class Office:
         if min(silence, holder.age) < STUCK_SECONDS and not identity.is_frozen(holder.process):
             return False
         self._log(f"supervisor: pid {holder.process.pid} makes no progress, and is replaced")
-        identity.send(holder.process, "KILL")
+        identity.send([holder.process], "KILL")
         return True
 
     def supervise_here(self) -> None:

@@ -1,7 +1,6 @@
 """A worker: claims jobs, runs them and records their endings, until it is idle or out of date."""
 
 import os
-import signal
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -20,7 +19,8 @@ from minutely.running import RunningJob
 from minutely.site import Site
 from minutely.store import claims
 from minutely.store.database import Row
-from minutely.system import bell, identity, locks
+from minutely.system import bell, identity, locks, signals
+from minutely.system.files import open_private
 
 if TYPE_CHECKING:
     from minutely.processes.leases import Keeper
@@ -36,7 +36,7 @@ class Worker:
         self.in_job = False
         self.has_worked = False
         self.on_ending: Callable[[str, Ending], object] | None = None
-        self._log = os.open(slot.log, os.O_RDONLY | os.O_CREAT, 0o600) if captures else None
+        self._log = open_private(slot.log, os.O_RDONLY) if captures else None
         self._executor = Executor(site)
         self._sizer = batches.Sizer()
         self._claim = 0
@@ -151,7 +151,7 @@ def main(root: str, slot_name: str, lock: str, warm: str) -> None:
     stored = plan.read(Path(root, "state"))
     site = Site(root, plan=stored or Site(root).plan)
     worker = Worker(site, SlotPaths(site.state, slot_name), captures=True)
-    signal.signal(signal.SIGTERM, worker.end_on_signal)
+    signals.hear_request_to_end(worker.end_on_signal)
     try:
         _serve(worker, bool(warm))
     except Interrupted:
@@ -166,8 +166,7 @@ def main(root: str, slot_name: str, lock: str, warm: str) -> None:
         # A thread that a job left running must not hold the slot for ever.
         faulthandler.dump_traceback_later(max(site.config.workers.grace, 1), exit=True)
     if worker.told_to_end:
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        signal.raise_signal(signal.SIGTERM)
+        signals.end_as_requested()
 
 
 def _serve(worker: Worker, warm: bool) -> None:

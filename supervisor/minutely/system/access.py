@@ -1,19 +1,20 @@
 """Who may use a file."""
 
-import os
-from pathlib import Path
+import sys
 
+if sys.platform == "win32":
+    from minutely.system.windows.access import (
+        anyone_can_write,
+        belongs_to_another,
+        how_to_close,
+        others_can_read,
+    )
+else:
+    from minutely.system.posix.access import (
+        anyone_can_write,
+        belongs_to_another,
+        how_to_close,
+        others_can_read,
+    )
 
-def others_can_read(path: Path) -> bool:
-    return bool(path.stat().st_mode & 0o044)
-
-
-def anyone_can_write(path: Path) -> bool:
-    return bool(path.stat().st_mode & 0o002)
-
-
-def belongs_to_another(path: Path) -> bool:
-    try:
-        return path.stat().st_uid != os.getuid()
-    except FileNotFoundError:
-        return False
+__all__ = ["anyone_can_write", "belongs_to_another", "how_to_close", "others_can_read"]

@@ -1,8 +1,21 @@
 """Private folders, whole-or-nothing writes, and what kind of disk a path is on."""
 
 import os
+import sys
 from contextlib import suppress
 from pathlib import Path
+
+from minutely.errors import FileInUse
+
+if sys.platform == "win32":
+    from minutely.system.windows import files as native
+else:
+    from minutely.system.posix import files as native
+
+TIME_GRAIN = native.TIME_GRAIN
+"""A write this long after another is sure to give its file a later time, on a disk that counts fractions."""
+DATES_EVERY_WRITE = native.DATES_EVERY_WRITE
+"""False where a file's time may stand still for as long as its writer keeps it open."""
 
 _LOCAL = {
     *("apfs", "bcachefs", "btrfs", "ext2", "ext3", "ext4", "f2fs", "hfs", "jfs", "ntfs"),
@@ -12,16 +25,36 @@ _LOCAL = {
 
 def private_folder(path: Path) -> Path:
     """`path`, made if need be, and closed to other users."""
-    try:
-        if path.stat().st_mode & 0o077:
-            path.chmod(0o700)
-    except FileNotFoundError:
-        path.mkdir(0o700, parents=True, exist_ok=True)
+    native.make_private_folder(path)
     return path
 
 
 def open_private(path: Path, flags: int) -> int:
-    return os.open(path, flags | os.O_CREAT, 0o600)
+    return native.open_private(path, flags)
+
+
+def read_file(path: Path) -> bytes:
+    """For a file that another process may be replacing."""
+    return native.patiently(path.read_bytes)
+
+
+def remove_file(path: Path) -> None:
+    """For a file that another process may be reading, or have removed."""
+    native.patiently(lambda: path.unlink(missing_ok=True))
+
+
+def put_in_place(finished: Path, path: Path) -> None:
+    """Rename a file to `path`, so that it survives a power cut.
+
+    Raises FileInUse on a system where a program that has `path` open keeps it from being replaced.
+    """
+    try:
+        native.patiently(lambda: os.replace(finished, path))
+    except PermissionError:
+        if native.is_in_use(path):
+            raise FileInUse(f"{path} is open in another program, such as Excel. Close it there.") from None
+        raise
+    sync_folder(path.parent)
 
 
 def replace_file(path: Path, content: bytes, mode: int | None = None) -> None:
@@ -32,7 +65,7 @@ def replace_file(path: Path, content: bytes, mode: int | None = None) -> None:
             file.write(content)
         if mode is not None:
             temporary.chmod(mode)
-        os.replace(temporary, path)
+        native.patiently(lambda: os.replace(temporary, path))
     except BaseException:
         temporary.unlink(missing_ok=True)
         raise

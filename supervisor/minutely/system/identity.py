@@ -1,132 +1,50 @@
 """Telling our processes from all others, so that no signal reaches a stranger."""
 
-import os
-import signal
 import sys
 from collections.abc import Iterable
 from contextlib import suppress
-from functools import cache
-from pathlib import Path
-from typing import NamedTuple
 
-TOKEN = "MINUTELY_PROCESS"
-"""The environment variable that marks a slot's process and all that it starts."""
+from minutely.system.process import TOKEN, Place, Process, Unreadable
 
+if sys.platform == "win32":
+    from minutely.system.windows.identity import (
+        family,
+        find,
+        here,
+        may_exist,
+        open_files,
+        own_peak_memory,
+        send,
+        send_to_child,
+    )
+else:
+    from minutely.system.posix.identity import (
+        family,
+        find,
+        here,
+        may_exist,
+        open_files,
+        own_peak_memory,
+        send,
+        send_to_child,
+    )
 
-class Unreadable(Exception):
-    """The process table cannot be read."""
-
-
-class Place(NamedTuple):
-    """Where a pid means something. A part that the host hides is empty."""
-
-    host: str
-    boot: str
-    namespace: str
-
-
-class Process(NamedTuple):
-    """A pid and a start time that no clock step moves. No two processes of one boot share both."""
-
-    pid: int
-    birth: float
-
-
-@cache
-def here() -> Place:
-    boot = namespace = ""
-    with suppress(OSError):
-        boot = Path("/proc/sys/kernel/random/boot_id").read_text(encoding="ascii").strip()
-    with suppress(OSError):
-        namespace = os.readlink("/proc/self/ns/pid")
-    return Place(os.uname().nodename, boot, namespace)
-
-
-def find(pid: int) -> Process | None:
-    """The live process of that number. A zombie is dead."""
-    if sys.platform == "linux":
-        # psutil adds the boot time to this figure, and a clock step moves the boot time.
-        try:
-            with open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
-                fields = file.read(2048).rpartition(b")")[2].split()
-        except OSError as error:
-            if isinstance(error, PermissionError) or not os.path.exists("/proc/self/stat"):
-                raise Unreadable from None
-            return None
-        return None if not fields or fields[0] in b"ZX" else Process(pid, float(fields[19]))
-    import psutil
-
-    try:
-        process = psutil.Process(pid)
-        return None if process.status() == psutil.STATUS_ZOMBIE else Process(pid, process.create_time())
-    except psutil.NoSuchProcess:
-        return None
-    except (OSError, psutil.Error):
-        raise Unreadable from None
-
-
-def may_exist(pid: int) -> bool:
-    """For hosts that hide the process table: whether some process leads a session of that number."""
-    try:
-        return os.getsid(pid) == pid
-    except OSError as error:
-        return not isinstance(error, ProcessLookupError)
-
-
-def family(leader: Process, token: str, log: Path, known: Iterable[Process], pinned: bool) -> set[Process]:
-    """The live processes that stem from `leader`, itself included.
-
-    Each is proved ours by its token, by its parent, or by the leader's session. The number of a session
-    can be reused once all in it are dead, so it counts only while the leader is `pinned` (our unreaped
-    child) or another member is proved, for instance by writing to the slot's log.
-    """
-    import psutil
-
-    find(os.getpid())
-    ours: set[Process] = set()
-    in_session: set[Process] = set()
-    parents: dict[Process, int] = {}
-    known = {leader, *known}
-    try:
-        pids = psutil.pids()
-    except (OSError, psutil.Error):
-        raise Unreadable from None
-    for pid in pids:
-        with suppress(OSError, psutil.Error, Unreadable):
-            process = find(pid)
-            if process is None or process.birth < leader.birth or pid == os.getpid():
-                continue
-            details, mark = psutil.Process(pid), None
-            with suppress(OSError, psutil.Error):
-                mark = details.environ().get(TOKEN)
-            if process in known or mark == token:
-                ours.add(process)
-            elif mark is None:
-                parents[process] = details.ppid()
-            if leader.pid and os.getsid(pid) == leader.pid:
-                in_session.add(process)
-                if process not in ours and any(file.path == str(log) for file in details.open_files()):
-                    ours.add(process)
-    if pinned or ours & in_session:
-        ours |= in_session
-    while children := {
-        child for child in parents.keys() - ours if any(parents[child] == member.pid for member in ours)
-    }:
-        ours |= children
-    return ours
-
-
-def send(process: Process, name: str) -> None:
-    """Signal `process`, if it is still the one that was identified."""
-    with suppress(ProcessLookupError, PermissionError, Unreadable):
-        if find(process.pid) == process:
-            os.kill(process.pid, signal.Signals[f"SIG{name}"])
-
-
-def send_to_child(pid: int, name: str) -> None:
-    """Signal the group of an unreaped child, whose number no other process can have."""
-    with suppress(ProcessLookupError, PermissionError):
-        os.killpg(pid, signal.Signals[f"SIG{name}"])
+__all__ = [
+    "TOKEN",
+    "Place",
+    "Process",
+    "Unreadable",
+    "family",
+    "find",
+    "here",
+    "is_frozen",
+    "may_exist",
+    "memory_of",
+    "open_files",
+    "own_peak_memory",
+    "send",
+    "send_to_child",
+]
 
 
 def is_frozen(process: Process) -> bool:
@@ -146,21 +64,3 @@ def memory_of(processes: Iterable[Process]) -> int:
         with suppress(OSError, psutil.Error):
             total += psutil.Process(process.pid).memory_info().rss
     return total
-
-
-def own_peak_memory() -> int:
-    import resource
-
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-
-
-def open_files() -> set[str]:
-    """The files that any process we may look at has open."""
-    import psutil
-
-    paths: set[str] = set()
-    with suppress(OSError, psutil.Error):
-        for process in psutil.process_iter():
-            with suppress(OSError, psutil.Error):
-                paths.update(file.path for file in process.open_files())
-    return paths

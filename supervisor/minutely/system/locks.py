@@ -1,20 +1,21 @@
 """Kernel locks, which the death of their holder frees. A lock file is never deleted."""
 
-import fcntl
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from minutely.errors import Unavailable
 
+if sys.platform == "win32":
+    from minutely.system.windows import locks as native
+else:
+    from minutely.system.posix import locks as native
+
 
 class Lock:
-    """A lock that is only ever tried, and that a child can be handed.
-
-    It makes filelock's one system call itself, because importing filelock would add a third to the
-    memory of each worker and of the supervisor.
-    """
+    """A lock that is only ever tried, and that a child can be handed without being free in between."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -22,19 +23,16 @@ class Lock:
 
     def take(self) -> bool:
         try:
-            fcntl.flock(self.descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return False
+            return native.take(self.descriptor, self.path)
         except OSError as error:
             raise _no_locks(self.path, error) from None
-        return True
 
     def release(self) -> None:
-        fcntl.flock(self.descriptor, fcntl.LOCK_UN)
+        native.release(self.descriptor)
 
     def close(self) -> None:
         """Let go. A child that was handed the lock keeps it."""
-        os.close(self.descriptor)
+        native.close(self.descriptor)
 
     def __enter__(self) -> "Lock":
         return self
@@ -45,7 +43,7 @@ class Lock:
 
 def keep_from_children(descriptor: int) -> None:
     """Hold a lock that was handed over, without handing it further."""
-    os.set_inheritable(descriptor, False)
+    native.keep_from_children(descriptor)
 
 
 @contextmanager

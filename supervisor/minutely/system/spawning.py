@@ -1,15 +1,47 @@
 """Starting a child that is cut off from its parent's terminal, descriptors and environment."""
 
 import os
-import subprocess
 import sys
-from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from minutely.system.files import open_private
-from minutely.system.locks import Lock
+if sys.platform == "win32":
+    from minutely.system.windows.spawning import (
+        Child,
+        describe_exit,
+        has_ended,
+        host_environment,
+        run_aside,
+        scratch_variables,
+        spawn,
+        start_attached,
+        was_killed,
+    )
+else:
+    from minutely.system.posix.spawning import (
+        Child,
+        describe_exit,
+        has_ended,
+        host_environment,
+        run_aside,
+        scratch_variables,
+        spawn,
+        start_attached,
+        was_killed,
+    )
 
-Child = subprocess.Popen[bytes]
+__all__ = [
+    "Child",
+    "base_environment",
+    "describe_exit",
+    "disown",
+    "has_ended",
+    "python_command",
+    "run_aside",
+    "scratch_variables",
+    "spawn",
+    "start_attached",
+    "was_killed",
+]
 
 # What Python itself may need in order to start, and to trust the host's certificates.
 _INHERITED = (
@@ -20,24 +52,8 @@ _INHERITED = (
 
 def base_environment() -> dict[str, str]:
     """The same whether a shell or cron started us."""
-    import pwd
-
-    try:
-        account = pwd.getpwuid(os.getuid())
-        user, home = account.pw_name, account.pw_dir
-    except KeyError:
-        user, home = str(os.getuid()), "/"
-    folders = [os.path.dirname(sys.executable), "/usr/local/bin", "/usr/bin", "/bin"]
-    return {
-        "HOME": os.environ.get("HOME", home),
-        "LOGNAME": user,
-        "USER": user,
-        "SHELL": "/bin/sh",
-        "PATH": os.pathsep.join(dict.fromkeys(folders)),
-        "LANG": "C.UTF-8",
-        "PYTHONUNBUFFERED": "1",
-        **{name: os.environ[name] for name in _INHERITED if name in os.environ},
-    }
+    inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
+    return host_environment() | {"PYTHONUNBUFFERED": "1"} | inherited
 
 
 def python_command(module: str, *args: str) -> list[str]:
@@ -48,63 +64,6 @@ def python_command(module: str, *args: str) -> list[str]:
         f"from {module} import main; main(*sys.argv[1:])"
     )
     return [sys.executable, "-P", "-X", "utf8", "-c", program, *args]
-
-
-def spawn(
-    command: str | Sequence[str],
-    *,
-    cwd: Path,
-    env: Mapping[str, str],
-    log: Path,
-    lock: Lock | None = None,
-    nice: int = 0,
-) -> Child:
-    """Start `command` in a session of its own, writing to `log`, and hand it `lock`."""
-    output = open_private(log, os.O_WRONLY | os.O_APPEND)
-    try:
-        return subprocess.Popen(
-            command,
-            shell=isinstance(command, str),
-            cwd=cwd,
-            env=env,
-            stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=output,
-            pass_fds=[lock.descriptor] if lock else [],
-            start_new_session=True,
-            umask=0o022,
-            preexec_fn=(lambda: os.nice(nice)) if nice else None,
-        )
-    finally:
-        os.close(output)
-
-
-def has_ended(child: Child) -> bool:
-    """Leaves the child unreaped where it can, so that its number cannot pass to a stranger."""
-    if child.returncode is not None or not hasattr(os, "waitid"):
-        return child.poll() is not None
-    try:
-        return os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
-    except ChildProcessError:
-        return child.poll() is not None
-
-
-def describe_exit(code: int | None) -> str:
-    import signal
-
-    if code is None:
-        return "ended"
-    if code >= 0:
-        return f"exited with status {code}"
-    names = {member.value: member.name for member in signal.Signals}
-    return f"was killed by {names.get(-code, f'signal {-code}')}"
-
-
-def was_killed(code: int) -> bool:
-    """Whether an exit code tells of an end from outside, rather than of a fault."""
-    import signal
-
-    return -code in (signal.SIGKILL, signal.SIGTERM)
 
 
 def disown(child: Child) -> None:

@@ -26,6 +26,7 @@ _OF_SITE = {
     "jobs": running.jobs,
     "database": running.database,
     "mail": running.mail,
+    "alerts": running.alerts,
     "chores": running.periodic_chores,
 }
 

@@ -1,6 +1,7 @@
 """Checks that need only the site's folder."""
 
 import os
+import platform
 import shlex
 import shutil
 import sqlite3
@@ -26,7 +27,7 @@ def python(root: Path) -> Iterator[Finding]:
     if tuple(sys.version_info) < (3, 11):
         yield Finding("problem", f"Python {version} is too old.", "Install Minutely under 3.11 or newer.")
     else:
-        yield Finding("ok", f"Python {version}, at {sys.executable}.")
+        yield Finding("ok", f"Python {version} on {platform.system()}, at {sys.executable}.")
 
 
 def sqlite(root: Path) -> Iterator[Finding]:
@@ -94,11 +95,13 @@ def _permission_faults(root: Path) -> Iterator[Finding]:
     state = root / "state"
     for path in (root / ".env", state, root / "reports"):
         if path.exists() and access.others_can_read(path):
-            yield Finding("warning", f"Other users can read {path.name}.", f"chmod go-rwx {_word(path)}")
+            yield Finding(
+                "warning", f"Other users can read {path.name}.", access.how_to_close(path, reading=True)
+            )
     for path in (root, root / "tick.toml", root / ".env", root / "jobs", *root.glob("jobs/*.py")):
         if path.exists() and access.anyone_can_write(path):
             text = f"Any user can change {path.name}, and so run commands as you."
-            yield Finding("problem", text, f"chmod o-w {_word(path)}")
+            yield Finding("problem", text, access.how_to_close(path, reading=False))
     # A tick given once with sudo leaves files that the site's own user cannot open.
     for path in (state, root / "reports", *state.glob("*"), *state.glob("slots/*"), *state.glob("logs/*")):
         if access.belongs_to_another(path):

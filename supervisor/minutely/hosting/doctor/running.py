@@ -13,6 +13,7 @@ from minutely.hosting import chores, crontab
 from minutely.hosting.doctor.findings import Finding
 from minutely.mail import outbox
 from minutely.site import Site
+from minutely.system.scheduler import TERMS
 from minutely.times import readable, spell
 
 _WAIT = "Have the host run `tick --wait --for 50s` in place of `tick`."
@@ -33,7 +34,7 @@ class Ticking:
 
 def jobs(site: Site) -> Iterator[Finding]:
     site.refresh(distrust=True)  # A package that a job imports may have gone, though no file of ours changed.
-    cure = "Mend it. Jobs have cron's bare environment, plus .env."
+    cure = "Mend it. Jobs have a bare environment, plus .env."
     faults = [Finding("problem", cause, cure) for cause in site.plan.broken.values()]
     path = child_environment(site.root, site.config.pass_env)["PATH"]
     commands = [(f"job {name}", spec.command, site.root, path) for name, spec in site.plan.jobs.items()]
@@ -75,6 +76,17 @@ def mail(site: Site) -> Iterator[Finding]:
         yield Finding("ok", f"Set to go by {site.config.mail.transport}. `tick mail test` tries the server.")
 
 
+def alerts(site: Site) -> Iterator[Finding]:
+    """Only where the scheduler does not mail what a tick prints."""
+    if TERMS.mails_output:
+        return
+    text = f"{TERMS.name} mails nothing, so problems are told in state/logs/tick.log"
+    if site.config.alerts.mail or site.config.alerts.heartbeat:
+        yield Finding("ok", f"{text} and as [alerts] says.")
+    else:
+        yield Finding("warning", f"{text} alone.", "Set alerts.mail or alerts.heartbeat in tick.toml.")
+
+
 def periodic_chores(site: Site) -> Iterator[Finding]:
     config = site.config
     for name, key, wanted in (
@@ -101,14 +113,14 @@ def cron(ticking: Ticking) -> Iterator[Finding]:
     for entry in entries:
         for program in (word for word in entry.words[:2] if Path(word).is_absolute()):
             if not Path(program).exists():
-                text = f"The crontab line runs {program}, which is gone."
+                text = f"The {TERMS.entry} runs {program}, which is gone."
                 yield Finding("problem", text, "Run `tick crontab --install` again.")
     if entries:
-        cure = "Check that the cron daemon runs, and read the mail that cron sends you."
+        cure = TERMS.if_silent
     elif unread:
         cure = "The crontab cannot be read. Give the host's scheduler the line that `tick crontab` prints."
     else:
-        cure = "Your crontab has no line for this site. Run `tick crontab --install`."
+        cure = f"{TERMS.lacks_entry} for this site. Run `tick crontab --install`."
     history, gap = ticking.history, ticks.usual_gap(ticking.history)
     last = f"the last was {spell(round(abs(ticking.now - history[-1])))} ago" if history else "there was none"
     if "ticks" in ticking.problems:
@@ -116,7 +128,10 @@ def cron(ticking: Ticking) -> Iterator[Finding]:
     elif gap:
         yield Finding("ok", f"Ticks come about every {spell(round(gap / 10) * 10)}; {last}.")
     elif entries:
-        text = f"The line is installed. Whether cron runs it is not known yet: it takes 3 ticks, and {last}."
+        text = (
+            f"The {TERMS.entry} is installed. Whether {TERMS.name} runs it is not known yet: "
+            f"it takes 3 ticks, and {last}."
+        )
         yield Finding("unknown", text, f"Look again in a few minutes. {cure}")
     else:
         yield Finding("warning", "No regular ticks have been seen.", cure)
@@ -129,7 +144,7 @@ def survival(ticking: Ticking) -> Iterator[Finding]:
     if "detached" in ticking.problems:
         yield Finding("problem", "The supervisor keeps dying as soon as the tick ends.", _WAIT)
     elif trial is None or under_way:
-        text = "Whether processes outlive a tick from cron is not known yet. The next such tick tries it."
+        text = f"Whether processes outlive a tick from {TERMS.name} is not known yet. The next one tries it."
         yield Finding("unknown", text, "Look again after it.")
     else:
         tick = f"The tick that {trial.starter} started at {readable(trial.started_at, ticking.zone)}"

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from minutely.mail.message import Envelope, Message
 from minutely.mail.mime import render
 from minutely.mail.outcome import Outcome
-from minutely.system.files import private_folder, sync_folder
+from minutely.system.files import private_folder, put_in_place
 
 if TYPE_CHECKING:
     from minutely.site import Site
@@ -27,8 +27,7 @@ def send(site: Site, message: Message, envelope: Envelope) -> Outcome:
             file.write(render(message, envelope, site.zone, "\n"))
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(path)
-        sync_folder(path.parent)
+        put_in_place(draft, path)
     except OSError as error:
         cure = "Free some disk space, or correct the folder's permissions."
         return Outcome("blocked", f"{path.parent} cannot be written: {error.strerror}", cure)

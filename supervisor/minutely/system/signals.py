@@ -1,0 +1,58 @@
+"""Being asked to end."""
+
+import os
+import signal
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+ENDED_BY_CTRL_C = 0xC000013A
+"""The exit code that Windows gives a process that does not handle it."""
+
+# The only request that Windows can send to any console program is Ctrl-C.
+_REQUEST = signal.SIGINT if sys.platform == "win32" else signal.SIGTERM
+
+
+def hear_request_to_end(handler: Callable[..., None]) -> None:
+    """For a detached process."""
+    signal.signal(_REQUEST, handler)
+
+
+@contextmanager
+def hearing_request_to_end(handler: Callable[..., None]) -> Iterator[None]:
+    """For a process in a terminal, where Ctrl-C keeps its meaning."""
+    import threading
+
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    before = signal.signal(signal.SIGTERM, handler) if in_main_thread else None
+    try:
+        yield
+    finally:
+        if before is not None:
+            signal.signal(signal.SIGTERM, before)
+
+
+def hears_requests() -> bool:
+    return _is_handled(_REQUEST) or _is_handled(signal.SIGTERM)
+
+
+def request_own_end() -> None:
+    """From any thread, of a process that `hears_requests`."""
+    if sys.platform == "win32":
+        signal.raise_signal(_REQUEST if _is_handled(_REQUEST) else signal.SIGTERM)  # os.kill would kill.
+    else:
+        os.kill(os.getpid(), _REQUEST)
+
+
+def _is_handled(number: int) -> bool:
+    handler = signal.getsignal(number)
+    return callable(handler) and handler is not signal.default_int_handler
+
+
+def end_as_requested() -> None:
+    """Exit so that the parent sees an end from outside, and no fault."""
+    if sys.platform == "win32":
+        os._exit(ENDED_BY_CTRL_C - 2**32)
+    else:
+        signal.signal(_REQUEST, signal.SIG_DFL)
+        signal.raise_signal(_REQUEST)

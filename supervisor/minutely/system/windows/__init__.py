@@ -1,0 +1,1 @@
+"""Windows. Each module asserts the platform, which is how mypy knows to skip it on any other."""
