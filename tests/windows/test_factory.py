@@ -24,20 +24,21 @@ def test_the_demo(tmp_path):
     subprocess.run([*command, "--site", folder, "factory", "audit"], check=True)
 
 
-def test_a_report_that_is_open_delays_nothing_else(make_site):
+def test_a_report_that_is_open_delays_nothing_else(make_site, monkeypatch):
     """A file that Python has open is as hard to replace as one that Excel has."""
     plant = real_plant(make_site, now="2027-01-04T05:00", only=["incident"])
     incident = plant.injure("2027-01-04T04:30", cost=100)
     plant.run_until("2027-01-04T10:30")
-    (first,) = plant.files("incident")
+    with monkeypatch.context() as fault:  # After the file is written, so that the retry must replace it.
+        fault.setattr("jobs.factory.letter.compose", None)
+        plant.run_until("2027-01-04T16:30")
     folder = plant.site.reports / "incident"
-    # The next shift's file is there already, as after a crash between writing and recording it.
-    with (folder / first).open("rb"), (folder / "2027-01-04_1200.xlsx").open("wb"):
+    with (folder / "2027-01-04_0600.xlsx").open("rb"), (folder / "2027-01-04_1200.xlsx").open("rb"):
         plant.void("incidents", incident)
         plant.run_until("2027-01-04T22:30")
         (waiting,) = plant.box.jobs(state="waiting")
-        assert "is open in another program" in waiting["error"] and waiting["attempts"] == 0
-        assert len(plant.box.mails()) == 3
+        assert "is open in another program" in waiting["error"] and waiting["attempts"] == 1
+        assert len(plant.box.mails()) == 3  # The morning's, its revision, and the evening's.
     plant.run_until("2027-01-04T22:32")
     assert len(plant.box.mails()) == 4 and not plant.differences() and not list(folder.glob(".*"))
 

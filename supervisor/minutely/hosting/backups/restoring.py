@@ -22,7 +22,7 @@ from minutely.site import Site
 from minutely.store import holds, snapshots, triggers
 from minutely.store.database import Busy
 from minutely.store.opening import open_database
-from minutely.system.files import private_folder, replace_file, sync_folder
+from minutely.system.files import private_folder, remove_file, replace_file, sync_folder
 
 _OUTDATED = ("plan.json", "gate", "ticks", "told.json", "troubles.json", "clock")
 
@@ -143,7 +143,7 @@ def _install(stage: Path, root: Path, moves: dict[Path, Path], done: Restored, f
         for path in old:
             _move(path, aside / path.relative_to(root))
         for name in _OUTDATED:
-            (root / "state" / name).unlink(missing_ok=True)
+            remove_file(root / "state" / name)
         if done.manifest.last_tick:
             ticks.note(str(root / "state"), done.manifest.last_tick)
         (root / "jobs").mkdir(exist_ok=True)

@@ -17,7 +17,7 @@ from minutely.hosting.backups.archive import DATABASE, FOLDERS, MANIFEST, Manife
 from minutely.hosting.backups.secrets import withhold
 from minutely.site import Site
 from minutely.store import snapshots
-from minutely.system.files import open_private, sync_folder
+from minutely.system.files import open_private, put_in_place
 
 
 class Saved(NamedTuple):
@@ -38,7 +38,7 @@ def back_up(site: Site, file: Path, secrets: bool = False) -> Saved:
         config, manifest.withheld = withhold(config)
     temporary, snapshot = target.with_name(f".{target.name}.{unique}.tmp"), site.state / f".db.{unique}.tmp"
     try:
-        with open(open_private(temporary, os.O_WRONLY), "wb") as output:
+        with open(open_private(temporary, os.O_WRONLY | os.O_EXCL), "wb") as output:
             with zipfile.ZipFile(output, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as packed:
                 if not site.shared:
                     snapshots.copy(Path(site.db.files()[0]), snapshot)
@@ -56,8 +56,7 @@ def back_up(site: Site, file: Path, secrets: bool = False) -> Saved:
                 count = len(packed.filelist) - 1
             output.flush()
             os.fsync(output.fileno())
-        os.replace(temporary, target)
-        sync_folder(target.parent)
+        put_in_place(temporary, target)
     finally:
         temporary.unlink(missing_ok=True)
         snapshot.unlink(missing_ok=True)
