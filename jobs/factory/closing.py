@@ -5,9 +5,12 @@ from itertools import count
 from math import isfinite
 from typing import Any
 
+import msgspec
+
 from jobs.factory import settlement
 from jobs.factory.plant import Reader, lock_plant, since
 from jobs.factory.reports import Kind, Report, file_stem, find_reports, versions
+from jobs.factory.rota import rota_of
 from jobs.factory.snapshots import latest_batch
 from minutely import Period, Site, Transaction, UsageError
 
@@ -16,6 +19,7 @@ def draft(site: Site, db: Reader, kind: Kind, period: Period, trigger: str = "")
     """A report of the records as they stand. It is a preview unless it is for a trigger's ended period."""
     start, end, paid_from = period.start.timestamp(), period.end.timestamp(), since(site, db)
     finished = end <= site.time() and trigger != ""
+    rota = rota_of(site, period, preview=not finished) if kind == "production" else None
     return Report(
         id=None,
         kind=kind,
@@ -27,6 +31,7 @@ def draft(site: Site, db: Reader, kind: Kind, period: Period, trigger: str = "")
         revision=1,
         batch=latest_batch(db),
         since=paid_from if kind == "compensation" and isfinite(paid_from) else None,
+        rota=None if rota is None else msgspec.json.encode(rota).decode(),
         path=f"{file_stem(kind, period)}_{'on-demand' if finished else 'preview'}.xlsx",
         closed_at=site.time(),
     )

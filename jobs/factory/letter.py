@@ -1,9 +1,10 @@
 """A report's mail: its key figures as text and as HTML, narrow enough for a phone."""
 
+from decimal import Decimal
 from typing import NamedTuple
 
 from jobs.factory import workbook
-from jobs.factory.money import Currency
+from jobs.factory.money import Currency, exact
 from jobs.factory.reports import Report
 from jobs.factory.templates import render
 
@@ -63,4 +64,6 @@ def _shown(value: workbook.Value, kind: workbook.Kind, money: Currency) -> str:
         return " ".join((value or "").split())
     if kind == "money" and isinstance(value, int):
         return money.spell(value)
+    if isinstance(value, Decimal):
+        value = exact(value)  # A sum of fractions keeps their zeros.
     return format(value, {"percent": ".1%", "change": "+.1%"}.get(kind, ","))

@@ -50,6 +50,9 @@ def periods_named(site: Site, kind: Kind, when: str) -> list[Period]:
         # A night shift's period, or day, ends after the date that it is named for.
         until = start + timedelta(days=33 if whole_month else 2)
         found = [period for period in _between(site, kind, start, until) if period.label.startswith(text)]
+        found = [period for period in found if period.start.timestamp() <= site.time()] or found
+        # Its first hours may still belong to the night shift of the day before.
+        start = start.replace(hour=23, minute=59)
     if not found and (period := period_at(site, kind, trigger_of(site, kind), start.timestamp())):
         found = [period]
     if not found:

@@ -25,6 +25,7 @@ class Report(NamedTuple):
     revision: int
     batch: int
     since: float | None  # a compensation report's; None on a simulated site
+    rota: str | None  # a production report's Rota, as JSON
     path: str  # below reports/
     closed_at: float
     built_at: float | None = None

@@ -102,6 +102,7 @@ _TABLES = [
         revision BIGINT NOT NULL,
         batch BIGINT NOT NULL,
         since {time},
+        rota TEXT,
         path TEXT NOT NULL UNIQUE,
         closed_at {time} NOT NULL,
         built_at {time},

@@ -87,13 +87,34 @@ def test_a_missing_or_altered_workbook_fails_until_it_is_fetched(plant):
     assert plant.differences() == []
 
 
-def test_work_that_is_under_way_is_a_difference_until_it_is_done(plant):
+def test_a_revision_is_a_difference_until_it_is_made(plant):
+    for _ in range(2):
+        plant.produce("2027-01-29T23:30", 1)
+        (queued,) = plant.differences()
+        assert queued.startswith("To be revised by the next tick: production/2027-01-29")
+        plant.box.drain()
+        assert plant.differences() == []
     plant.produce("2027-01-29T23:30", 1)
+    plant.sql("UPDATE jobs SET state = 'cancelled' WHERE state = 'waiting'")
+    assert "no revision is queued" in plant.differences()[0]
+
+
+def test_a_waiting_mail_is_a_difference_once_it_is_overdue(plant):
     reporting.on_demand(plant.site, "compensation", "2027-01", send=True)
-    revision, mail = plant.differences()
-    assert "awaits a revision for 1 changed record" in revision and "has not been sent yet" in mail
+    assert plant.differences() == []
+    plant.box.advance("61m")
+    assert "has not been sent yet" in plant.differences()[0]
     plant.box.drain()
     assert plant.differences() == []
+
+
+def test_a_mail_that_met_trouble_is_a_difference_at_once(plant):
+    text = (plant.box.root / "tick.toml").read_text(encoding="utf-8")
+    missing = f'transport = "sendmail"\nsendmail_command = [{str(plant.box.root / "absent")!r}]'
+    plant.box.configure(text.replace('transport = "file"', missing))
+    reporting.on_demand(plant.site, "compensation", "2027-01", send=True)
+    plant.box.drain()
+    assert "has not been sent yet" in plant.differences()[0]
 
 
 def test_a_period_whose_job_was_cancelled_is_named(plant):

@@ -67,3 +67,11 @@ def test_the_demo_leaves_any_other_folder_alone(tmp_path):
     (tmp_path / "reports").mkdir()
     assert "is not a demo" in tick(tmp_path, "factory", "demo", ".", status=2).stderr
     assert [path.name for path in tmp_path.iterdir()] == ["reports"]
+
+
+def test_a_kind_may_be_singular_or_plural(tmp_path):
+    tick(tmp_path, "factory", "init", "--timezone", "UTC")
+    (tmp_path / "in.csv").write_text("time,type\n2020-01-06 07:00,Spill\n", encoding="utf-8")
+    assert "1 added" in tick(tmp_path, "factory", "import", "incident", "in.csv").stdout
+    assert "2020-01-06_0600" in tick(tmp_path, "factory", "report", "incidents", "2020-01-06").stdout
+    assert "voided" in tick(tmp_path, "factory", "void", "incident", "1").stdout

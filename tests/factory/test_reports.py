@@ -216,3 +216,42 @@ def test_any_period_can_be_had_on_demand(plant, kind, when, names):
 def test_a_wrong_date_is_refused(plant, when):
     with pytest.raises(UsageError, match=when):
         reporting.on_demand(plant.site, "production", when, send=False)
+
+
+def test_a_revision_keeps_the_shifts_and_targets_of_its_day(make_site):
+    def config(text, target):
+        return text.replace('# "Food" = 400000', f'"Food" = {target}')
+
+    plant = real_plant(make_site, edit=lambda text: config(text, 100), only=["production"])
+    plant.produce("2027-01-04T07:00", 29.5)
+    plant.run_until("2027-01-05T00:00")
+    edited = real_config(only=["production"]).replace('["mon", ', "[").replace("06:00-10:00", "08:00-10:00")
+    plant.box.configure(config(edited, 500))
+    plant.produce("2027-01-04T07:30", 20.5)
+    plant.box.drain()
+    text = plant.text("Production Report 2027-01-04 (revision 2)")
+    assert "Total quantity: 50\n" in text and "Of target: 50.0%" in text
+    assert "morning: quantity 50," in text and "Outside shifts" not in text
+
+
+def night_shifts(text):
+    return text.replace("00:00-04:00", "22:00-06:00")
+
+
+@pytest.mark.parametrize(
+    ("kind", "day", "label"),
+    [
+        ("production", "2027-01-03", "2027-01-04"),
+        ("incident", "2027-01-03", "2027-01-04T06:00"),
+        ("compensation", "2026-12-01", "2026-12"),
+        ("compensation", "2026-11-30", "2026-11"),
+    ],
+)
+def test_a_date_does_not_give_the_night_shift_that_ran_into_it(make_site, kind, day, label):
+    plant = real_plant(make_site, edit=night_shifts)
+    assert [report.label for report in reporting.on_demand(plant.site, kind, day, send=False)] == [label]
+
+
+def test_the_present_month_gives_no_days_that_are_still_to_come(plant):
+    made = reporting.on_demand(plant.site, "production", "2027-01", send=False)
+    assert [report.filename for report in made] == ["2027-01-02_on-demand.xlsx", "2027-01-04_preview.xlsx"]

@@ -248,7 +248,7 @@ def test_a_crowded_summary_prints_on_one_page_with_every_number_in_view(path, tm
     text = subprocess.check_output(["pdftotext", "-layout", path.with_suffix(".pdf"), "-"], encoding="utf-8")
     summary, *pages = text.split("\f")[:-1]
     assert "REVISION 2" in summary
-    assert "and 491 more." in summary
+    assert "and 491 more lines." in summary
     assert len(pages) > 1
     assert all("Affected Worker" in page for page in pages)
     assert all(shown in pages[-1] for shown in ("_x0041_", "=1+1", "(1,000,000,000,000.00)"))

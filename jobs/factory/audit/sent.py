@@ -1,5 +1,6 @@
 """Each report against its records, its file and its mail, and the reports against time."""
 
+import json
 from collections.abc import Iterator
 from hashlib import sha256
 from itertools import zip_longest
@@ -7,11 +8,11 @@ from math import inf
 
 from jobs.factory import workbook
 from jobs.factory.content import Digest, records_of
-from jobs.factory.content.words import counted
 from jobs.factory.reporting import stored_workbook
-from jobs.factory.reports import KINDS, Report
+from jobs.factory.reports import KINDS, Report, versions
+from jobs.factory.wording import counted, listed
 from minutely import Site
-from minutely.times import readable
+from minutely.times import HOUR, readable
 
 
 def check_coverage(site: Site, reports: list[Report], last_batch: int) -> Iterator[str]:
@@ -19,6 +20,7 @@ def check_coverage(site: Site, reports: list[Report], last_batch: int) -> Iterat
     latest = {(report.kind, report.period_start, report.period_end): report for report in reports}
     covered: dict[str, float] = {}
     reached: dict[tuple[str, str], Report] = {}
+    stale: list[Report] = []
     for report in sorted(latest.values(), key=lambda report: report.period_start):
         if report.kind == "compensation":
             continue  # A month end pays whatever is owed, so its periods need not tile.
@@ -38,8 +40,9 @@ def check_coverage(site: Site, reports: list[Report], last_batch: int) -> Iterat
             if number := sum(1 for _ in both.records(site)):
                 yield f"{before.path} and {report.path} overlap, and both hold {counted(number, 'record')}."
         reached[report.kind, report.trigger_name] = report
-        if number := sum(1 for _ in now.changes(site, report.batch)):
-            yield f"{report.path} awaits a revision for {counted(number, 'changed record')}. {_cure(report)}"
+        if any(now.changes(site, report.batch)):
+            stale.append(report)
+    yield from _await_revision(site, stale)
 
     for row in site.query("SELECT report_id FROM workbooks WHERE report_id NOT IN (SELECT id FROM reports)"):
         yield f"Row {row[0]} of reports was deleted by hand."
@@ -51,6 +54,24 @@ def check_coverage(site: Site, reports: list[Report], last_batch: int) -> Iterat
         if (row["name"].removesuffix("_report"), row["period_start"], row["period_end"]) not in latest:
             end = readable(row["period_end"], site.zone)
             yield f"{row['name']} failed for the period that ended {end}. See `tick show {row['id']}`."
+
+
+def _await_revision(site: Site, stale: list[Report]) -> Iterator[str]:
+    """One line for all that the next tick will revise, and one for each that it will not."""
+    jobs = site.query(
+        "SELECT args FROM jobs WHERE name = 'revise_report' AND state IN ('waiting', 'running')"
+    )
+    ids = {json.loads(row[0]).get("report_id") for row in jobs}
+    queued = []
+    for report in stale:
+        if any(
+            each.id in ids for each in versions(site, report.kind, report.period_start, report.period_end)
+        ):
+            queued.append(report.path)
+        else:
+            yield f"{report.path} has changed records, and no revision is queued. {_cure(report)}"
+    if queued:
+        yield f"To be revised by the next tick: {listed(queued, 5)}. Audit again after `tick --wait`."
 
 
 def check_report(site: Site, report: Report) -> Iterator[str]:
@@ -97,10 +118,19 @@ def _check_mail(site: Site, report: Report) -> Iterator[str]:
     elif mail := site.mail(report.mail_id):  # Otherwise it was sent, and retention has removed it.
         if mail.attachments.get(report.filename) != report.sha256:
             yield f"{report.path}: mail {report.mail_id} does not carry this workbook."
-        if mail.state == "waiting":
+        if mail.state == "waiting" and not _on_its_way(site, mail.job_id, mail.error):
             yield f"{report.path}: mail {report.mail_id} has not been sent yet. See `tick status`."
         elif mail.state == "failed" and not _superseded(site, report):
             yield f"{report.path}: mail {report.mail_id} failed ({mail.error}). Send it again with {resend}."
+
+
+def _on_its_way(site: Site, job_id: int, error: str | None) -> bool:
+    """Whether a mail is new and has met no trouble, as it is for a moment after every report."""
+    recent = site.query_one(
+        "SELECT 1 FROM jobs WHERE id = ? AND state IN ('waiting', 'running') AND created_at > ?",
+        (job_id, site.time() - HOUR),
+    )
+    return recent is not None and not error
 
 
 def _cure(report: Report) -> str:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 import click
 
-from jobs.factory.commands.intake import import_, record, void
+from jobs.factory.commands.intake import KindChoice, import_, record, void
 from minutely import Site, UsageError
 from minutely.cli import emit_json, options, pass_site, table
 
@@ -97,7 +97,7 @@ def demo(folder: Path) -> None:
 
 
 @factory.command()
-@click.argument("kind", type=click.Choice(["incident", "production", "compensation"]))
+@click.argument("kind", type=KindChoice(["incident", "production", "compensation"]))
 @click.argument("date")
 @click.option("--send", is_flag=True, help="Mail it to the report's recipients.")
 @pass_site
@@ -132,8 +132,8 @@ def audit(site: Site, as_json: bool) -> None:
     tick factory audit
     """
     from jobs.factory import audit as checks
-    from jobs.factory.content.words import counted
     from jobs.factory.plant import settings_of
+    from jobs.factory.wording import counted
 
     found = checks.audit(site, lambda reports: _progress(reports, "Auditing"))
     if as_json:

@@ -16,13 +16,22 @@ if TYPE_CHECKING:
     from jobs.factory.intake.by_hand import Recorded
     from jobs.factory.records import Table
 
+
+class KindChoice(click.Choice[str]):
+    """Singular or plural: one imports `incidents`, and reports on an `incident`."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> str:
+        twins = (kind for kind in self.choices if kind.removesuffix("s") == value.removesuffix("s"))
+        return super().convert(next(twins, value), param, ctx)
+
+
 _source = click.option(
     "--source", metavar="NAME", help="Such as a line. Equal rows of two sources both count."
 )
 
 
 @click.command("import")
-@click.argument("kind", type=click.Choice(list(FIELDS)))
+@click.argument("kind", type=KindChoice(list(FIELDS)))
 @click.argument("file", type=click.Path(path_type=Path))
 @click.option("--dry-run", is_flag=True, help="Say what would happen, and store nothing.")
 @click.option("--column", "pairs", metavar="FIELD=HEADER", multiple=True, help="The column of a field.")
@@ -136,15 +145,13 @@ def employee(site: Site, id: str, name: str, **options: Any) -> None:
 
 
 @click.command()
-@click.argument(
-    "kind", type=click.Choice(["production", "incidents", "incident"]), metavar="production|incidents"
-)
+@click.argument("kind", type=KindChoice(["production", "incidents"]))
 @click.argument("numbers", metavar="[NUMBER]...", type=int, nargs=-1)
 @click.option("--id", help="The record's own id, in place of a number.")
 @click.option("--source", metavar="NAME", help="The source of that id.")
 @click.option("--reason", default="", help="Kept with the record's history.")
 @pass_site
-def void(site: Site, kind: str, numbers: tuple[int, ...], **options: Any) -> None:
+def void(site: Site, kind: "Table", numbers: tuple[int, ...], **options: Any) -> None:
     """Withdraw records. No import brings them back.
 
     NUMBER is in a report's Record column, and is the `id` in the database.
@@ -153,10 +160,9 @@ def void(site: Site, kind: str, numbers: tuple[int, ...], **options: Any) -> Non
     tick factory void production 17 18 --reason "entered twice"
     tick factory void incidents --id I-17
     """
-    table: Table = "production" if kind == "production" else "incidents"
     _tell(
         "Production record" if kind == "production" else "Incident",
-        *intake.void(site, table, *numbers, **options),
+        *intake.void(site, kind, *numbers, **options),
     )
 
 

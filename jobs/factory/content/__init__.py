@@ -33,7 +33,8 @@ def records_of(site: Site, report: Report) -> workbook.Report:
 
 def content_of(site: Site, report: Report) -> workbook.Report:
     figures, tables, notes = _KINDS[report.kind].summary(site, report)
-    notes = [*words.standing(site, report), *notes]
+    # A revision's changes come last, as a long list is cut off at the foot of the page.
+    notes = [*notes, *words.standing(site, report)]
     return records_of(site, report)._replace(figures=figures, tables=tables, notes=notes)
 
 

@@ -1,7 +1,7 @@
 """The compensation report: what each employee is paid, by type, with every adjustment labelled."""
 
 from jobs.factory.content.tally import Records, Summary, Tally
-from jobs.factory.content.words import counted
+from jobs.factory.content.words import history_note
 from jobs.factory.money import Currency
 from jobs.factory.plant import settings_of
 from jobs.factory.reports import Report
@@ -62,7 +62,7 @@ def summary(site: Site, report: Report) -> Summary:
     paid = sum(each.amount for each in compensations)
     figures = [
         Figure("Total compensation", paid, "money"),
-        Figure("Workers paid", sum(each.amount > 0 for each in compensations)),
+        Figure("Employees paid", sum(each.amount > 0 for each in compensations)),
         Figure("Incidents", types.count),
     ]
     if adjustments := [item.amount for each in compensations for item in _adjustments(each)]:
@@ -93,8 +93,7 @@ def _notes(site: Site, report: Report, pays: bool) -> list[str]:
     if report.since is not None and report.since > report.period_start:
         history = report.snapshot._replace(end=min(report.since, report.period_end))
         if number := sum(1 for _ in history.records(site)):
-            day = f"{report.local(report.since):%Y-%m-%d}"
-            notes.append(f"History, from before {day}, and never paid: {counted(number, 'incident')}.")
+            notes.append(history_note(report, report.since, number))
     return notes
 
 

@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 
 from jobs.factory.content.tally import Records, Summary, Tally
-from jobs.factory.content.words import counted
+from jobs.factory.content.words import history_note
 from jobs.factory.plant import since
 from jobs.factory.records import EARLIEST
 from jobs.factory.reports import Report
+from jobs.factory.wording import counted
 from jobs.factory.workbook import Column, Figure, Row, Table
 from minutely import Site
 from minutely.times import DAY
@@ -49,7 +50,7 @@ def summary(site: Site, report: Report) -> Summary:
     figures = [
         Figure("Incidents", types.count),
         Figure("Cost to company", types.total, "money"),
-        Figure("Workers affected", len(employees - {None})),
+        Figure("Employees affected", len(employees - {None})),
         Figure(
             "Days since the last", "none recorded" if last is None else max(int((until - last[1]) // DAY), 0)
         ),
@@ -65,7 +66,5 @@ def summary(site: Site, report: Report) -> Summary:
     if unassigned:
         notes.append(f"Without an employee, and so not compensated: {counted(unassigned, 'incident')}.")
     if history:
-        notes.append(
-            f"History, from before the site's first day, and never paid: {counted(history, 'incident')}."
-        )
+        notes.append(history_note(report, paid_from, history))
     return figures, [by_type], notes

@@ -2,13 +2,14 @@
 
 from bisect import bisect_right
 from collections.abc import Iterator
-from datetime import date, timedelta
+
+import msgspec
 
 from jobs.factory.content.tally import Records, Summary, Tally, ratio
 from jobs.factory.money import Quantity, exact
 from jobs.factory.periods import period_at, trigger_of
-from jobs.factory.plant import settings_of
 from jobs.factory.reports import Report
+from jobs.factory.rota import Rota
 from jobs.factory.workbook import Column, Figure, Row, Table, Value
 from minutely import Site
 
@@ -30,16 +31,8 @@ def records(site: Site, report: Report) -> Records:
 
 
 def summary(site: Site, report: Report) -> Summary:
-    settings = settings_of(site)
-    calendar = site.calendar(settings.calendar)
-    start, end = report.period_start, report.period_end
-    days = _days(report)
-    spans = sorted(
-        (shift.start.timestamp(), shift.end.timestamp(), shift.name)
-        for day in days
-        for shift in calendar.shifts(day)
-        if shift.start.timestamp() < end and shift.end.timestamp() > start
-    )
+    start, rota = report.period_start, msgspec.json.decode(report.rota or "", type=Rota)
+    spans = rota.shifts
     starts = [span[0] for span in spans]
     products, shifts, before, targets = Tally(), Tally(), Tally(), Tally()
     for _, _, name in spans:
@@ -56,13 +49,8 @@ def summary(site: Site, report: Report) -> Summary:
         earlier = report.snapshot._replace(start=previous.start.timestamp(), end=start)
         for _, _, product, stored, _ in earlier.records(site):
             before.add(product, exact(stored))
-    # Targets are for one open day. A preview, which has no whole day, is held against one.
-    whole_days = sum(
-        calendar.is_open(day) and start < calendar.day_end(day).timestamp() <= end for day in days
-    )
-    if open_days := whole_days or int(report.is_preview):
-        for product, target in settings.targets.items():
-            targets.add(product, exact(target) * open_days)
+    for product, target in rota.targets.items():
+        targets.add(product, exact(target))
     for name in (*before.names.values(), *targets.names.values()):
         products.add(name, 0, count=0)
 
@@ -120,9 +108,3 @@ def _by_product(products: Tally, before: Tally, targets: Tally) -> Table:
 
 def _change(now: Quantity, earlier: Quantity) -> float | None:
     return ratio(now - earlier, earlier)
-
-
-def _days(report: Report) -> list[date]:
-    """Every day that may have a shift in the period, whatever the calendar's zone."""
-    first, last = report.period.start.date(), report.period.end.date()
-    return [first + timedelta(days=offset) for offset in range(-2, (last - first).days + 2)]

@@ -7,13 +7,10 @@ from jobs.factory.money import Currency, exact
 from jobs.factory.plant import settings_of
 from jobs.factory.reports import Report, versions
 from jobs.factory.snapshots import Change, Record
+from jobs.factory.wording import counted
 from minutely import Site
 
 MOST_CHANGES_LISTED = 20
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def period(report: Report) -> str:
@@ -44,6 +41,11 @@ def marks(report: Report, simulated: bool) -> list[str]:
     if report.id is None:
         found.append("preview" if report.is_preview else "on demand")
     return [*found, "simulated"] if simulated else found
+
+
+def history_note(report: Report, since: float, incidents: int) -> str:
+    day = f"{report.local(since):%Y-%m-%d}"
+    return f"History, from before {day}, and never paid: {counted(incidents, 'incident')}."
 
 
 def standing(site: Site, report: Report) -> list[str]:

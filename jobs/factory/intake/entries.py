@@ -69,7 +69,9 @@ def read_entries(site: Site, grid: Grid, table: Table, reading: Reading) -> list
     production = table == "production"
     subject, field = ("product", "quantity") if production else ("type", "cost")
     currency = None if production else settings_of(site).money
-    values, note = read_numbers(grid.column(field), currency, reading.decimal, grid.sheet.separator)
+    values, note = read_numbers(
+        grid.column(field), currency, reading.decimal, grid.sheet.separator, site.config.timezone
+    )
     grid.notes += [note] if note else []
     if not grid.faults:
         grid.take_as_totals(_sums(grid, subject, map(values.get, grid.column(field))), field)

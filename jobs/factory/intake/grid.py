@@ -15,7 +15,7 @@ from jobs.factory.money import Currency
 from minutely.errors import suggestion
 
 LARGEST_FILE = 100 * 2**20
-MOST_ROWS = 1_000_000
+MOST_ROWS = 500_000  # twice as many would not fit in the 512 MB of a small host
 HEADER_WITHIN = 50
 SAMPLE_ROWS = 100
 

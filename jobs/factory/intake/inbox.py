@@ -16,9 +16,9 @@ import msgspec
 
 from jobs.factory.intake.cells import Refused, shown
 from jobs.factory.intake.importing import import_file
-from jobs.factory.intake.outcome import counted
 from jobs.factory.intake.settings import FolderSettings, Kind
 from jobs.factory.plant import settings_of
+from jobs.factory.wording import counted
 from minutely import Site
 
 PROBLEMS = "factory.inbox:"

@@ -13,11 +13,12 @@ from typing import Any, NamedTuple
 
 from jobs.factory.intake.entries import Entry
 from jobs.factory.intake.grid import Grid
-from jobs.factory.intake.outcome import Imported, counted, listed
+from jobs.factory.intake.outcome import Imported
 from jobs.factory.intake.staff import Roster
 from jobs.factory.money import exact
 from jobs.factory.records import Batch, Incident, Production, RecordError, Table
 from jobs.factory.settings import folded
+from jobs.factory.wording import counted, listed
 from minutely.times import DAY
 
 _VALUES = {"production": "product, NULL, quantity", "incidents": "type, employee_id, cost"}

@@ -31,7 +31,11 @@ class Numbers(NamedTuple):
 
 
 def read_numbers(
-    cells: Iterable[Cell], currency: Currency | None, decimal: str | None = None, separator: str = ""
+    cells: Iterable[Cell],
+    currency: Currency | None,
+    decimal: str | None = None,
+    separator: str = "",
+    timezone: str = "UTC",
 ) -> Numbers:
     """Minor units of `currency`, or else quantities, by the one decimal mark that suits the whole column."""
     values: dict[Cell, Quantity | Fault | None] = {}
@@ -44,7 +48,7 @@ def read_numbers(
     ways = ["comma", "point"] if separator == ";" else ["point", "comma"]
     readings = {way: [_read(digits, way, currency) for digits in spelt.values()] for way in ways}
     way, rivals = (decimal, []) if decimal else settle(readings)
-    if rivals and (evident := _evident_way(spelt, currency, separator)):
+    if rivals and (evident := _evident_way(spelt, currency, separator, timezone)):
         way, rivals = evident, []
     values.update(zip(spelt, readings[way], strict=True))
     other = "comma" if way == "point" else "point"
@@ -80,7 +84,9 @@ def _signs(currency: Currency) -> set[str]:
     return {sign.casefold().replace(" ", "").strip(".") for sign in signs}
 
 
-def _evident_way(spelt: dict[Cell, str], currency: Currency | None, separator: str) -> str | None:
+def _evident_way(
+    spelt: dict[Cell, str], currency: Currency | None, separator: str, timezone: str
+) -> str | None:
     """The decimal mark of a column of numbers like 12,500, where the file or the field leaves no doubt."""
     marked = [digits for digits in spelt.values() if "," in digits or "." in digits]
     mark = "," if "," in marked[0] else "."
@@ -90,10 +96,24 @@ def _evident_way(spelt: dict[Cell, str], currency: Currency | None, separator: s
         # Such money is not written with three decimals, but for a database's bare 12.500.
         thousands = mark == "," or separator == ";" or any(shown(c) != d for c, d in spelt.items())
     else:
-        # Spreadsheets separate by semicolons where, and only where, the decimal mark is a comma.
+        # Excel separates by semicolons where, and only where, the decimal mark is a comma. Other programs
+        # do not, so the plant's own mark stays in doubt: 1,234 may be tonnes in Berlin.
         rounded = any(digits.endswith("0") for digits in marked)
         thousands = mark == separator or (mark == "." and separator == ";" and rounded)
+        thousands = thousands and mark != _local_mark(timezone)
     return ("point" if mark == "," else "comma") if thousands else None
+
+
+def _local_mark(timezone: str) -> str | None:
+    """The decimal mark of the zone's country, if it has one."""
+    from babel import Locale, UnknownLocaleError, numbers
+    from babel.core import get_global
+
+    country = get_global("zone_territories").get(timezone, "ZZ")
+    try:
+        return None if country == "ZZ" else numbers.get_decimal_symbol(Locale.parse(f"und_{country}"))
+    except (UnknownLocaleError, ValueError):
+        return None
 
 
 def _thousands_note(column: Iterable[str], way: str) -> str:

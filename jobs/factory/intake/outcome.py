@@ -6,6 +6,7 @@ from msgspec import Struct, field
 
 from jobs.factory.intake.settings import Kind
 from jobs.factory.money import Currency, Quantity
+from jobs.factory.wording import counted, listed
 
 
 class Imported(Struct):
@@ -55,11 +56,3 @@ class Imported(Struct):
         if self.revised:
             lines.append(f"To be revised by the next tick: {listed(self.revised, 5)}.")
         return lines + self.notes
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def listed(names: list[str], most: int) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")

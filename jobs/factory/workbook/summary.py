@@ -70,7 +70,7 @@ def add_summary(book: Workbook, report: Report, *, empty: bool) -> None:
         for note in kept:
             page.text(note, "line")
         if left_out := len(report.notes) - len(kept):
-            page.text(f"… and {left_out:,} more.", "aside")
+            page.text(f"… and {left_out:,} more lines.", "aside")
     page.write()
 
 

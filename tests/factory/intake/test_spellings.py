@@ -92,6 +92,15 @@ def test_doubtful_numbers_are_refused(cells, currency, separator, words):
     assert words in causes(numbers(cells, currency, separator))
 
 
+@pytest.mark.parametrize(
+    ("cell", "separator", "thousands_in", "in_doubt_in"),
+    [("1,250", ",", "America/Chicago", "Europe/Berlin"), ("1.250", ";", "Europe/Berlin", "America/Chicago")],
+)
+def test_the_plants_own_decimal_mark_is_never_guessed_away(cell, separator, thousands_in, in_doubt_in):
+    assert read_numbers([cell], None, None, separator, thousands_in).values[cell] == 1250
+    assert "--decimal" in read_numbers([cell], None, None, separator, in_doubt_in).values[cell].cause
+
+
 def test_the_decimal_option_settles_a_column():
     assert numbers(["1.234"], decimal="comma") == [1234]
     assert numbers(["1,234"], decimal="comma") == [Decimal("1.234")]
