@@ -55,7 +55,7 @@ class Matcher:
         self.batch, self.table, self.source, self.grid = batch, table, source, grid
         self._find_employee = cache(Roster(batch.employees.values() if table == "incidents" else ()).find)
         self._paired: set[int] = set()
-        self._span = (0.0, 0.0)
+        self._span, self._zone = (0.0, 0.0), batch.site.zone
 
     def store(self, entries: list[Entry], outcome: Imported, mark: str) -> None:
         """Write what is new or corrected, unless the grid has a fault."""
@@ -64,7 +64,7 @@ class Matcher:
             instants = [entry.occurred_at for entry in entries]
             self._span = min(instants) - DAY, max(instants) + DAY
         entries, corrections = self._by_id(entries, outcome, mark)
-        entries = self._unpaired(entries, lambda e: e.fingerprint, lambda v: v.fingerprint, outcome)
+        entries = self._unpaired(entries, self._as_written, lambda v: v.fingerprint, outcome)
         entries = self._unpaired(entries, self.values, Version.values, outcome)
         if self.table == "incidents":
             self.refuse_doubles(entries)
@@ -176,6 +176,10 @@ class Matcher:
             )
             corrections = []
         return [entry for entry in entries if not entry.id or by_id.get(entry.id) is entry], corrections
+
+    def _as_written(self, entry: Entry) -> str | None:
+        """None in the second pass of a repeated hour, whose wall time would pair it with the first."""
+        return None if datetime.fromtimestamp(entry.occurred_at, self._zone).fold else entry.fingerprint
 
     def _unpaired(
         self,

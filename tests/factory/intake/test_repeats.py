@@ -223,3 +223,13 @@ def test_a_simulated_site_refuses_real_records(make_site, tmp_path):
     ):
         with pytest.raises(UsageError, match="never share a site"):
             action()
+
+
+def test_equal_rows_in_the_two_passes_of_a_repeated_hour_both_count(desk):
+    def export(*times):
+        return "time,product,quantity\n" + "".join(f"2027-10-31T{time},Food,100\n" for time in times)
+
+    assert desk.counts("production", export("00:30Z")) == (1, 0, 0)
+    assert desk.counts("production", export("01:30Z")) == (1, 0, 0)
+    assert desk.counts("production", export("02:30+01:00", "02:30+02:00")) == (0, 0, 2)
+    assert desk.counts("production", export("02:30", "02:30")) == (0, 0, 2)
