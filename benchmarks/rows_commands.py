@@ -12,7 +12,7 @@ from rows_factory import timed_row
 
 from minutely.cli.main import COMMANDS
 
-EVERYDAY = ("enqueue", "jobs", "status")
+EVERYDAY = ("enqueue broken", "jobs", "jobs --state failed", "status")
 SCRIPT = [
     "--help",
     "init NEW",
@@ -87,7 +87,7 @@ def commands(bench: Bench) -> Iterator[Row]:
     )
     for line in SCRIPT:
         new, old = typical(samples[line, False]), typical(samples[line, True])
-        target = "≤ 12" if line.split()[0] in EVERYDAY else ""
+        target = "≤ 12" if line in EVERYDAY else ""
         work = f"`tick {line}`"
         yield versus(work, "s", max(new.seconds, old.seconds), "floor", least, target)._replace(
             figure=f"{new.seconds * 1000:,.0f} and {old.seconds * 1000:,.0f} ms, {old.mib:.0f} MiB",

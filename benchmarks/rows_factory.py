@@ -82,7 +82,8 @@ def year(bench: Bench) -> Iterator[Row]:
     """It is always a whole year, because retention begins to tell only after two months."""
     tables = _column(bench.site(), "SELECT name FROM sqlite_master WHERE type = 'table'")
     site, sizes = _plant(bench), {}
-    for day in [*range(6, 365, 7), 365]:
+    # Daily at first, so that the short list of recent ticks is full by March, as on any real site.
+    for day in [*range(1, 6), *range(6, 365, 7), 365]:
         tick(site, "--now", START + timedelta(day), "--wait")
         sizes[day] = _footprint(site, tables)
     for unit, what in (("rows", "tables"), ("bytes", "logs")):

@@ -15,6 +15,7 @@ from harness import (
     PEERS,
     TICK,
     Bench,
+    Failed,
     Row,
     at_most,
     background,
@@ -95,6 +96,8 @@ def resting(bench: Bench) -> Iterator[Row]:
         ours, theirs = _cpu_ms(*pids.values()), _cpu_ms(huey_pid)
         time.sleep(window)
         ours, theirs = _cpu_ms(*pids.values()) - ours, _cpu_ms(huey_pid) - theirs
+        if _pids(site) != pids:
+            raise Failed(f"The site's processes changed from {pids}: {tick(site, 'logs').output}")
         pids |= {"huey": huey_pid, "supervisord": supervisord_pid}
         mib = {name: psutil.Process(pid).memory_info().rss / 2**20 for name, pid in pids.items()}
     work = "Idle CPU a minute, supervisor and warm worker"

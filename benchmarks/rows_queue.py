@@ -50,6 +50,7 @@ def drain_pgqueuer(bench: Bench, count: int, url: str) -> float:
     produce(folder, "bulk", count, env)
     worker = partial(background, folder, *postgres_server.PGQUEUER, env=env)
     with psycopg.connect(url, autocommit=True) as db:
+        db.execute("ANALYZE")  # The statistics that a table in use would have.
         began = time.monotonic()
         with worker(), worker():
             return _rate(
