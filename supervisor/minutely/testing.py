@@ -24,8 +24,9 @@ from minutely.store import jobs as stored_jobs
 class Sandbox:
     """A site in the empty `folder`, with `config` as its tick.toml and `sandbox = true` added.
 
-    `jobs` is a folder of job modules to copy, or their source by module name. With `now=None` the clock is
-    the real one. Its database and mail stay in the folder unless `config` or `env` say otherwise.
+    `jobs` is a folder of job modules to copy, or their source by module name. Copied modules can import what
+    the test can, and what lies beside their folder. With `now=None` the clock is the real one. Its database
+    and mail stay in the folder unless `config` or `env` say otherwise.
     """
 
     def __init__(
@@ -38,13 +39,15 @@ class Sandbox:
     ) -> None:
         self.root = Path(os.path.abspath(folder))
         (self.root / "jobs").mkdir(parents=True, exist_ok=True)
+        # A TICK_DATABASE in the developer's shell must not lead a test to their real database.
+        variables = {"TICK_DATABASE": ""}
         if isinstance(jobs, Mapping):
             for name, source in jobs.items():
                 self.write_job(name, source)
         elif jobs is not None:
             shutil.copytree(jobs, self.root / "jobs", dirs_exist_ok=True)
-        # A TICK_DATABASE in the developer's shell must not lead a test to their real database.
-        variables = {"TICK_DATABASE": "", **(env or {})}
+            variables["PYTHONPATH"] = _share_imports(os.path.dirname(os.path.abspath(jobs)))
+        variables |= env or {}
         lines = (f"{name}={msgspec.json.encode(value).decode()}\n" for name, value in variables.items())
         (self.root / ".env").write_text("".join(lines), encoding="utf-8")
         self._write_config(config)
@@ -126,3 +129,11 @@ class Sandbox:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _share_imports(home: str) -> str:
+    """Put the folder of the real site on the test's import path, and return that path for children."""
+    if home not in sys.path:
+        sys.path.append(home)
+    # Last, so that it hides neither the standard library nor the sandbox's own modules.
+    return os.pathsep.join([*(folder for folder in map(os.path.abspath, sys.path) if folder != home), home])
