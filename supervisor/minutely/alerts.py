@@ -1,5 +1,6 @@
 """Telling each new problem once, and once more when it clears."""
 
+import re
 import sys
 from contextlib import suppress
 
@@ -10,6 +11,8 @@ from minutely.errors import MinutelyError, Unavailable
 from minutely.site import Site
 from minutely.system.files import overwrite_file
 from minutely.system.locks import Lock
+
+_SENTENCE_END = re.compile(r"(?<=\.) (?=[A-Z])")
 
 
 def tell(site: Site, problems: dict[str, str]) -> bool:
@@ -39,7 +42,8 @@ def tell(site: Site, problems: dict[str, str]) -> bool:
                 return False
             cleared |= own
         news = [f"Problem: {text}" for text in new.values()]
-        news += [f"Cleared: {text}" for text in cleared.values()]
+        # The first sentence names a problem, and the rest is its cure.
+        news += [f"Cleared: {_SENTENCE_END.split(text)[0]}" for text in cleared.values()]
         if news:
             print("\n".join(news), file=sys.stderr, flush=True)
         if problems.keys() != told.keys() or not path.exists():

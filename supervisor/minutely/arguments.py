@@ -53,7 +53,9 @@ def decode_args(name: str, data: bytes | str) -> dict[str, Any]:
     try:
         args = _decode(data)
     except (ValueError, RecursionError) as error:
-        raise UsageError(f"The args of {name} cannot be read: {error}.") from None
+        raise UsageError(
+            f'The args of {name} cannot be read: {error}. Write them like {{"user_id": 7}}.'
+        ) from None
     if not isinstance(args, dict):
         raise UsageError(f'The args of {name} must be a JSON object, such as {{"user_id": 7}}.')
     return args

@@ -36,9 +36,9 @@ class Options(TypedDict, total=False):
 
 def enqueue(site: "Site", name: str, args: Args | None, key: str | None, **options: Unpack[Options]) -> int:
     spec = site.spec(name)
-    text = arguments.encode_args(name, spec, args)
     now = site.time()
     queue, priority, run_at = _placing(site, spec, now, options)
+    text = arguments.encode_args(name, spec, args)
     shared_key = _key(options.get("concurrency_key") or arguments.concurrency_key(name, spec, args))
     with site.db.transaction() as db:
         db.after_commit(site.wake if options.get("wake") else site.ring)

@@ -72,11 +72,14 @@ class Plan(msgspec.Struct, dict=True):
     def spec(self, name: str) -> JobSpec:
         if name in self.jobs:
             return self.jobs[name]
-        hint = suggestion(str(name), (known for known in self.jobs if not known.startswith("minutely.")))
-        causes = "".join(f" {cause}" for cause in self.broken.values())
-        raise UsageError(
-            f"There is no job named {name!r:.200}.{hint or ' Declare it with @job in jobs/*.py.'}{causes}"
-        )
+        if hasattr(name, "__name__"):
+            raise UsageError(f"Give a job's name, such as {name.__name__!r}, and not its function.")
+        raise UsageError(f"There is no job named {name!r:.200}.{self.hint(name)}")
+
+    def hint(self, name: str) -> str:
+        """Why there may be no such job, with a leading space. A like name may hide a forgotten decorator."""
+        near = suggestion(str(name), (known for known in self.jobs if not known.startswith("minutely.")))
+        return " ".join([near, *(self.broken.values() or ["A function in jobs/*.py needs @job to be one."])])
 
 
 def read(state: Path) -> Plan | None:

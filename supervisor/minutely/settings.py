@@ -10,6 +10,15 @@ from minutely.times import Duration, seconds
 
 T = TypeVar("T")
 
+_KINDS = {
+    "int": "a whole number",
+    "float": "a number",
+    "str": "text in quotes",
+    "bool": "true or false",
+    "array": "a list",
+    "object": "a table",
+}
+
 
 class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """Subclass it with typed fields and defaults. A `__post_init__` may raise ValueError with a cause."""
@@ -27,7 +36,17 @@ def convert(values: object, kind: type[T], place: str = "") -> T:
         import msgspec.inspect as types
 
         _explain(values, types.type_info(kind), place)
-        raise ConfigError(f"{place}: {error}" if place else str(error)) from None
+        cause = _in_plain_words(str(error))
+        raise ConfigError(f"{place}: {cause}" if place else cause) from None
+
+
+def _in_plain_words(cause: str) -> str:
+    """msgspec speaks of JSON's types, and leaves the full stop to us."""
+    if match := re.match(r"Expected `([^`]+)`, got `(\w+)`( - at)?", cause):
+        wanted = " or ".join(_KINDS.get(kind, kind) for kind in match[1].split(" | ") if kind != "null")
+        cause = f"{'each item' if match[3] else 'it'} must be {wanted}, not {_KINDS.get(match[2], match[2])}"
+    cause = re.sub(r"^Object missing required field (`\w+`)", r"it needs the key \1", cause)
+    return cause if cause.endswith((".", "?")) else f"{cause}."
 
 
 def plain(settings: object) -> Any:
@@ -68,6 +87,8 @@ def _explain(value: Any, kind: Any, place: str) -> None:
         for key, inner in value.items():
             if isinstance(kind.value_type, types.StructType | types.CustomType):
                 check(inner, kind.value_type.cls, key)
+            elif isinstance(kind.value_type, types.StrType):
+                check(inner, str, key)
             else:
                 _explain(inner, kind.value_type, below(key))
     elif isinstance(kind, types.ListType) and isinstance(value, list):

@@ -47,10 +47,13 @@ class Site(Access):
     ) -> None:
         self.root = Path(os.path.abspath(os.path.expanduser(path)))
         if not (self.root / "tick.toml").is_file():
-            raise ConfigError(
-                f"{self.root} is not a site: it has no tick.toml. Make one with `tick init`, "
-                "or name yours with --site DIR."
+            above = next((each for each in self.root.parents if os.path.isfile(each / "tick.toml")), None)
+            cure = (
+                f"Did you mean {above}?"
+                if above
+                else "Make one with `tick init`, or name yours with --site DIR."
             )
+            raise ConfigError(f"{self.root} is not a site: it has no tick.toml. {cure}")
         self.state = private_folder((self.root / "state").resolve())
         self.workers_bell = str(self.state / "workers.bell")
         self.supervisor_bell = str(self.state / "supervisor.bell")

@@ -5,6 +5,7 @@ It reports on standard output, a line each: `importing MODULE` and `imported`, t
 
 import inspect
 import os
+import re
 import sys
 import sysconfig
 import time
@@ -30,6 +31,7 @@ from minutely.times import find_zone
 
 BUILT_IN = ["minutely.mail.sending"]
 LARGEST_CONFIG = 5 * 1024**2
+_UNQUOTED = re.compile("Invalid value|Expected newline")
 
 
 class Survey:
@@ -70,7 +72,8 @@ class Survey:
         try:
             values: dict[str, Any] = msgspec.to_builtins(tomllib.loads(read_text(path)))
         except (tomllib.TOMLDecodeError, RecursionError) as error:
-            raise ConfigError(f"{path}: this is not valid TOML: {error}.") from None
+            hint = ' Text and durations need quotes, as in "10m".' if _UNQUOTED.match(str(error)) else ""
+            raise ConfigError(f"{path}: this is not valid TOML: {error}.{hint}") from None
         return values
 
     def _checked(self, values: dict[str, Any]) -> Plan:
@@ -185,8 +188,9 @@ class Survey:
                 commands[name] = JobSpec(command=trigger.command)
         for name in commands:
             if name in owners or name.startswith("minutely."):
+                table = "jobs" if name in config.jobs else "triggers"
                 raise ConfigError(
-                    f"{name}: {owners.get(name, 'the engine')} has a job of this name. Rename one."
+                    f"{table}.{name}: {owners.get(name, 'the engine')} has a job of this name. Rename one."
                 )
         return jobs | commands
 

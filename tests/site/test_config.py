@@ -39,7 +39,10 @@ def test_a_folder_that_is_no_site_is_named_and_left_alone(tmp_path):
     [
         ({"workers": {"mx": 2}}, "workers.mx: unknown key. Did you mean 'max'?"),
         ({"workers": {"max": 0}}, "workers: max must be from 1 to 256, not 0"),
-        ({"workers": {"max": "2"}}, "workers.max: Expected `int`, got `str`"),
+        ({"workers": {"max": "2"}}, "workers.max: it must be a whole number, not text in quotes.$"),
+        ({"services": {"a": {"command": 1}}}, "a.command: it must be text in quotes or a list, not a whole"),
+        ({"services": {"a": {"command": ["x", 1]}}}, "a.command: each item must be text in quotes"),
+        ({"services": {"a": {"command": "x", "env": {"PORT": 80}}}}, "a.env.PORT: it must be text in quotes"),
         ({"workers": {"min": 3}}, "workers: min must be from 0 to 2"),
         (
             {"jobs": {"dump": {"command": "x", "timeout": "ten"}}},
@@ -66,6 +69,10 @@ def test_a_wrong_setting_is_named(values, message):
         ("timezon = 'UTC'", "timezon: unknown key. Did you mean 'timezone'"),
         ("timezone = 'europe/berlin'", "timezone: .* Did you mean 'Europe/Berlin'"),
         ("\n\n[workers", "not valid TOML.*(line|end of document)"),
+        ("timezone = Europe/Berlin", "line 2.* need quotes"),
+        ("[workers]\nidle = 5s", "line 3.* need quotes"),
+        ("[triggers.t]\nevery = '1h'\njob = 'plain'", "no job 'plain'.* needs @job"),
+        ("[triggers.quick]\nevery = '1h'\ncommand = 'x'", "triggers.quick: jobs.work has a job"),
         ("apps = ['nowhere']", "apps: nowhere cannot be imported"),
         ("[factory]", "factory: unknown key"),
         ("[jobs.quick]\ncommand = 'x'", "jobs.work has a job of this name"),

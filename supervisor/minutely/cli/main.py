@@ -67,6 +67,14 @@ class LazyGroup(click.Group):
             ctx.fail(f"There is no command {cmd_name!r}.{suggestion(cmd_name, self.list_commands(ctx))}")
         return command
 
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """Each command's whole first sentence, which click would cut at the margin."""
+        commands = {name: self.get_command(ctx, name) for name in self.list_commands(ctx)}
+        with formatter.section("Commands"):
+            formatter.write_dl(
+                [(name, each.get_short_help_str(200)) for name, each in commands.items() if each]
+            )
+
 
 @click.group(
     cls=LazyGroup, invoke_without_command=True, context_settings={"help_option_names": ["-h", "--help"]}
@@ -150,6 +158,10 @@ def run(args: Sequence[str], default_site: str) -> int:
     try:
         code = tick.main(list(args), "tick", standalone_mode=False, obj=default_site)
     except click.ClickException as error:
+        if isinstance(error, click.NoSuchOption) and error.option_name in ("--site", "--now"):
+            error = click.UsageError(
+                f"{error.option_name} goes right after `tick`, before the command.", error.ctx
+            )
         error.show()
         return error.exit_code
     except click.Abort:

@@ -6,9 +6,21 @@ import click
 
 from minutely import control, creation, times
 from minutely.cli import options, pass_site
+from minutely.errors import UsageError
 from minutely.site import Site
 
 _kind = click.option("--kind", type=click.Choice(control.KINDS), help="Which, if the name is used twice.")
+
+
+def _refuse_name(ctx: click.Context, _: click.Parameter, name: str | None) -> None:
+    if name and not ctx.resilient_parsing:
+        raise UsageError(
+            f"`tick {ctx.info_name}` acts on the whole site. "
+            f"For one part of it, there are `tick pause {name}` and `tick resume {name}`."
+        )
+
+
+_no_name = click.argument("part", required=False, metavar="", expose_value=False, callback=_refuse_name)
 
 
 @click.command()
@@ -28,6 +40,7 @@ def init(folder: Path | None, timezone: str | None) -> None:
 
 
 @click.command()
+@_no_name
 @pass_site
 def stop(site: Site) -> None:
     """End all processes, and hold the site until `tick start`.
@@ -44,6 +57,7 @@ def stop(site: Site) -> None:
 
 @click.command()
 @click.option("--take-over", is_flag=True, help="Take the processes of the site's earlier host for dead.")
+@_no_name
 @pass_site
 def start(site: Site, take_over: bool) -> None:
     """Lift the hold of `tick stop`, or confirm a clock that has jumped.
@@ -58,6 +72,7 @@ def start(site: Site, take_over: bool) -> None:
 
 
 @click.command()
+@_no_name
 @pass_site
 def restart(site: Site) -> None:
     """End all processes, and start afresh those that are needed.

@@ -43,7 +43,8 @@ def find(site: "Site", name: str) -> Definition:
         return Definition(name, settings.job or name, settings.args, catch_up, settings.overlap)
     if (job := site.plan.jobs.get(name)) and job.scheduled:
         return Definition(name, name, {}, job.catch_up or "latest", overlap=False)
-    raise UsageError(f"There is no trigger {name!r}.{suggestion(name, names(site))}")
+    hint = f" It is a job: see `tick enqueue {name}`." if job else suggestion(name, names(site))
+    raise UsageError(f"There is no trigger {name!r}.{hint}")
 
 
 def moment(site: "Site", when: str | datetime | None) -> float:

@@ -25,7 +25,10 @@ def why(site: "Site", name: str, when: str | None) -> list[str]:
     moment = definitions.moment(site, when)
     with timetables.blaming(name):
         story = _Story(site, name)
-        lines = [f"{name}: {story.table.describe()}"]
+        zones = f" ({story.table.zone}; the times below are in {site.zone})"
+        lines = [
+            f"{name}: {story.table.describe()}{zones if str(story.table.zone) != str(site.zone) else ''}"
+        ]
         if when is not None and (day := _bare_date(when)):
             lines += story.of_day(day)
         else:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from minutely import arguments, times
-from minutely.errors import ConfigError, MinutelyError, UsageError, suggestion
+from minutely.errors import ConfigError, MinutelyError, UsageError
 from minutely.firing import definitions
 from minutely.schedule import build
 from minutely.schedule.calendars import blame
@@ -87,7 +87,6 @@ def check_config(site: "Site") -> None:
                 arguments.encode_args(job, spec, settings.args)
                 arguments.concurrency_key(job, spec, settings.args)
         elif not site.plan.broken:  # else it may be in the module that fails, which must stop no other
-            hint = suggestion(job, (known for known in site.plan.jobs if not known.startswith("minutely.")))
-            raise ConfigError(f"triggers.{name}.job: there is no job {job!r}.{hint}")
+            raise ConfigError(f"triggers.{name}.job: there is no job {job!r}.{site.plan.hint(job)}")
         with blame(f"triggers.{name}"):
             build.require_firing(timetable(site, name).eras[-1], site.time())

@@ -5,8 +5,9 @@ import os
 import sys
 from collections.abc import Callable
 from functools import partial
+from itertools import dropwhile
 from types import CoroutineType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
@@ -18,6 +19,9 @@ from minutely.running import Fail, RunningJob, Snooze, current
 from minutely.site import Site
 from minutely.store import hosts
 from minutely.store.database import Busy, Dawdled
+
+if TYPE_CHECKING:
+    from traceback import FrameSummary
 
 EXIT_LATER = 75
 LATER_SECONDS = 60
@@ -115,17 +119,39 @@ def _host_is_exhausted(error: BaseException) -> bool:
 
 
 def _traceback(error: BaseException) -> str:
-    """What went wrong, and then where, without the engine's own first frame."""
+    """What went wrong, and then where, without the engine's first frames."""
     import traceback
 
     described = traceback.TracebackException.from_exception(error)
-    del described.stack[0]
+    # A syntax error names its own place.
+    described.stack[:] = _from_users_code(described.stack) or (
+        [] if isinstance(error, SyntaxError) else described.stack[1:]
+    )
     what = [line for line in described.format_exception_only() if not line.startswith(" ")]
     return f"{''.join(what[:1]).splitlines()[0]}\n\n{''.join(described.format())}".rstrip()
 
 
+def where_interrupted(error: Interrupted) -> str:
+    """Where a job stood when it was told to end. The last frame is the signal's handler."""
+    import traceback
+
+    frames = _from_users_code(traceback.extract_tb(error.__traceback__)[:-1])
+    return "".join(["It was ended here:\n", *traceback.format_list(frames)]) if frames else ""
+
+
+def _from_users_code(stack: "list[FrameSummary]") -> "list[FrameSummary]":
+    """The frames from the first that is neither the engine's nor Python's own."""
+    engine = os.path.dirname(loading.__file__) + os.sep
+
+    def is_ours(frame: "FrameSummary") -> bool:
+        installed = "-packages" in frame.filename and not frame.filename.startswith(engine)
+        return not (installed or loading.is_users(frame.filename))
+
+    return list(dropwhile(is_ours, stack))
+
+
 def _run_command(command: str | list[str], /, **args: Any) -> None:
-    from minutely.system.spawning import describe_exit, start_attached
+    from minutely.system.spawning import describe_exit, describe_refusal, start_attached
 
     job = current()
     facts = {"JOB_ID": job.id, "ATTEMPT": job.attempt, "DUE": job.due and job.due.isoformat()}
@@ -136,9 +162,7 @@ def _run_command(command: str | list[str], /, **args: Any) -> None:
     try:
         child = start_attached(command, env)
     except (FileNotFoundError, PermissionError) as error:
-        raise MinutelyError(
-            f"Cannot run {error.filename}: {error.strerror}. PATH is {env['PATH']}."
-        ) from None
+        raise MinutelyError(f"Cannot run {describe_refusal(error, command)} PATH is {env['PATH']}.") from None
     # If this is interrupted the child is left alone, to use its grace time.
     child.communicate(msgspec.json.encode(args))
     if child.returncode == EXIT_LATER:

@@ -61,8 +61,7 @@ class Services:
                     self._start(turn, self._slots[slot_name], name, backoff)
             if backoff.looping:
                 turn.troubles[f"service {name}"] = (
-                    f"The service {name} keeps crashing, and is restarted ever more slowly. "
-                    f"{backoff.cause} See `tick logs {name}`."
+                    f"The service {name} keeps crashing, and is restarted ever more slowly. {backoff.cause}"
                 )
 
     def _recipe(self, name: str) -> str:
@@ -133,7 +132,9 @@ class Services:
         if not why and occupant.age < (STEADY if failed else 1):
             said = self._site.redact(logs.output_since(slot.log, 0)).strip().rpartition("\n")[2][:200]
             self._backoffs[slot.name, occupant.recipe].crashed(
-                f"{fate} Its last words: {said}" if said else fate
+                f"{fate} Its last words: {said.rstrip('.')}. See `tick logs {occupant.name}`."
+                if said
+                else fate
             )
         else:
             self._backoffs.pop((slot.name, occupant.recipe), None)
@@ -163,7 +164,7 @@ class Services:
                     folder = Path(site.plan.root, service.cwd)
                     pid = slot.start(occupant, lock, service.command, env, folder, service.nice)
             except (OSError, ValueError) as error:
-                backoff.crashed(f"It cannot be started: {error}.")
+                backoff.crashed(f"It cannot be started: {spawning.describe_refusal(error, service.command)}")
                 turn.again_in(backoff.remaining)
                 return
             self.occupied[slot.name] = slot

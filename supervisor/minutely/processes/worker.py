@@ -13,7 +13,7 @@ from minutely.errors import Unavailable
 from minutely.outcomes import Ending
 from minutely.processes import batches, logs
 from minutely.processes.batches import Start
-from minutely.processes.execution import Executor, Interrupted
+from minutely.processes.execution import Executor, Interrupted, where_interrupted
 from minutely.processes.paths import SlotPaths
 from minutely.running import RunningJob
 from minutely.site import Site
@@ -154,10 +154,8 @@ def main(root: str, slot_name: str, lock: str, warm: str) -> None:
     signals.hear_request_to_end(worker.end_on_signal)
     try:
         _serve(worker, bool(warm))
-    except Interrupted:
-        import traceback
-
-        traceback.print_exc()  # Where the job stood is kept as part of its output.
+    except Interrupted as error:
+        sys.stderr.write(where_interrupted(error))  # It is kept as part of the job's output.
     except Unavailable as error:
         print(error, file=sys.stderr)
         sys.exit(1)

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 if sys.platform == "win32":
@@ -64,6 +65,18 @@ def python_command(module: str, *args: str) -> list[str]:
         f"from {module} import main; main(*sys.argv[1:])"
     )
     return [sys.executable, "-P", "-X", "utf8", "-c", program, *args]
+
+
+def describe_refusal(error: Exception, command: str | Sequence[str]) -> str:
+    """Why a user's command could not be started, with the cure where it is plain."""
+    if not (isinstance(error, OSError) and error.filename):
+        return f"{error}."
+    cause = f"{error.filename}: {error.strerror}."
+    if isinstance(command, str) or str(error.filename) != command[0]:
+        return cause
+    if " " in command[0] and not command[1:]:
+        return f"{cause} Make each word an item of the list, or write the command as a string."
+    return f"{cause} Write the full path of an executable file, or set PATH in .env."
 
 
 def disown(child: Child) -> None:
