@@ -155,6 +155,7 @@ class Bench:
         """A site with the benchmark's jobs, and perhaps a copy of another's database."""
         root = self.folder()
         self.folder("work.py", "minutely_app.py").rename(root / "jobs")
+        (root / "jobs" / "__pycache__").mkdir()  # Made later, it would count as new code and end the workers.
         if database:
             (root / ".env").write_text(f"TICK_DATABASE={database}\n", encoding="utf-8")
         if like:
