@@ -20,8 +20,11 @@ def pytest_runtest_setup(item):
         pytest.skip("only for SQLite")
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
+        if "new_database" in item.fixturenames:
+            item.add_marker(pytest.mark.database)
         if not SERVER and item.path.parent.name == "postgres":
             item.add_marker(pytest.mark.skip(reason=NO_SERVER))
 

@@ -44,6 +44,8 @@ def share_news(site: "Site", problems: dict[str, str]) -> tuple[dict[str, str], 
     A problem may be one host's own, so it is left to the host that saw it last, unless that host is gone.
     """
     db = site.db
+    # A key or a text may quote a bad setting, which an index or a text column could refuse.
+    problems = {repr(key)[:500]: text.replace("\0", "\ufffd") for key, text in problems.items()}
     if not (problems or store.told(db)):
         return {}, {}
     with db.transaction():

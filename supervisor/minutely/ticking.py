@@ -40,6 +40,7 @@ def tick(site: Site, log: Log, *, detach: bool = True) -> bool:
         if not detach:
             raise
         troubles["tick"] = str(error)
+        log(str(error))
     finally:
         office.leave()
         if not detach:

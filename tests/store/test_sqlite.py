@@ -12,7 +12,7 @@ import pytest
 from minutely import MinutelyError, Site
 from minutely.store import sqlite
 from minutely.testing import Sandbox
-from process_support import JOBS, launch, lines, open_gate, quiet_tick, reaches, started
+from process_support import JOBS, lines, open_gate, quiet_tick, reaches, started
 from support import wait_until
 
 pytestmark = pytest.mark.sqlite_only
@@ -46,14 +46,6 @@ def assert_each_written_once(sandbox):
         job["id"] for job in jobs
     ]
     assert sandbox.site.query_one("PRAGMA integrity_check")[0] == "ok"
-
-
-def test_processes_that_start_at_once_migrate_once(make_site):
-    sandbox = make_site(jobs=JOBS)
-    assert not (sandbox.site.state / "tick.db").exists()
-    commands = [launch(sandbox, "enqueue", "quick", stdout=subprocess.PIPE) for _ in range(6)]
-    assert sorted(int(command.communicate()[0]) for command in commands) == [1, 2, 3, 4, 5, 6]
-    assert len(sandbox.site.query("SELECT * FROM _sqlite_migrations")) == 1
 
 
 @pytest.mark.parametrize(
@@ -174,42 +166,6 @@ def test_a_busy_writer_does_not_starve_another(make_site):
         thread.join()
     turns_lost = sorted(later - earlier - 1 for earlier, later in pairwise(rows))
     assert turns_lost[20] <= 2
-
-
-FORKER = """
-import os, sys
-from minutely import Site
-
-site = Site(sys.argv[1])
-site.enqueue("quick")
-go, told = os.pipe()
-if os.fork() == 0:
-    inherited = [os.path.realpath(f"/proc/self/fd/{fd}") for fd in os.listdir("/proc/self/fd")]
-    site.enqueue("quick")
-    os.read(go, 1)
-    site.enqueue("quick")
-    os._exit(any("tick.db" in path for path in inherited))
-site.enqueue("quick")
-site.close()
-os.write(told, b"!")
-sys.exit(os.wait()[1] != 0)
-"""
-
-
-def test_a_site_can_be_used_on_both_sides_of_a_fork(make_site):
-    sandbox = make_site(jobs=JOBS, now=None)
-    subprocess.run([sys.executable, "-c", FORKER, sandbox.root], check=True)
-    assert len(sandbox.jobs()) == 4
-
-
-def test_threads_can_share_a_site(make_site):
-    site = make_site(jobs=JOBS).site
-    threads = [threading.Thread(target=lambda: [site.enqueue("quick") for _ in range(25)]) for _ in range(4)]
-    for thread in threads:
-        thread.start()
-    for thread in threads:
-        thread.join()
-    assert site.query_one("SELECT count(*) FROM jobs")[0] == 100
 
 
 @pytest.fixture

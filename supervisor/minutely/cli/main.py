@@ -37,6 +37,7 @@ COMMANDS = {
     "sql": "sql:sql",
     "backup": "backups:backup",
     "restore": "backups:restore",
+    "move-database": "moving:move_database",
     "mail": "mail:mail",
 }
 APP_COMMANDS = "minutely.commands"

@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from minutely import hosts
 from minutely.cli import emit_json, json_option, pass_site, printable
 from minutely.site import Site
 from minutely.status import describe
@@ -43,7 +44,7 @@ def status(site: Site, as_json: bool, html: Path | None, args: bool) -> None:
         verdict = f"{count} problem{'s' * (count > 1)}" if count else "healthy"
         click.echo(f"{facts['site']}: {verdict}{', stopped (see `tick start`)' if facts['stopped'] else ''}")
         for title, lines in _sections(facts):
-            if len(lines) > MOST_LINES:
+            if len(lines) > MOST_LINES and title != "Hosts":
                 lines[MOST_LINES - 1 :] = [
                     f"and {len(lines) - MOST_LINES + 1} more; see `tick status --json`"
                 ]
@@ -65,7 +66,8 @@ def _sections(facts: dict[str, Any]) -> Iterator[tuple[str, list[str]]]:
             process["pid"]
         )
     yield "Processes", [f"{name}: pid {', '.join(map(str, each))}" for name, each in pids.items()] or ["none"]
-    yield "Running", [f"job {job['id']} ({job['name']}) in {job['slot']}" for job in facts["running"]]
+    yield "Hosts", [hosts.in_words(host) for host in facts["hosts"]]
+    yield "Running", [_running(job, bool(facts["hosts"])) for job in facts["running"]]
     yield "Waiting", [_queue(queue) for queue in facts["queues"]] or ["no jobs"]
     yield "Failed", [f"{facts['failed']}; see `tick jobs --state failed`" if facts["failed"] else "none"]
     yield "Paused", [f"the {hold['kind']} {hold['name']}" for hold in facts["paused"]]
@@ -76,6 +78,10 @@ def _sections(facts: dict[str, Any]) -> Iterator[tuple[str, list[str]]]:
             "Mail",
             [f"{counts}, by {mail['transport']}", *filter(None, [mail["waiting_for"], mail["note"]])],
         )
+
+
+def _running(job: dict[str, Any], shared: bool) -> str:
+    return f"job {job['id']} ({job['name']}) in {job['slot']}" + (f" on {job['host']}" if shared else "")
 
 
 def _queue(queue: dict[str, Any]) -> str:

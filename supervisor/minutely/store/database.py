@@ -119,6 +119,10 @@ class Database(ABC):
         """Roll back what a frozen host has left open."""
         raise NotImplementedError
 
+    def another_connection(self) -> Any:
+        """The driver's own, for the caller to use and close."""
+        return self._connect()
+
     def spell(self, sql: str) -> str:
         """A constant statement, with its `{words}` in this database's dialect."""
         if sql not in self._spelled:

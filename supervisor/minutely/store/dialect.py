@@ -1,7 +1,7 @@
 """What SQLite and PostgreSQL spell differently: a few words, parameters, and one statement for many rows."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from itertools import count
 
@@ -51,11 +51,11 @@ def translate(sql: str, words: Mapping[str, str]) -> str:
     )
 
 
-def replace_code(sql: str, pattern: str, new: Callable[[str], str]) -> str:
-    """Replace `pattern` wherever it is outside literals, quoted names and comments."""
+def replace_code(sql: str, pattern: str, new: Iterator[str]) -> str:
+    """Put the next of `new` wherever `pattern` is outside literals, quoted names and comments."""
     return re.sub(
         f"(?is){_NOT_CODE}|(?P<code>{pattern})",
-        lambda match: new(match[0]) if match["code"] else match[0],
+        lambda match: next(new) if match["code"] else match[0],
         sql,
     )
 
@@ -63,8 +63,7 @@ def replace_code(sql: str, pattern: str, new: Callable[[str], str]) -> str:
 @lru_cache(maxsize=512)
 def numbered(sql: str, prefix: str = "$") -> str:
     """With `$1`, `$2` and so on for each `?`."""
-    numbers = count(1)
-    return replace_code(sql, r"\?", lambda _: f"{prefix}{next(numbers)}")
+    return replace_code(sql, r"\?", (f"{prefix}{number}" for number in count(1)))
 
 
 @lru_cache

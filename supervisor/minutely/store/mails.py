@@ -237,6 +237,7 @@ def prune(db: Database, before: float, limit: int) -> int:
     if db.query_one(old, (before, 1)) is None:
         return 0
     with db.transaction():
+        db.lock("mails")  # Or another host's pruning would change which mails these are, half-way.
         for table in _PARTS:
             db.execute(f"DELETE FROM {table} WHERE mail_id IN ({old})", (before, limit))
         return db.execute(f"DELETE FROM mails WHERE id IN ({old})", (before, limit))

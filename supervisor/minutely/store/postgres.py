@@ -47,7 +47,8 @@ class Postgres(Database):
         self._host = host
         self._lease = lease
         self._schema = ""
-        self._lock_timeout = 0.0
+        self._lock_timeout: float | None = None
+        self._answered_at = self._idle_for = 0.0
         self._listening = False
         self._abandoned_cursors: list[str] = []
 
@@ -81,7 +82,6 @@ class Postgres(Database):
         except BaseException:
             connection.close()
             raise
-        self._lock_timeout, self._listening, self._abandoned_cursors = 0, False, []
         return connection
 
     def _usable(self) -> Any:
@@ -89,11 +89,13 @@ class Postgres(Database):
             if self._depth:  # What followed would commit piecemeal.
                 raise self._down("the connection was lost inside a transaction")
             self._connection = self._connect()
+            self._lock_timeout, self._listening, self._abandoned_cursors = None, False, []
         if self._lock_timeout != self.patience and not self._depth:
             self._connection.execute(
                 f"SET lock_timeout = {max(1, min(int(self.patience * 1000), 2**31 - 1))}"
             )
             self._lock_timeout = self.patience
+        self._idle_for = time.monotonic() - self._answered_at
         return self._connection
 
     def _run(self, sql: str, params: Params = ()) -> Any:
@@ -101,7 +103,9 @@ class Postgres(Database):
         repeatable = self._connection is not None and not self._depth and sql.startswith(_REPEATABLE)
         try:
             # Not prepared: a plan that was made while the queue was empty reads all of a full one.
-            return self._usable().execute(dialect.numbered(sql) if params else sql, params, prepare=False)
+            cursor = self._usable().execute(dialect.numbered(sql) if params else sql, params, prepare=False)
+            self._answered_at = time.monotonic()
+            return cursor
         except psycopg.Error as error:
             explained = self._explained(error)
         if repeatable and self._connection is None:
@@ -115,7 +119,7 @@ class Postgres(Database):
             while part := list(itertools.islice(rows, FETCHED_AT_ONCE)):
                 cursor = self._usable().cursor()
                 cursor.executemany(dialect.numbered(sql), part)
-                count += cursor.rowcount
+                count, self._answered_at = count + cursor.rowcount, time.monotonic()
         except psycopg.Error as error:
             raise self._explained(error) from None
         return count
@@ -137,7 +141,7 @@ class Postgres(Database):
         state, connection = error.sqlstate or "", self._connection
         if connection is None or connection.closed or state == "25006":  # It has become a standby.
             self.close()
-            if state == "25P03":
+            if self._depth and self._idle_for > self._lease:  # The server's last word does not always arrive.
                 return Dawdled(
                     f"A transaction stood still for longer than the lease of {self._lease:g}s, and was "
                     "rolled back. Do slow work before it, or raise `lease` in tick.toml."

@@ -30,8 +30,8 @@ def rows(cursor: psycopg.Cursor[Any]) -> type[Row]:
 
 
 @lru_cache(maxsize=256)
-def _row_class(columns: tuple[bytes, ...]) -> type[Row]:
-    names = [column.decode() for column in columns]
+def _row_class(columns: tuple[bytes | None, ...]) -> type[Row]:
+    names = [(column or b"").decode() for column in columns]  # Those of a COPY have none.
     places = {name.lower(): place for place, name in reversed(list(enumerate(names)))}
     return type("Row", (Row,), {"__slots__": (), "names": names, "places": places})
 

@@ -31,9 +31,33 @@ class Result(NamedTuple):
 
 def read_only(db: Database, sql: str) -> AbstractContextManager[Result]:
     """The result of one statement. Its rows are read as they are asked for."""
-    if isinstance(db, Sqlite):
-        return _from_sqlite(db, sql)
-    raise UsageError("`tick sql` reads only SQLite. Use psql.")
+    return _from_sqlite(db, sql) if isinstance(db, Sqlite) else _from_postgres(db, sql)
+
+
+@contextmanager
+def _from_postgres(db: Database, sql: str) -> Iterator[Result]:
+    """A cursor can only be declared for a query. Once prepared, no second statement can follow it."""
+    import psycopg
+
+    head, plain = "DECLARE answer NO SCROLL CURSOR FOR ", (int, float, str, bytes, list, dict, type(None))
+
+    def rows() -> Iterator[tuple[Any, ...]]:
+        while more := cursor.execute("FETCH 1000 FROM answer").fetchall():
+            yield from (tuple(v if isinstance(v, plain) else str(v) for v in row) for row in more)
+
+    try:
+        with closing(db.another_connection()) as connection:  # Closing it rolls back.
+            cursor = connection.cursor()
+            cursor.execute("BEGIN READ ONLY; SET idle_in_transaction_session_timeout = 0")
+            cursor.execute(head + sql, prepare=True)
+            yield Result(
+                [column.name for column in cursor.execute("FETCH 0 FROM answer").description], rows()
+            )
+    except psycopg.Error as error:
+        if error.sqlstate in ("25006", "0A000") or error.diag.statement_position == str(len(head) + 1):
+            raise UsageError(ONLY_READS) from None
+        kind = UsageError if isinstance(error, psycopg.ProgrammingError) else MinutelyError
+        raise kind(f"The query failed: {(error.diag.message_primary or str(error)).rstrip('.')}.") from None
 
 
 @contextmanager

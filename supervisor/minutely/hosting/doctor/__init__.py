@@ -25,6 +25,7 @@ _OF_HOST = {
 _OF_SITE = {
     "jobs": running.jobs,
     "database": running.database,
+    "hosts": running.other_hosts,
     "mail": running.mail,
     "alerts": running.alerts,
     "chores": running.periodic_chores,

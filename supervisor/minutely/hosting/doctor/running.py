@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from datetime import UTC
 from pathlib import Path
 
-from minutely import health, ticks
+from minutely import health, hosts, ticks
 from minutely.environment import child_environment
 from minutely.errors import MinutelyError
 from minutely.hosting import chores, crontab
@@ -57,6 +57,26 @@ def database(site: Site) -> Iterator[Finding]:
     db.patience, db.refusal = 5, None
     with db.transaction():
         yield Finding("ok", "It opens, is up to date and can be locked for writing.")
+
+
+def other_hosts(site: Site) -> Iterator[Finding]:
+    if not site.shared:
+        return
+    try:
+        each, faults = hosts.describe(site), hosts.problems(site)
+    except MinutelyError:
+        yield Finding("unknown", "Not checked.", "Mend the database first.")
+        return
+    for host in each:
+        if host["outdated"] and host["state"] == "ticking":
+            yield Finding("warning", hosts.in_words(host), "Give every host the same tick.toml and code.")
+        elif host["state"] == "silent":
+            yield Finding("warning", hosts.in_words(host), "Run `tick doctor` there, unless it was retired.")
+        else:
+            yield Finding("ok", hosts.in_words(host))
+    yield from (Finding("problem", text) for text in faults.values())
+    if not each:
+        yield Finding("unknown", "No host has ticked on this database yet.", "Look again after a tick.")
 
 
 def mail(site: Site) -> Iterator[Finding]:
