@@ -15,6 +15,7 @@ _IGNORED = ".env\nstate/\nreports/\n__pycache__/\n"
 CONFIG = """\
 # Every key is optional. `tick doctor` checks this file.
 timezone = "{timezone}"
+# Keys of the whole site, such as apps or sandbox, go here, above every [table].
 
 [workers]
 max = 2

@@ -77,6 +77,13 @@ def _explain(value: Any, kind: Any, place: str) -> None:
     if isinstance(kind, types.UnionType):
         for member in kind.types:
             _explain(value, member, place)
+    elif isinstance(kind, types.Metadata):
+        try:
+            _explain(value, kind.type, place)
+        except ConfigError as error:
+            raise ConfigError(
+                f"{error} {(kind.extra_json_schema or {}).get('description', '')}".strip()
+            ) from None
     elif isinstance(kind, types.StructType) and isinstance(value, dict):
         fields = {field.encode_name: field.type for field in msgspec.structs.fields(kind.cls)}
         for key, inner in value.items():

@@ -72,6 +72,22 @@ def test_a_whole_command_line_in_one_item(make_site):
     assert "Make each word an item" in sandbox.jobs()[0]["error"]
 
 
+def test_a_time_of_day_is_sent_to_cron(make_site):
+    with pytest.raises(ConfigError, match=r"triggers.t.at: '09:00' is not allowed.* use cron"):
+        make_site("[triggers.t]\nat = '09:00'\ncommand = 'true'")
+
+
+def test_status_tells_what_should_run_and_does_not(shop):
+    shop.configure("[services.web]\ncommand = 'sleep 60'\ncount = 2")
+    shop.site.enqueue("hang")
+    with shop.site.transaction() as tx:
+        tx.execute("UPDATE jobs SET state = 'running', host = ?, slot = 'worker-1'", (shop.site.host,))
+    said = shop.command("status").stdout
+    assert "Down       service web: 2 of 2" in said and "worker-1, which is gone" in said
+    shop.command("pause", "web")
+    assert "Down" not in shop.command("status").stdout
+
+
 def test_why_names_the_zones_when_they_differ(make_site):
     sandbox = make_site("[triggers.t]\ncron = '30 2 * * *'\ncommand = 'true'\ntimezone = 'Asia/Tokyo'")
     assert "(Asia/Tokyo; the times below are in UTC)" in sandbox.command("why", "t").stdout

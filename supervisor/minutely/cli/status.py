@@ -43,7 +43,7 @@ def status(site: Site, as_json: bool, html: Path | None, args: bool) -> None:
         count = len(facts["problems"])
         verdict = f"{count} problem{'s' * (count > 1)}" if count else "healthy"
         click.echo(f"{facts['site']}: {verdict}{', stopped (see `tick start`)' if facts['stopped'] else ''}")
-        for title, lines in _sections(facts):
+        for title, lines in _sections(site, facts):
             if len(lines) > MOST_LINES and title != "Hosts":
                 lines[MOST_LINES - 1 :] = [
                     f"and {len(lines) - MOST_LINES + 1} more; see `tick status --json`"
@@ -53,7 +53,7 @@ def status(site: Site, as_json: bool, html: Path | None, args: bool) -> None:
     click.get_current_context().exit(0 if facts["healthy"] else 1)
 
 
-def _sections(facts: dict[str, Any]) -> Iterator[tuple[str, list[str]]]:
+def _sections(site: Site, facts: dict[str, Any]) -> Iterator[tuple[str, list[str]]]:
     yield "Problems", list(facts["problems"])
     usual = f", usually every {spell(round(facts['tick_gap']))}" if facts["tick_gap"] else ""
     yield (
@@ -65,9 +65,20 @@ def _sections(facts: dict[str, Any]) -> Iterator[tuple[str, list[str]]]:
         pids[f"service {process['name']}" if process["kind"] == "service" else process["kind"]].append(
             process["pid"]
         )
-    yield "Processes", [f"{name}: pid {', '.join(map(str, each))}" for name, each in pids.items()] or ["none"]
+    alive = [f"{name}: pid {', '.join(map(str, each))}" for name, each in pids.items()]
+    yield "Processes", alive or ["none"]
+    paused = {hold["name"] for hold in facts["paused"] if hold["kind"] == "service"}
+    yield (
+        "Down",
+        [
+            f"service {name}: {missing} of {service.count}"
+            for name, service in site.config.services.items()
+            if not (facts["stopped"] or name in paused)
+            and (missing := service.count - len(pids[f"service {name}"])) > 0
+        ],
+    )
     yield "Hosts", [hosts.in_words(host) for host in facts["hosts"]]
-    yield "Running", [_running(job, bool(facts["hosts"])) for job in facts["running"]]
+    yield "Running", [_running(site, job, facts) for job in facts["running"]]
     yield "Waiting", [_queue(queue) for queue in facts["queues"]] or ["no jobs"]
     yield "Failed", [f"{facts['failed']}; see `tick jobs --state failed`" if facts["failed"] else "none"]
     yield "Paused", [f"the {hold['kind']} {hold['name']}" for hold in facts["paused"]]
@@ -80,8 +91,10 @@ def _sections(facts: dict[str, Any]) -> Iterator[tuple[str, list[str]]]:
         )
 
 
-def _running(job: dict[str, Any], shared: bool) -> str:
-    return f"job {job['id']} ({job['name']}) in {job['slot']}" + (f" on {job['host']}" if shared else "")
+def _running(site: Site, job: dict[str, Any], facts: dict[str, Any]) -> str:
+    text = f"job {job['id']} ({job['name']}) in {job['slot']}" + (f" on {job['host']}" * bool(facts["hosts"]))
+    gone = job["host"] == site.host and all(each["slot"] != job["slot"] for each in facts["processes"])
+    return text + (", which is gone; the next tick sees to it" if gone else "")
 
 
 def _queue(queue: dict[str, Any]) -> str:

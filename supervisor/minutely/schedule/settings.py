@@ -1,7 +1,7 @@
 """The [calendars.*] and [triggers.*] sections of tick.toml. What their values mean is checked in `build`."""
 
 from datetime import date
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 
@@ -34,7 +34,7 @@ class CalendarSettings(Settings, frozen=True):
 class TriggerSettings(Settings, frozen=True, rename={"from_": "from"}):
     cron: str | None = None
     every: Duration | None = None
-    at: Moment | None = None
+    at: Annotated[Moment, msgspec.Meta(description="For a time of day, use cron.")] | None = None
     job: str | None = None
     command: str | list[str] | None = None
     args: dict[str, Any] = msgspec.field(default_factory=dict)
