@@ -95,8 +95,11 @@ def is_fresh(plan: Plan, root: Path) -> bool:
     return not stamps.changed(plan.watched) and plan.root == str(root.resolve())
 
 
-def load(root: Path, state: Path, distrusted: Plan | None = None) -> Plan:
-    """A fresh plan, other than `distrusted`. Of those who need a new one at once, only one surveys."""
+def load(root: Path, state: Path, distrusted: Plan | None = None, in_turn: bool = True) -> Plan:
+    """A fresh plan, other than `distrusted`. Of those who ask `in_turn` at once, only one surveys.
+
+    Two surveys at once are only a waste, so the supervisor does without the lock and its library's memory.
+    """
 
     def usable() -> Plan | None:
         plan = read(state)
@@ -104,6 +107,8 @@ def load(root: Path, state: Path, distrusted: Plan | None = None) -> Plan:
 
     if plan := usable():
         return plan
+    if not in_turn:
+        return _survey(root, state)
     from minutely.system.locks import exclusively
 
     with exclusively(state / "plan.lock", patience=6 * IMPORT_PATIENCE):

@@ -157,13 +157,13 @@ class Site(Access):
         """Whether `tick stop` holds the site on this host."""
         return os.path.exists(f"{self.state}/stopped")
 
-    def refresh(self, distrust: bool = False) -> bool:
+    def refresh(self, distrust: bool = False, in_turn: bool = True) -> bool:
         """Take up any change of config or job code. True if there was one."""
         self._checked_at = time.monotonic()
         earlier = self.plan
         if self._pinned or (not distrust and plans.is_fresh(earlier, self.root)):
             return False
-        self.plan = plans.load(self.root, self.state, earlier if distrust else None)
+        self.plan = plans.load(self.root, self.state, earlier if distrust else None, in_turn)
         self._derived.clear()
         if self._db and not self._db.in_transaction:
             self.close()

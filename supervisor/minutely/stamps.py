@@ -6,8 +6,12 @@ Stamps = dict[str, str]
 
 
 def stamp(path: str) -> str:
-    """Changes with the file. A path that ends in a slash stands only for which folder it leads to."""
+    """Changes with the file. `folder/` stands for which folder it is, and `folder/*.py` for a listing."""
     try:
+        if path.endswith("*.py"):
+            return repr(
+                sorted(name for name in os.listdir(path[:-4]) if name[0] != "." and name[-3:] == ".py")
+            )
         status = os.stat(path)
     except OSError:
         return ""

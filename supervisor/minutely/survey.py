@@ -45,7 +45,7 @@ class Survey:
         self.sources = sorted(path for path in (self.real / "jobs").glob("*.py") if path.stem[0] not in "._")
         # Stamps are taken before reading, so that an edit made meanwhile is noticed next time.
         self.settings_stamps = stamps.take([str(self.real / "tick.toml"), str(self.real / ".env")])
-        code = [self.real / "jobs", *self.sources, plan.ENGINE_FILE, sysconfig.get_path("purelib")]
+        code = [self.real / "jobs" / "*.py", *self.sources, plan.ENGINE_FILE, sysconfig.get_path("purelib")]
         self.watched = self.settings_stamps | stamps.take(list(map(str, code)))
         self.variables, self.env_fault = read_env_file(root)
 

@@ -12,9 +12,10 @@ from minutely.processes import passes
 from minutely.processes.passes import Passes
 from minutely.processes.slots import Slots
 from minutely.processes.summoning import Office
-from minutely.processes.supervisor import Supervisor, wait_beside
+from minutely.processes.supervisor import GIVE_UP_SECONDS, Supervisor, wait_beside
 from minutely.processes.turn import Log
 from minutely.site import Site
+from minutely.store import claims
 from minutely.store.database import Busy
 from minutely.system.files import DATES_EVERY_WRITE, TIME_GRAIN, remove_file, replace_file
 from minutely.times import HOUR
@@ -89,10 +90,17 @@ def wait(site: Site, log: Log, seconds: float | None) -> bool:
     begin(site)
     office, troubles = Office(site, log), {}
 
+    hope = time.monotonic() + GIVE_UP_SECONDS
+
     def done() -> bool:
-        return site.stopped or (
-            not dispatching.has_work(site) if until is None else time.monotonic() >= until
-        )
+        if site.stopped or until is not None:
+            return site.stopped or time.monotonic() >= (until or 0)
+        nonlocal hope
+        if not (stuck := passes.stored_troubles(site)) or claims.running(site.db):
+            hope = time.monotonic() + GIVE_UP_SECONDS
+        elif time.monotonic() > hope:
+            troubles.update(stuck)
+        return bool(troubles) or not dispatching.has_work(site)
 
     try:
         if site.stopped:
@@ -135,7 +143,12 @@ def _supervise(office: Office, supervisor: Supervisor, until: float | None) -> N
         raise
     if until is not None or site.stopped:
         supervisor.end_all()
-    elif supervisor.passes.services.occupied or passes.wanted_services(site) or site.config.workers.min:
+    elif (
+        supervisor.passes.services.occupied
+        or passes.wanted_services(site)
+        or site.config.workers.min
+        or dispatching.has_work(site)  # It came while the workers were leaving.
+    ):
         office.hand_over()
 
 

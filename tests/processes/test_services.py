@@ -1,4 +1,5 @@
 import json
+import subprocess
 
 import psutil
 import pytest
@@ -171,3 +172,11 @@ def test_hooks_hear_events_in_order_and_a_failing_one_harms_nothing(make_site):
     ]
     assert heard("fails") == [["job failed", "None"]]
     assert sandbox.jobs("hook.faulty", "failed") and not heard("hook.faulty")
+
+
+def test_a_copy_hears_its_stop_signal_though_the_tick_ignored_it(make_site):
+    sandbox = make_site(f"{NAP}stop_signal = 'HUP'\ngrace = '20s'", now=None)
+    subprocess.run(["nohup", *sandbox.command_line()], check=True, capture_output=True)
+    copies(sandbox, "sleep 300", 1)
+    sandbox.command("stop")
+    assert "killed by SIGHUP" in sandbox.command("events").stdout

@@ -222,3 +222,17 @@ def test_a_file_in_the_site_does_not_hide_the_standard_library(make_site):
     line = [word for word in sandbox.command_line("--wait") if word != "-P"]
     subprocess.run(line, cwd=sandbox.root, check=True)
     assert [job["state"] for job in sandbox.jobs()] == ["done", "done"]
+
+
+def test_a_site_works_inside_a_web_server_that_embeds_python(make_site, monkeypatch):
+    monkeypatch.setattr(sys, "executable", "/usr/bin/uwsgi")
+    assert make_site(jobs={"a": declares("first")}).site.enqueue("first") == 1
+
+
+def test_only_a_new_module_in_the_jobs_folder_is_a_change(make_site):
+    sandbox = make_site(jobs={"a": declares("first")})
+    (sandbox.root / "jobs" / "__pycache__").mkdir()
+    (sandbox.root / "jobs" / ".a.py.swp").touch()
+    assert not sandbox.site.refresh()
+    sandbox.write_job("b", declares("second"))
+    assert sandbox.site.refresh() and "second" in sandbox.site.plan.jobs

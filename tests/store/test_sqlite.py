@@ -10,6 +10,7 @@ from itertools import pairwise
 import pytest
 
 from minutely import MinutelyError, Site
+from minutely.processes import inline
 from minutely.store import sqlite
 from minutely.testing import Sandbox
 from process_support import JOBS, lines, open_gate, quiet_tick, reaches, started
@@ -202,3 +203,18 @@ def test_a_full_disk_is_told_and_loses_nothing(small_disk):
         wait_until(lambda: sandbox.command("--wait").returncode == 0 and not sandbox.jobs(state="waiting"))
         assert reaches(sandbox, held, "done")["attempts"] == len(lines(sandbox.root / "gate.started")) == 1
         assert_each_written_once(sandbox)
+
+
+def test_only_a_commit_that_does_no_more_than_claim_goes_unsynced(make_site, monkeypatch):
+    sandbox, commits, real_commit = with_ledger(make_site(jobs=WRITER)), [], sqlite.Sqlite._commit
+    sandbox.tick()
+
+    def commit(db):
+        job = db.query_one("SELECT state, committed FROM jobs")
+        commits.append((*job, db.value("PRAGMA synchronous") >= 2))
+        real_commit(db)
+
+    monkeypatch.setattr(sqlite.Sqlite, "_commit", commit)
+    sandbox.site.enqueue("write")
+    inline.run_ready(sandbox.site)
+    assert commits == [("waiting", 0, True), ("running", 0, False), ("running", 1, True), ("done", 1, True)]

@@ -22,6 +22,7 @@ SHORT = 0.002
 BUDGET = 0.05
 """No job of a batch starts later than this after the claim, so that the rest can be handed back."""
 LARGEST = 512
+JOURNAL_BYTES = 16 * 1024
 
 
 class Start(msgspec.Struct, array_like=True, tag=0, gc=False):
@@ -65,9 +66,11 @@ class Journal:
         self._file = open_private(path, os.O_WRONLY | os.O_APPEND)
         self._encode = msgspec.json.Encoder().encode_lines
 
-    def restart(self) -> None:
+    def make_room(self) -> None:
+        """Between batches, when every note so far has been recorded."""
         with suppress(OSError):
-            os.ftruncate(self._file, 0)
+            if os.lseek(self._file, 0, os.SEEK_END) > JOURNAL_BYTES:
+                os.ftruncate(self._file, 0)
 
     def note(self, *notes: Start | Ending) -> None:
         try:  # noqa: SIM105  (once per job)

@@ -49,7 +49,7 @@ class Passes:
         turn.stopping = stopping or site.stopped
         turn.winding_up = winding_up or turn.stopping
         with turn.step("read the site"):
-            refresh(site)
+            refresh(site, in_turn=not self._starts)
             site.db.patience = WRITE_PATIENCE
             self._paused = holds.held(site.db, "service") if site.config.services else {}
         if not turn.winding_up:
@@ -138,12 +138,13 @@ def stored_troubles(site: Site) -> dict[str, str]:
         return {}
 
 
-def refresh(site: Site) -> None:
+def refresh(site: Site, in_turn: bool = True) -> None:
     """A plan from another Python, or with a broken module, may be wrong though no file has changed."""
     plan = site.plan
     site.refresh(
+        in_turn=in_turn,
         distrust=plan.python != sys.prefix
-        or (bool(plan.broken) and abs(time.time() - plan.made_at) > RESURVEY_SECONDS)
+        or (bool(plan.broken) and abs(time.time() - plan.made_at) > RESURVEY_SECONDS),
     )
 
 

@@ -14,7 +14,7 @@ from minutely.processes.slots import Slot
 from minutely.processes.summoning import Office, beat
 from minutely.processes.turn import Log, Turn
 from minutely.site import Site
-from minutely.system import locks
+from minutely.system import locks, signals
 from minutely.system.bell import Bell
 
 LONGEST_PAUSE = 5
@@ -47,6 +47,7 @@ class Supervisor:
         kept_for = None
         with closing(Bell(site.supervisor_bell)) as bell, ExitStack() as keeping:
             bell.hear_children()
+            signals.let_children_hear()
             while True:
                 site.follow_clock()
                 turn = self.passes.run(winding_up=winding_up, stopping=stopping)

@@ -39,6 +39,7 @@ class Worker:
         self._log = open_private(slot.log, os.O_RDONLY) if captures else None
         self._executor = Executor(site)
         self._sizer = batches.Sizer()
+        self._journal = batches.Journal(slot.journal)
         self._claim = 0
         self._keeper: Keeper | None = None
         if site.shared:
@@ -47,6 +48,7 @@ class Worker:
             self._keeper = leases.Keeper(site, site.workers_bell if captures else None, slot.name)
 
     def close(self) -> None:
+        self._journal.close()
         if self._keeper:
             self._keeper.close()
 
@@ -56,12 +58,11 @@ class Worker:
         batch = self._exchange(endings, may_go_on)
         if not batch:
             return False
-        with closing(batches.Journal(self.slot.journal)) as journal:
-            while batch:
-                endings = self._run(batch, journal)
-                self.has_worked = True
-                self._sizer.learn(batch, endings)
-                batch = self._exchange(endings, may_go_on)
+        while batch:
+            endings = self._run(batch)
+            self.has_worked = True
+            self._sizer.learn(batch, endings)
+            batch = self._exchange(endings, may_go_on)
         return True
 
     def _exchange(self, endings: Sequence[Ending], may_go_on: Callable[[], bool]) -> Sequence[Row]:
@@ -72,7 +73,8 @@ class Worker:
             try:
                 if self._keeper:
                     self._keeper.hold()
-                with site.db.transaction() as db:
+                # A claim alone need not wait for the disk: if it is lost, its jobs are waiting again.
+                with site.db.transaction(synced=bool(endings)) as db:
                     if self._keeper:
                         claims.lock_slot(db, site.host, self.slot.name)
                         db.prefer_indexes()
@@ -99,13 +101,14 @@ class Worker:
             )
         return batch
 
-    def _run(self, batch: Sequence[Row], journal: batches.Journal) -> list[Ending]:
+    def _run(self, batch: Sequence[Row]) -> list[Ending]:
         site, claim, log, specs = self.site, self._claim, self._log, self.site.plan.jobs
         endings: list[Ending] = []
         offset = 0 if log is None else os.lseek(log, 0, os.SEEK_END)
         clock, wall = time.monotonic(), site.time()
         closes = clock + batches.BUDGET
-        journal.restart()
+        journal = self._journal
+        journal.make_room()
         for id, name, data, attempts, *_ in batch:
             timeout = float(specs[name].timeout) if name in specs else 60.0
             start = Start(id, claim, wall, clock, timeout, closes, offset)

@@ -44,11 +44,12 @@ class Database(ABC):
         self.guard: Callable[[], object] | None = None
         """On a shared database, the first step of each transaction. It refuses one by raising."""
         self._spelled: dict[str, str] = {}
+        self._synced = True
         self._connection: Any = None
         self._turn = RLock()
         self._depth = 0
         self._after_commit: dict[Callable[[], object], None] = {}
-        self._writing = _Writing(self)
+        self._writing = _Writing(self, synced=True)
         _OPEN.add(self)
 
     @abstractmethod
@@ -167,9 +168,12 @@ class Database(ABC):
         """
         return self.execute_many(sql, rows)
 
-    def transaction(self) -> "_Writing":
-        """A context manager for a write transaction. Inside another it is a savepoint."""
-        return self._writing
+    def transaction(self, synced: bool = True) -> "_Writing":
+        """A context manager for a write transaction. Inside another it is a savepoint.
+
+        One that is not `synced` may be undone by a power cut, until the next synced one commits.
+        """
+        return self._writing if synced else _Writing(self, synced=False)
 
     @property
     def in_transaction(self) -> bool:
@@ -189,8 +193,9 @@ class Database(ABC):
 
 
 class _Writing:
-    def __init__(self, db: Database) -> None:
+    def __init__(self, db: Database, synced: bool) -> None:
         self._db = db
+        self._synced = synced
 
     def __enter__(self) -> Database:
         db = self._db
@@ -201,6 +206,7 @@ class _Writing:
             if db._depth:
                 db._run("SAVEPOINT nested")
             else:
+                db._synced = self._synced
                 db._begin()
         except BaseException:
             self._abandon()

@@ -57,7 +57,9 @@ def insert_firing(db: Database, values: Sequence[object]) -> int:
 def find(db: Database, which: Filter, limit: int | None = None) -> list[Row]:
     """The newest `limit` that match, oldest first."""
     where, params = which.where()
-    newest = f"SELECT id FROM jobs WHERE {where} ORDER BY id DESC LIMIT {min(limit or 2**62, 2**62)}"
+    # Most jobs are done. For other states, the sum keeps the planner from reading back through all of them.
+    order = "id + 0" if len(which.states) == 1 and "done" not in which.states else "id"
+    newest = f"SELECT id FROM jobs WHERE {where} ORDER BY {order} DESC LIMIT {min(limit or 2**62, 2**62)}"
     return db.query(f"SELECT * FROM jobs WHERE id IN ({newest}) ORDER BY id", params)
 
 

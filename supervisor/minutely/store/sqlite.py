@@ -44,6 +44,7 @@ class Sqlite(Database):
             )
         self.path = path
         self._local = local
+        self._relaxed = False
         self._wal = f"{path}-wal"
         self._checkpoint_at = CHECKPOINT_BYTES
         self._turnstile: Lock | None = None
@@ -57,7 +58,7 @@ class Sqlite(Database):
         return connection
 
     def _connect(self) -> sqlite3.Connection:
-        connection = self._open()
+        connection, self._relaxed = self._open(), False
         try:
             # EXTRA is FULL under WAL; with a rollback journal it also syncs the journal's deletion.
             connection.execute("PRAGMA synchronous = EXTRA")
@@ -107,6 +108,10 @@ class Sqlite(Database):
         """Whoever holds the turnstile writes next, so a writer that has just committed must queue."""
         if self._turnstile is None:
             self._turnstile = Lock(Path(f"{self.path}-turn"))
+        # Without WAL, a commit that is not synced could corrupt the file.
+        if (relaxed := self._local and not self._synced) != self._relaxed:
+            self._run(f"PRAGMA synchronous = {'NORMAL' if relaxed else 'EXTRA'}")
+            self._relaxed = relaxed
         waiting_since = 0.0
         while not self._turnstile.take():
             waiting_since = waiting_since or time.monotonic()

@@ -32,6 +32,18 @@ def hearing_request_to_end(handler: Callable[..., None]) -> Iterator[None]:
             signal.signal(signal.SIGTERM, before)
 
 
+def let_children_hear() -> None:
+    """A signal that we were started ignoring, as under nohup, would be ignored by children too."""
+    if sys.platform != "win32":
+        stop_signals = {
+            signal.Signals[f"SIG{name}"] for name in ("HUP", "INT", "QUIT", "TERM", "USR1", "USR2")
+        }
+        for number in stop_signals:
+            if signal.getsignal(number) == signal.SIG_IGN:
+                signal.signal(number, lambda *_: None)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, {*stop_signals, signal.SIGCHLD})
+
+
 def hears_requests() -> bool:
     return _is_handled(_REQUEST) or _is_handled(signal.SIGTERM)
 

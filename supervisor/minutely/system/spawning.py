@@ -64,7 +64,16 @@ def python_command(module: str, *args: str) -> list[str]:
         f"import sys; {source_root!r} in sys.path or sys.path.insert(0, {source_root!r}); "
         f"from {module} import main; main(*sys.argv[1:])"
     )
-    return [sys.executable, "-P", "-X", "utf8", "-c", program, *args]
+    return [_interpreter(), "-P", "-X", "utf8", "-c", program, *args]
+
+
+def _interpreter() -> str:
+    """Under uWSGI or mod_wsgi, `sys.executable` is the web server."""
+    if os.path.basename(sys.executable).lower().startswith(("python", "pypy")):
+        return sys.executable
+    name = "python.exe" if sys.platform == "win32" else "python{}.{}".format(*sys.version_info)
+    found = (Path(sys.prefix, folder, name) for folder in ("bin", "Scripts", "."))
+    return str(next((path for path in found if path.exists()), sys.executable))
 
 
 def describe_refusal(error: Exception, command: str | Sequence[str]) -> str:
