@@ -216,9 +216,12 @@ class Site(Access):
 
     def ring(self) -> bool:
         """Tell running processes, on any host, to look at the queue. True if our own supervisor heard."""
-        if self._db:
-            self._db.announce()
+        self._announce()
         return self.ring_here()
+
+    def _announce(self) -> None:
+        if self._db or RunningJob.active:
+            self.db.announce()
 
     def ring_here(self) -> bool:
         bell.ring(self.workers_bell)
@@ -228,8 +231,7 @@ class Site(Access):
         """Have a supervisor look at the queue now, starting one if need be."""
         from minutely.processes.summoning import summon
 
-        if self._db:
-            self._db.announce()
+        self._announce()
         summon(self)
 
     def redact(self, text: str) -> str:

@@ -75,6 +75,23 @@ def test_a_claim_passes_over_what_another_has_locked(make_host):
     assert taken == [ids[:3], ids[3:]]
 
 
+def test_statistics_from_an_empty_queue_do_not_make_routing_quadratic(make_host, monkeypatch):
+    site = make_host().site
+    rows = "INSERT INTO jobs (name, queue, state) SELECT 'quick', ?, ? FROM generate_series(1, 1000)"
+    site.db.execute(rows, ("default", "done"))
+    site.db.execute("ANALYZE jobs")
+    site.db.execute(rows, ("", "waiting"))
+    plans = []
+    with site.db.transaction() as db:
+        db.prefer_indexes()
+        monkeypatch.setattr(
+            db, "execute", lambda sql, params: plans.extend(db.query(f"EXPLAIN ANALYZE {sql}", params))
+        )
+        dispatching.route(site)
+    assert plans and not any("Removed by Join Filter" in line for (line,) in plans)
+    assert site.query_one("SELECT count(*) FROM jobs WHERE queue = ''")[0] == 0
+
+
 def test_the_bound_of_workers_is_each_hosts_own(make_host):
     pair = [make_host(BRISK + "max = 1") for _ in range(2)]
     pair[0].site.enqueue_many("held", [{}] * 3)

@@ -9,14 +9,14 @@ from collections.abc import Sequence
 from minutely.outcomes import FREE, Ending, Step
 from minutely.store.database import Database, Row
 
-_OURS = "id = ? AND {unindexed:state} = 'running' AND claim = ?"
+_OURS = "id = ? AND {provided:state = 'running'} AND claim = ?"
 
 
 def claim(db: Database, ids: Sequence[int], claim: int, host: str, slot: str, now: float) -> None:
     """The jobs were read as waiting, and locked, in this transaction."""
     unbroken = max(ids) - min(ids) == len(ids) - 1
     which = "id BETWEEN ? AND ?" if unbroken else f"id IN ({', '.join(map(str, ids))})"
-    waiting = db.spell("{unindexed:state} = 'waiting'")
+    waiting = db.spell("{provided:state = 'waiting'}")
     db.execute(
         f"""UPDATE jobs SET state = 'running', attempts = attempts + 1, claim = ?, host = ?, slot = ?,
         started_at = ? WHERE {waiting} AND {which}""",
@@ -31,7 +31,7 @@ def lock_slot(db: Database, host: str, slot: str) -> None:
 
 def lock_if_unchanged(db: Database, id: int, attempts: int) -> bool:
     """Lock a job that was read as waiting. False if it no longer is as it was read."""
-    sql = "SELECT 1 FROM jobs WHERE id = ? AND {unindexed:state} = 'waiting' AND attempts = ? {for_update}"
+    sql = "SELECT 1 FROM jobs WHERE id = ? AND {provided:state = 'waiting'} AND attempts = ? {for_update}"
     return bool(db.value(db.spell(sql), (id, attempts)))
 
 

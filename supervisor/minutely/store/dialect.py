@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from itertools import count
 
-# `{word:column}` passes a column.
+# `{word:column}` passes a column, or other SQL.
 SQLITE = {
     "id": "INTEGER PRIMARY KEY AUTOINCREMENT",
     "time": "REAL",
@@ -15,7 +15,7 @@ SQLITE = {
     "churning": "",
     "readable": "datetime({}, 'unixepoch')",
     "bytes": "CAST({} AS BLOB)",
-    "unindexed": "{}",
+    "provided": "{}",
     "for_update": "",
     "for_share": "",
     "skip_locked": "",
@@ -30,8 +30,9 @@ POSTGRES = {
     "churning": "WITH (autovacuum_vacuum_scale_factor = 0.01, autovacuum_vacuum_threshold = 2000)",
     "readable": "to_char(to_timestamp({}) AT TIME ZONE 'UTC', 'YYYY-MM-DD HH24:MI:SS')",
     "bytes": "convert_to({}, 'UTF8')",
-    # The planner may remember a partial index as empty, and read all of it rather than look up an id.
-    "unindexed": "({} || '')",
+    # A condition on a row that is found by its id. The planner must not see into it: if its statistics date
+    # from an empty queue, it would expect no such rows, and compare each of them with each id.
+    "provided": "COALESCE({}, false)",
     "for_update": "FOR UPDATE",
     "for_share": "FOR KEY SHARE",
     "skip_locked": "FOR UPDATE SKIP LOCKED",
@@ -45,7 +46,7 @@ _NOT_CODE = (
 
 def translate(sql: str, words: Mapping[str, str]) -> str:
     return re.sub(
-        r"\{(\w+)(?::([\w.]+))?\}",
+        r"\{(\w+)(?::([^{}]+))?\}",
         lambda match: words[match[1]].format(match[2]) if match[1] in words else match[0],
         sql,
     )

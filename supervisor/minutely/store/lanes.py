@@ -66,7 +66,7 @@ def unrouted(db: Database, lane: Head, horizon: float, limit: int) -> list[Row]:
 
 def route(db: Database, rows: Sequence[Sequence[object]]) -> None:
     sql = """UPDATE jobs SET queue = ?, priority = ?, concurrency_key = ?, run_at = ?
-        WHERE id = ? AND {unindexed:state} = 'waiting' AND queue = ''"""
+        WHERE id = ? AND {provided:state = 'waiting' AND queue = ''}"""
     db.execute_set(db.spell(sql), (str, int, str, float, int), rows)
 
 
