@@ -15,7 +15,7 @@ def test_the_demo(tmp_path):
     command = [sys.executable, "-m", "minutely"]
     done = subprocess.run([*command, "factory", "demo", folder], capture_output=True, encoding="utf-8")
     assert done.returncode == 0, done.stderr
-    assert folder.name in done.stdout
+    assert f'--site "{folder}"' in done.stdout
     with Site(folder) as site:
         assert [row[0] for row in site.query("SELECT DISTINCT state FROM jobs")] == ["done"]
         reports = list(site.reports.glob("*/*"))

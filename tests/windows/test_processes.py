@@ -240,6 +240,19 @@ def test_ctrl_c_spares_a_console_that_a_stranger_shares(tmp_path):
         assert (shell.communicate()[1], shell.returncode) == (b"", 0x40010004)
 
 
+def test_a_live_site_is_backed_up_and_restored(make_site, tmp_path):
+    sandbox = make_site(jobs=JOBS, now=None)
+    id, backup = sandbox.site.enqueue("held"), tmp_path / "backup.zip"
+    quiet_tick(sandbox)
+    started(sandbox)
+    for words in (["backup", backup], ["backup", backup], ["restore", backup, "--force"], ["start"]):
+        done = sandbox.command(*words)
+        assert done.returncode == 0, done.stderr
+    open_gate(sandbox)
+    quiet_tick(sandbox, "--wait")
+    reaches(sandbox, id, "done")
+
+
 def test_an_idle_tick_passes_the_gate_and_misses_no_insert(make_site):
     import sqlite3
 

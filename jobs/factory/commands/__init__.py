@@ -9,7 +9,7 @@ import click
 
 from jobs.factory.commands.intake import KindChoice, import_, record, void
 from minutely import Site, UsageError
-from minutely.cli import emit_json, options, pass_site, table
+from minutely.cli import emit_json, options, pass_site, shell_word, table
 
 if TYPE_CHECKING:
     from jobs.factory.reports import Kind
@@ -175,15 +175,14 @@ def _progress(steps: Sequence[T], label: str) -> Iterator[T]:
 
 def _tick_command(folder: Path) -> str:
     """How to reach this installation and that site from the user's shell."""
-    from shlex import quote
     from shutil import which
 
     beside = which("tick", path=str(Path(sys.executable).parent))
     if beside is None:
-        program = f"{quote(sys.executable)} -m minutely"
+        program = f"{shell_word(sys.executable)} -m minutely"
     elif beside == which("tick"):
         program = "tick"
     else:
         inside = Path(beside).is_relative_to(Path.cwd()) and Path(beside).parent != Path.cwd()
-        program = quote(str(Path(beside).relative_to(Path.cwd())) if inside else beside)
-    return f"{program} --site {quote(str(folder))}"
+        program = shell_word(Path(beside).relative_to(Path.cwd()) if inside else beside)
+    return f"{program} --site {shell_word(folder)}"

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
+from minutely.system.console import shell_word as shell_word
+
 if TYPE_CHECKING:
     from minutely.site import Site
 

@@ -1,13 +1,12 @@
 """`tick backup` and `tick restore`."""
 
 import os
-import shlex
 from datetime import UTC
 from pathlib import Path
 
 import click
 
-from minutely.cli import open_site, options, pass_site, printable
+from minutely.cli import open_site, options, pass_site, printable, shell_word
 from minutely.errors import MinutelyError
 from minutely.site import Site
 from minutely.store import holds
@@ -76,7 +75,7 @@ def restore(file: Path, force: bool) -> None:
 def _look_ahead(site: Site) -> None:
     from minutely.hosting.backups.outlook import outlook
 
-    _say(f"\n`tick --site {shlex.quote(str(site.root))} start` would:")
+    _say(f"\n`tick --site {shell_word(site.root)} start` would:")
     for title, lines in outlook(site):
         for number, line in enumerate(lines or ["nothing"]):
             _say(f"  {'' if number else title:<7}{line}")

@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import sys
 import time
 from contextlib import suppress
@@ -20,6 +21,15 @@ def accept_any_text() -> None:
                 stream.reconfigure(encoding=encoding, errors="backslashreplace")
             elif stream.encoding.lower() != "utf-8":
                 stream.reconfigure(errors="backslashreplace")
+
+
+def shell_word(word: object) -> str:
+    """`word` as the user would type it in a command."""
+    if sys.platform == "win32":
+        return str(word) if re.fullmatch(r"[\w:./\\-]+", str(word)) else f'"{word}"'
+    from shlex import quote
+
+    return quote(str(word))
 
 
 def is_missing() -> bool:

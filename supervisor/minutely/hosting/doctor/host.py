@@ -2,7 +2,6 @@
 
 import os
 import platform
-import shlex
 import shutil
 import sqlite3
 import sys
@@ -13,6 +12,7 @@ from pathlib import Path
 from minutely.hosting.doctor.findings import Finding
 from minutely.store.sqlite import OLDEST
 from minutely.system import access, files
+from minutely.system.console import shell_word
 from minutely.system.locks import Lock
 
 MB = 1024**2
@@ -105,7 +105,7 @@ def _permission_faults(root: Path) -> Iterator[Finding]:
     # A tick given once with sudo leaves files that the site's own user cannot open.
     for path in (state, root / "reports", *state.glob("*"), *state.glob("slots/*"), *state.glob("logs/*")):
         if access.belongs_to_another(path):
-            cure = f"Give commands as the site's user, and have root make that user own all of {_word(root)}."
+            cure = f"Give commands as the site's user, and have root make that user own all of {shell_word(root)}."
             yield Finding("problem", f"{path} belongs to another user.", cure)
             break
 
@@ -125,7 +125,3 @@ def web_root(root: Path) -> Iterator[Finding]:
             yield Finding("warning", f"The site is inside {folder}, which looks like a web root.", cure)
             return
     yield Finding("ok", "No folder above the site looks like one.")
-
-
-def _word(path: Path) -> str:
-    return shlex.quote(str(path))

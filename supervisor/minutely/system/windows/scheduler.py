@@ -151,11 +151,20 @@ def _words(text: str) -> list[str]:
 
 def _schtasks(*words: str) -> None:
     said = f"no answer in {PATIENCE} seconds"
-    with suppress(subprocess.TimeoutExpired):
-        done = spawning.run_aside([str(_SYSTEM / "schtasks.exe"), *words], ENVIRONMENT, PATIENCE)
-        if done.returncode == 0:
+    # Not a pipe, which a helper that schtasks starts could keep open.
+    with suppress(subprocess.TimeoutExpired), tempfile.TemporaryFile() as output:
+        status = subprocess.call(
+            [_SYSTEM / "schtasks.exe", *words],
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            timeout=PATIENCE,
+            creationflags=subprocess.CREATE_NO_WINDOW,
+        )
+        if status == 0:
             return
-        said = " ".join(done.stderr.decode("oem", "replace").split()) or f"exit status {done.returncode}"
+        output.seek(0)
+        said = " ".join(output.read().decode("oem", "replace").split()) or f"exit status {status}"
     raise MinutelyError(
         f"Cannot change the scheduled task, so it was left as it is: {said.rstrip('.')}. "
         "Save what `tick crontab` prints as an .xml file, and import that in Task Scheduler."
