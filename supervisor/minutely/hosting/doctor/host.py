@@ -105,7 +105,8 @@ def _permission_faults(root: Path) -> Iterator[Finding]:
     # A tick given once with sudo leaves files that the site's own user cannot open.
     for path in (state, root / "reports", *state.glob("*"), *state.glob("slots/*"), *state.glob("logs/*")):
         if access.belongs_to_another(path):
-            cure = f"Give commands as the site's user, and have root make that user own all of {shell_word(root)}."
+            whole = shell_word(root)
+            cure = f"Give commands as the site's user, and have root make that user own all of {whole}."
             yield Finding("problem", f"{path} belongs to another user.", cure)
             break
 
