@@ -23,7 +23,7 @@ def problems(site: Site) -> dict[str, str]:
         found[f"config {site.plan.config_error}"] = (
             f"{site.plan.config_error} The site goes on with the last good config."
         )
-    found |= {f"module {module}": cause for module, cause in site.plan.broken.items()}
+    found |= {f"module {cause}": cause for cause in site.plan.broken.values()}
     found |= _of_ticks(site) | _of_disk(site) | _of_processes(site)
     try:
         found |= _of_work(site) | site.problems()

@@ -3,7 +3,6 @@
 With it, a tick, the supervisor and a program that enqueues know every job without importing users' code.
 """
 
-import time
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -125,7 +124,6 @@ def _survey(root: Path, state: Path) -> Plan:
     env = child_environment(root, _passed_names(root))
     while True:
         command = python_command("minutely.survey", str(root), msgspec.json.encode(lethal).decode())
-        started = time.monotonic()
         try:
             done = run_aside(command, env, IMPORT_PATIENCE)
             lines, errors, cause = done.stdout.splitlines(), done.stderr, describe_exit(done.returncode)
@@ -136,7 +134,7 @@ def _survey(root: Path, state: Path) -> Plan:
             ) from None
         except subprocess.TimeoutExpired as stalled:
             lines, errors = (stalled.stdout or b"").splitlines(), b""
-            cause = f"was still busy after {time.monotonic() - started:.0f} seconds"
+            cause = f"was still busy after {IMPORT_PATIENCE} seconds"
         kind, _, rest = (lines[-1] if lines else b"").partition(b" ")
         if kind == b"plan":
             with suppress(OSError):  # On a full disk the site goes on without a stored plan.

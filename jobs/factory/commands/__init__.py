@@ -9,7 +9,7 @@ import click
 
 from jobs.factory.commands.intake import KindChoice, import_, record, void
 from minutely import Site, UsageError
-from minutely.cli import emit_json, options, pass_site, shell_word, table
+from minutely.cli import Group, emit_json, options, pass_site, shell_word, table
 
 if TYPE_CHECKING:
     from jobs.factory.reports import Kind
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-@click.group(commands=[import_, record, void])
+@click.group(cls=Group, commands=[import_, record, void])
 def factory() -> None:
     """A plant's records in, three reports out.
 
@@ -115,7 +115,7 @@ def report(site: Site, kind: "Kind", date: str, send: bool) -> None:
     from jobs.factory.reporting import on_demand
 
     for made in on_demand(site, kind, date, send):
-        click.echo(site.reports / made.path)
+        click.echo(_shown(site.reports / made.path))
     if send:
         click.echo("The mail is queued, and goes with the next tick.", err=True)
 
@@ -165,12 +165,17 @@ def fetch(site: Site) -> None:
 
     check_plant(site, site)
     written = [each.path for each in find_reports(site, "sha256 IS NOT NULL") if reporting.fetch(site, each)]
-    click.echo("\n".join(str(site.reports / path) for path in written) or "No workbook is missing.")
+    click.echo("\n".join(_shown(site.reports / path) for path in written) or "No workbook is missing.")
 
 
 def _progress(steps: Sequence[T], label: str) -> Iterator[T]:
     with click.progressbar(steps, label=label, file=sys.stderr, hidden=not sys.stderr.isatty()) as bar:
         yield from bar
+
+
+def _shown(path: Path) -> str:
+    """From the current folder, if it is below that."""
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
 
 
 def _tick_command(folder: Path) -> str:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from minutely.cli import Options, open_site, printable
+from minutely.cli import Group, Options, open_site, printable
 from minutely.errors import ConfigError, MinutelyError, UsageError, suggestion
 from minutely.system import console
 
@@ -44,7 +44,7 @@ APP_COMMANDS = "minutely.commands"
 TICK_LOG_SIZE = 2**20
 
 
-class LazyGroup(click.Group):
+class LazyGroup(Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         from importlib.metadata import entry_points
 
@@ -67,14 +67,6 @@ class LazyGroup(click.Group):
         if command is None and not ctx.resilient_parsing:
             ctx.fail(f"There is no command {cmd_name!r}.{suggestion(cmd_name, self.list_commands(ctx))}")
         return command
-
-    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        """Each command's whole first sentence, which click would cut at the margin."""
-        commands = {name: self.get_command(ctx, name) for name in self.list_commands(ctx)}
-        with formatter.section("Commands"):
-            formatter.write_dl(
-                [(name, each.get_short_help_str(200)) for name, each in commands.items() if each]
-            )
 
 
 @click.group(
