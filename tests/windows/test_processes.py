@@ -183,12 +183,16 @@ def test_commands_are_found_on_the_sites_path_and_keep_the_venv(make_site):
     listed, batch, shell = (sandbox.command("logs", id).stdout for id in ids)
     assert listed.startswith(f"{sys.prefix} {sandbox.site.state / 'tmp'}") and '{"n":1}' in listed
     assert (batch, shell) == ("from a batch file\n", "attempt 1\n")
+    assert "cannot be found" not in sandbox.command("doctor").stdout
 
 
-def test_the_supervisor_outlives_a_job_object_that_lets_it_go(make_site):
+@pytest.mark.parametrize("lets_go", [True, False])
+def test_the_end_of_the_ticks_job_object_loses_nothing(make_site, monkeypatch, lets_go):
     """As when Task Scheduler ends a task."""
     from minutely.system.windows import api, jobs
 
+    if not lets_go:
+        monkeypatch.setattr(jobs, "_BREAKAWAY_OK", 0)
     sandbox = make_site(jobs=JOBS, now=None)
     id = sandbox.site.enqueue("held")
     starter = "import subprocess, sys, time; input(); subprocess.run(sys.argv[1:]); print(); time.sleep(300)"
@@ -200,10 +204,11 @@ def test_the_supervisor_outlives_a_job_object_that_lets_it_go(make_site):
             task.stdout.readline()
             survivors = [started(sandbox), supervisor(sandbox)]
         task.wait(30)
-    assert all(map(alive, survivors))
+    wait_until(lambda: list(map(alive, survivors)) == [lets_go] * 2)
     open_gate(sandbox)
+    quiet_tick(sandbox)
     reaches(sandbox, id, "done")
-    assert outcomes(sandbox, id) == ["returned"]
+    assert outcomes(sandbox, id) == (["returned"] if lets_go else ["killed", "returned"])
 
 
 def test_a_child_has_a_console_of_its_own_and_no_window(make_site):

@@ -1,6 +1,7 @@
 """Sets up Windows Python under Wine in .venv-windows, and runs pytest there with the given arguments."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -11,6 +12,7 @@ CHECKOUT = Path(__file__).resolve().parents[2]
 HOME = CHECKOUT / ".venv-windows"
 PYTHON, VENV = HOME / "python", HOME / "venv"
 VERSION = "3.11"
+NOISE = re.compile(rb"wine: Read access denied for device .*\n")  # Each time psutil lists the disks.
 
 ENVIRONMENT = os.environ | {
     "MAMBA_ROOT_PREFIX": str(HOME / "mamba"),
@@ -22,7 +24,7 @@ ENVIRONMENT = os.environ | {
 
 
 def run(*command, check=True):
-    # Wine's console would take over the terminal, and Python there cannot use a Unix pipe that it inherits.
+    # Through pipes, so that Wine's console leaves the terminal alone.
     with subprocess.Popen(
         list(map(str, command)),
         cwd=CHECKOUT,
@@ -33,7 +35,7 @@ def run(*command, check=True):
     ) as process:
         process.stdin.close()
         while chunk := process.stdout.read1():
-            sys.stdout.buffer.write(chunk)
+            sys.stdout.buffer.write(NOISE.sub(b"", chunk))
             sys.stdout.flush()
     if check and process.returncode:
         sys.exit(f"{command[0]} failed with status {process.returncode}.")

@@ -39,9 +39,8 @@ def is_missing() -> bool:
 
 def write_to(log: Path) -> None:
     """Stand in for the missing streams. The log is made only if something is said."""
-    sys.stdout = sys.stderr = io.TextIOWrapper(
-        _DatedLines(log), "utf-8", "backslashreplace", line_buffering=True
-    )
+    sys.stderr = io.TextIOWrapper(_DatedLines(log), "utf-8", "backslashreplace", line_buffering=True)
+    sys.stdout = sys.stdout or sys.stderr
 
 
 class _DatedLines(io.BytesIO):

@@ -9,6 +9,7 @@ if sys.platform == "win32":
     from minutely.system.windows.spawning import (
         Child,
         describe_exit,
+        find_program,
         has_ended,
         host_environment,
         run_aside,
@@ -21,6 +22,7 @@ else:
     from minutely.system.posix.spawning import (
         Child,
         describe_exit,
+        find_program,
         has_ended,
         host_environment,
         run_aside,
@@ -35,6 +37,7 @@ __all__ = [
     "base_environment",
     "describe_exit",
     "disown",
+    "find_program",
     "has_ended",
     "python_command",
     "run_aside",

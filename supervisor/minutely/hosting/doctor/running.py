@@ -1,6 +1,5 @@
 """Checks of what the site runs, and of what runs the site."""
 
-import shutil
 import time
 from collections.abc import Iterator
 from datetime import UTC
@@ -14,6 +13,7 @@ from minutely.hosting.doctor.findings import Finding
 from minutely.mail import outbox
 from minutely.site import Site
 from minutely.system.scheduler import TERMS
+from minutely.system.spawning import find_program
 from minutely.times import readable, spell
 
 _WAIT = "Have the host run `tick --wait --for 50s` in place of `tick`."
@@ -43,11 +43,9 @@ def jobs(site: Site) -> Iterator[Finding]:
         for name, each in site.config.services.items()
     ]
     for owner, command, folder, search in commands:
-        if isinstance(command, list):
-            program = command[0] if Path(command[0]).name == command[0] else str(folder / command[0])
-            if not shutil.which(program, path=search):
-                text = f"The {owner} runs {command[0]}, which cannot be found or is not executable."
-                faults.append(Finding("problem", text, "Write its full path, or set PATH in .env."))
+        if isinstance(command, list) and not find_program(command[0], search, folder):
+            text = f"The {owner} runs {command[0]}, which cannot be found or is not executable."
+            faults.append(Finding("problem", text, "Write its full path, or set PATH in .env."))
     count = sum(not name.startswith("minutely.") for name in site.plan.jobs)
     yield from faults or [Finding("ok", f"{count} declared, and every module imports.")]
 

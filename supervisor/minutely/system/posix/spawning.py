@@ -37,6 +37,13 @@ def scratch_variables(folder: Path) -> dict[str, str]:
     return {"TMPDIR": str(folder)}
 
 
+def find_program(name: str, search_path: str, cwd: Path) -> Path | None:
+    import shutil
+
+    found = shutil.which(name if Path(name).name == name else cwd / name, path=search_path)
+    return Path(found) if found else None
+
+
 def run_aside(
     command: Sequence[str], env: Mapping[str, str], timeout: float
 ) -> subprocess.CompletedProcess[bytes]:

@@ -149,7 +149,9 @@ def _launch(command: str | Sequence[str], env: Mapping[str, str], cwd: Path) -> 
     variables = {name.upper(): value for name, value in env.items()}
     if isinstance(command, str):
         return {"args": command, "shell": True, "env": variables}
-    program = _locate(command[0], variables, cwd)
+    program = find_program(command[0], variables.get("PATH", ""), cwd)
+    if program is None:
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), command[0])
     ours = Path(sys.executable).with_name("python.exe")
     if program in (ours, Path(sys.executable)):
         program = ours
@@ -160,14 +162,12 @@ def _launch(command: str | Sequence[str], env: Mapping[str, str], cwd: Path) -> 
     return {"args": [str(program), *command[1:]], "env": variables}
 
 
-def _locate(name: str, env: Mapping[str, str], cwd: Path) -> Path:
+def find_program(name: str, search_path: str, cwd: Path) -> Path | None:
     """Windows itself would search the parent's folders and PATH, not the child's."""
-    folders = env.get("PATH", "").split(os.pathsep) if Path(name).name == name else [""]
+    folders = search_path.split(os.pathsep) if Path(name).name == name else [""]
     endings = [*([""] if Path(name).suffix else []), ".exe", ".com", ".bat", ".cmd"]
-    for path in (cwd / folder / f"{name}{ending}" for folder in folders for ending in endings):
-        if path.is_file():
-            return path
-    raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), name)
+    paths = (cwd / folder / f"{name}{ending}" for folder in folders for ending in endings)
+    return next(filter(Path.is_file, paths), None)
 
 
 def has_ended(child: Child) -> bool:
