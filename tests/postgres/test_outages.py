@@ -6,11 +6,12 @@ import sys
 from contextlib import closing
 from urllib.parse import quote, urlsplit
 
+import psutil
 import pytest
 
 from minutely import ConfigError, Unavailable
 from minutely.environment import redact
-from postgres_support import BRISK, PAYING, Server, ledger, with_ledger
+from postgres_support import BRISK, PAYING, Server, frozen, ledger, signal_host, with_ledger
 from process_support import open_gate, outcomes, quiet_tick, reaches, started, status
 from support import wait_until
 
@@ -171,3 +172,32 @@ def test_without_psycopg_the_error_names_the_extra(make_site, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(ConfigError, match=r"minutely\[postgres\]"):
         patch.setitem(sys.modules, "psycopg", None)
         site.query("SELECT 1")
+
+
+def test_under_load_a_kill_a_freeze_and_a_restart_repeat_no_write(server, make_site):
+    config = BRISK.replace("2s", "3s")
+    killed, chilled, last = (make_site(config, PAYING, None, {"TICK_DATABASE": server.url}) for _ in range(3))
+    with_ledger(last)
+    ids = []
+
+    def keep_busy(host):
+        """Until the host has just committed something."""
+        before = sum(by == host.site.host for _, by in ledger(last))
+        while sum(by == host.site.host for _, by in ledger(last)) == before:
+            if len(last.jobs(state="waiting")) < 200:
+                ids.extend(last.site.enqueue_many("pay", [{}, {}, {}, {"nap": 0.02}] * 100))
+            host.command()
+
+    for host in (last, chilled, killed):
+        keep_busy(host)
+    signal_host(killed, psutil.Process.kill)
+    keep_busy(chilled)
+    with frozen(chilled):
+        wait_until(lambda: last.command("--wait").returncode == 0)
+    keep_busy(last)
+    server.stop()
+    server.start()
+    keep_busy(killed)
+    # A job that met the restart is postponed for a few seconds.
+    wait_until(lambda: last.command("--wait").returncode == 0 and len(last.jobs(state="done")) == len(ids))
+    assert [id for id, _ in ledger(last)] == ids == [job["id"] for job in last.jobs(state="done")]
