@@ -33,8 +33,8 @@ _BY_INDEX = "; ".join(
 _REPEATABLE = ("SELECT", "BEGIN", "DECLARE", "LISTEN")
 
 _cursor_numbers = itertools.count()
-_silent_until: dict[str, tuple[float, str]] = {}
-"""Servers that let a connection time out. Each step of a pass must not wait for them again."""
+_shunned_until: dict[str, tuple[float, str]] = {}
+"""Servers that turned us away, or let us wait. Each step of a pass must not ask them again."""
 
 
 class Postgres(Database):
@@ -54,7 +54,7 @@ class Postgres(Database):
 
     def _connect(self) -> Any:
         address, began = self.address, time.monotonic()
-        until, cause = _silent_until.get(address.shown, (0, ""))
+        until, cause = _shunned_until.get(address.conninfo, (0, ""))
         if began < until:
             raise Down(cause)
         try:
@@ -68,8 +68,8 @@ class Postgres(Database):
             )
         except psycopg.Error as error:
             down = self._down(error)
-            if (waited := time.monotonic() - began) > 1:
-                _silent_until[address.shown] = (time.monotonic() + waited, str(down))
+            if (waited := time.monotonic() - began) > 1 or "FATAL" in str(error):
+                _shunned_until[address.conninfo] = (time.monotonic() + max(waited, 0.2), str(down))
             raise down from None
         try:
             info = connection.info
@@ -156,10 +156,10 @@ class Postgres(Database):
             return self._down(error, "Check the server's disk space, its log and this user's rights.")
         return error
 
-    def _down(self, cause: object, cure: str = "Work resumes by itself once it answers.") -> Down:
+    def _down(self, cause: object, cure: str = "Check the server and the URL.") -> Down:
         words = self.address.without_password(str(cause)).strip().partition("\n")[0]
         words = words.rpartition("failed: ")[2].removeprefix("FATAL:").strip(" .")
-        return Down(f"Cannot use {self.address.shown}: {words}. {cure}")
+        return Down(f"Cannot use {self.address.shown}: {words}. {cure} Work then resumes by itself.")
 
     def _begin(self) -> None:
         self._close_abandoned_cursors()
