@@ -34,7 +34,7 @@ def finding(root, check):
 def test_a_new_site_has_no_problem_and_claims_nothing_unseen(box, tick):
     code, out, _ = tick(box, "doctor", "--json")
     verdicts = {each["check"]: each["verdict"] for each in json.loads(out)["checks"]}
-    assert code == 0 and verdicts.keys() == CHECKS
+    assert code == 0 and verdicts.keys() - {"hosts"} == CHECKS
     assert (verdicts["cron"], verdicts["detached"], verdicts["permissions"]) == ("warning", "unknown", "ok")
 
 

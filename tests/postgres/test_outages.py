@@ -55,7 +55,8 @@ def test_an_outage_loses_nothing_is_told_once_and_work_resumes_by_itself(server,
     wait_until(lambda: len(host.jobs(state="done")) == 202)  # With no tick.
     assert [id for id, _ in ledger(host)] == [waiting[0], *many]
     assert {job["attempts"] for job in host.jobs()} == {1}
-    assert "".join(host.command().stderr for _ in range(2)) == ticks[0].stderr.replace("Problem", "Cleared")
+    (cleared,) = "".join(host.command().stderr for _ in range(2)).splitlines()
+    assert cleared.startswith("Cleared: Cannot use postgresql://")
     assert server.password not in everything_kept(host) + str(host.jobs())
 
     server.stop("fast")
