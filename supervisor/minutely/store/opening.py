@@ -27,7 +27,7 @@ def postgres(url: str, host: str, lease: float) -> "Postgres":
         )
     if find_spec("psycopg") is None:
         raise ConfigError(
-            "database: PostgreSQL needs the extra `postgres`. Install it: pip install 'minutely[postgres]'"
+            "database: PostgreSQL needs the extra `postgres`. Install it: pip install 'psycopg[binary]'"
         )
     from minutely.store.postgres import Postgres
 
