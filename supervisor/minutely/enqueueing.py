@@ -12,6 +12,7 @@ from minutely.config import PRIORITY_LIMIT, check_name
 from minutely.errors import UsageError
 from minutely.plan import JobSpec
 from minutely.store import events, jobs
+from minutely.system import bell
 
 if TYPE_CHECKING:
     from minutely.site import Site
@@ -40,8 +41,11 @@ def enqueue(site: "Site", name: str, args: Args | None, key: str | None, **optio
     queue, priority, run_at = _placing(site, spec, now, options)
     text = arguments.encode_args(name, spec, args)
     shared_key = _key(options.get("concurrency_key") or arguments.concurrency_key(name, spec, args))
+    alone = not site.db.in_transaction
     with site.db.transaction() as db:
         db.after_commit(site.wake if options.get("wake") else site.ring)
+        if alone and site.has_workers and run_at <= now and not db.shared:
+            bell.ring(site.workers_bell)  # An idle worker wakes while we sync, and is next at the write lock.
         return jobs.insert(db, (name, text, queue, priority, run_at, now, _key(key), shared_key), key)
 
 

@@ -91,7 +91,7 @@ def read(state: Path) -> Plan | None:
 
 def is_fresh(plan: Plan, root: Path) -> bool:
     """The plan may have been made through another path to the site, or for the site it was copied from."""
-    return not stamps.changed(plan.watched) and plan.root == str(root.resolve())
+    return not stamps.changed(plan.watched) and stamps.stamp(f"{plan.root}/") == stamps.stamp(f"{root}/")
 
 
 def load(root: Path, state: Path, distrusted: Plan | None = None, in_turn: bool = True) -> Plan:

@@ -59,6 +59,8 @@ class Site(Access):
         self.supervisor_bell = str(self.state / "supervisor.bell")
         if plan or not plans.surveying:
             self.plan = plan or plans.load(self.root, self.state)
+        self.has_workers = False
+        """Whether one heard the last ring."""
         self._pinned = plan is not None
         self._checked_at = time.monotonic()
         self._derived: dict[object, Any] = {}
@@ -224,7 +226,7 @@ class Site(Access):
             self.db.announce()
 
     def ring_here(self) -> bool:
-        bell.ring(self.workers_bell)
+        self.has_workers = bell.ring(self.workers_bell)
         return bell.ring(self.supervisor_bell)
 
     def wake(self) -> None:

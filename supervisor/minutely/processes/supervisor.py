@@ -64,8 +64,8 @@ class Supervisor:
                 # Things come in bursts, so look again soon after one, and ever later while nothing does.
                 calm = 0.02 if winding_up or stopping else max(0.1, time.monotonic() - stirred)
                 if bell.wait(min(turn.pause, calm, LONGEST_PAUSE), tuple(turn.adopted)):
-                    stirred = time.monotonic() if turn.pause < LONGEST_PAUSE or self._has_work() else stirred
                     time.sleep(GATHERING)
+                    stirred = time.monotonic() if turn.pause < LONGEST_PAUSE or self._has_work() else stirred
 
     def _has_work(self) -> bool:
         with suppress(MinutelyError):

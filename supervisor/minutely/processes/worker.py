@@ -73,14 +73,18 @@ class Worker:
             try:
                 if self._keeper:
                     self._keeper.hold()
+                # Asked before the write lock is ours, and again only if that took a while.
+                wanted, asked_at = may_go_on(), time.monotonic()
                 # A claim alone need not wait for the disk: if it is lost, its jobs are waiting again.
                 with site.db.transaction(synced=bool(endings)) as db:
+                    if time.monotonic() - asked_at > batches.SHORT:
+                        wanted = may_go_on()
                     if self._keeper:
                         claims.lock_slot(db, site.host, self.slot.name)
                         db.prefer_indexes()
                     if endings:
                         dispatching.settle(site, endings)
-                    batch = self._claim_batch() if may_go_on() and not self.told_to_end else ()
+                    batch = self._claim_batch() if wanted and not self.told_to_end else ()
                 return batch
             except Unavailable:
                 # Only the commit's reply may have been lost, so the next try hands back what was claimed.

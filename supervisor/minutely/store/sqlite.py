@@ -17,6 +17,8 @@ from minutely.system.locks import Lock
 OLDEST = (3, 26, 0)
 # Other programs checkpoint at 1,000 pages, and without the write lock. We get there first.
 CHECKPOINT_BYTES = 600 * 4096
+# Asking for the WAL's size makes Linux date the next write finely, which slows it.
+MEASURE_EVERY = 0.003
 # A process that stands frozen at the turnstile is passed after this long.
 TURN_PATIENCE = 0.25
 
@@ -47,6 +49,7 @@ class Sqlite(Database):
         self._relaxed = False
         self._wal = f"{path}-wal"
         self._checkpoint_at = CHECKPOINT_BYTES
+        self._measure_at = 0.0
         self._turnstile: Lock | None = None
         self._checkpointer: sqlite3.Connection | None = None
 
@@ -124,6 +127,9 @@ class Sqlite(Database):
 
     def _commit(self) -> None:
         self._run("COMMIT")
+        if (now := time.monotonic()) < self._measure_at:
+            return
+        self._measure_at = now + MEASURE_EVERY
         try:
             size = os.stat(self._wal).st_size
         except OSError:
