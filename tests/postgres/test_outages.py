@@ -170,7 +170,7 @@ def test_a_job_that_prints_the_password_stores_none_of_it(make_host, url):
 
 def test_without_psycopg_the_error_names_the_extra(make_site, monkeypatch):
     site = make_site().site
-    with monkeypatch.context() as patch, pytest.raises(ConfigError, match=r"minutely\[postgres\]"):
+    with monkeypatch.context() as patch, pytest.raises(ConfigError, match="the extra `postgres`"):
         patch.setitem(sys.modules, "psycopg", None)
         site.query("SELECT 1")
 
