@@ -7,6 +7,7 @@ from pathlib import Path
 
 from minutely import hosts, ticks
 from minutely.mail import outage
+from minutely.processes import logs
 from minutely.site import Site
 from minutely.store import events, jobs, mails
 from minutely.system import identity
@@ -42,6 +43,9 @@ def tidy(site: Site) -> tuple[int, bool]:
             in_use = (site.state / "slots" / f"{log.stem}.json").exists()
             if not in_use and log.stat().st_mtime < time.time() - keep.events:
                 log.unlink(missing_ok=True)
+        # Ours alone grows with every firing, so it is also turned over by age.
+        if keep.events and (due_at(site) - EVERY) // (keep.events / 2) != now // (keep.events / 2):
+            logs.rotate(site.state / "logs" / "supervisor.log", keep.log_size, however_short=True)
         if history := ticks.recent(str(site.state)):
             replace_file(site.state / "ticks", b"".join(b"%.3f\n" % tick for tick in history))
         replace_file(site.state / "tidied", repr(now).encode())

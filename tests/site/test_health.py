@@ -121,3 +121,16 @@ def test_the_first_tick_to_find_old_work_does_not_call_it_overdue(make_site):
     quiet_tick(sandbox)
     sandbox.advance("1m")
     assert "Work is overdue" in sandbox.command().stderr
+
+
+def test_the_supervisors_log_holds_two_weeks_at_most(make_site):
+    sandbox = make_site()
+    sandbox.tick()
+    log = sandbox.site.state / "logs" / "supervisor.log"
+    for day in range(40):
+        with log.open("a") as file:
+            file.write(f"{day}\n")
+        sandbox.advance("1d")
+        sandbox.tick()
+    kept = [int(day) for file in (log.with_suffix(".log.1"), log) for day in file.read_text().split()]
+    assert 7 <= len(kept) <= 14 and kept == list(range(40))[-len(kept) :]

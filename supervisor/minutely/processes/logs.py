@@ -38,9 +38,9 @@ def output_since(log: Path, start: int) -> str:
     )
 
 
-def rotate(log: Path, limit: int) -> None:
+def rotate(log: Path, limit: int, however_short: bool = False) -> None:
     """Copy and truncate, because the writer holds the file open. A line written between the two is lost."""
-    if size(log) > limit:
+    if size(log) > (0 if however_short else limit):
         with suppress(OSError):
             replace_file(log.with_name(f"{log.name}.1"), tail(log, 0, 2 * limit))
         with suppress(OSError):
