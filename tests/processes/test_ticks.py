@@ -245,7 +245,7 @@ def fork_exec(args, *rest):
     if os.path.exists(%r) and %r in " ".join(map(str, args)):
         raise BlockingIOError(11, "Resource temporarily unavailable")
     return real(args, *rest)
-subprocess._fork_exec = fork_exec
+subprocess._fork_exec, subprocess._USE_POSIX_SPAWN = fork_exec, False
 """
 
 
