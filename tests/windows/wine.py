@@ -73,16 +73,8 @@ def main(args):
     try:
         set_up()
         python = VENV / "Scripts" / "python.exe"
-        return run(
-            "wine",
-            python,
-            "-m",
-            "pytest",
-            "-p",
-            "no:cacheprovider",
-            *(args or ["tests/windows"]),
-            check=False,
-        )
+        options = ("-p", "no:cacheprovider", "-o", "testpaths=tests/windows")
+        return run("wine", python, "-m", "pytest", *options, *args, check=False)
     finally:
         run("wineserver", "--kill", check=False)  # Of this prefix only.
 
