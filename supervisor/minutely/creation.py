@@ -57,6 +57,8 @@ def create_site(path: str | os.PathLike[str], config: str) -> Site:
     try:
         site = Site(root)
         site.db.close()
+        # The folder may be an app's, with a .gitignore that knows nothing of us.
+        (site.state / ".gitignore").write_text("*\n", encoding="utf-8")
     except UsageError:
         config_file.unlink()  # So that the corrected command can be given again.
         raise

@@ -24,6 +24,7 @@ def test_init_makes_a_private_site_with_nothing_of_the_factory(tmp_path):
         tables = {row[0] for row in site.query("SELECT name FROM sqlite_master")}
         assert str(site.zone) == "Asia/Tokyo"
     assert "jobs" in tables and not tables & {"employees", "production", "incidents", "reports"}
+    assert (root / "state" / ".gitignore").read_text() == "*\n"
     before = (root / "tick.toml").read_text()
     assert "factory" not in before
     assert tick("init", root).returncode == 2 and (root / "tick.toml").read_text() == before
