@@ -89,7 +89,7 @@ class Worker:
             except Unavailable:
                 # Only the commit's reply may have been lost, so the next try hands back what was claimed.
                 endings = [*endings, *self._unstarted(batch)]
-                if self.told_to_end or not endings:
+                if self.told_to_end or not endings or not self.slot.lock.exists():  # The site may be gone.
                     raise  # The journal has the endings, for whoever recovers this slot.
                 time.sleep(0.5)
 
