@@ -143,6 +143,10 @@ class Config(Settings, frozen=True):
         if len({name.casefold() for name in self.services}) < len(self.services):
             raise ValueError("two services have names that differ only in case. Rename one")
 
+    @property
+    def longest_grace(self) -> float:
+        return max([self.workers.grace, *(service.grace for service in self.services.values())])
+
 
 def _check_command(command: str | list[str]) -> None:
     words = [command] if isinstance(command, str) else command

@@ -18,8 +18,7 @@ KINDS = ("trigger", "queue", "service")
 
 
 def hold_site(site: Site) -> None:
-    if site.refusal:
-        raise UsageError(site.refusal)
+    site.require_writable()
     (site.state / "stopped").touch()  # Empty, so that a site on a full disk can be stopped.
 
 
@@ -28,8 +27,7 @@ def stop(site: Site) -> None:
     hold_site(site)
     site.share_clock()
     _tell_hosts(site)
-    graces = [site.config.workers.grace, *(service.grace for service in site.config.services.values())]
-    deadline, office = time.monotonic() + max(graces) + 2 * STUCK_SECONDS, Office(site)
+    deadline, office = time.monotonic() + site.config.longest_grace + 2 * STUCK_SECONDS, Office(site)
     try:
         if not wait_beside(office, lambda: time.monotonic() > deadline):
             raise Unavailable("The site is held, but its supervisor has not ended. See `tick status`.")
@@ -40,8 +38,7 @@ def stop(site: Site) -> None:
 
 def start(site: Site, take_over: bool = False) -> bool:
     """Lift the hold. True if this also confirmed a clock that was in doubt."""
-    if site.refusal:
-        raise UsageError(site.refusal)
+    site.require_writable()
     if take_over:
         _take_over(site)
     confirmed = bool(holds.held(site.db, "clock"))

@@ -41,23 +41,25 @@ def ready(site: Site, most: int, locking: bool = False) -> list[Row]:
     return [row for row in found if row[4] is None or keys.setdefault(row[4], row) is row][:most]
 
 
+def is_counted(job: Row, limits: Collection[str]) -> bool:
+    """Whether a ready job is under a concurrency key or a queue's limit."""
+    return job[4] is not None or job[7] in limits
+
+
 def reserve(site: Site, most: int) -> list[Row]:
     """`ready`, and until this transaction ends no other can take the jobs or the room that they need."""
     db, limits = site.db, site.plan.limits
     if not db.shared:
         return ready(site, most)
 
-    def is_counted(job: Row) -> bool:
-        return job[4] is not None or job[7] in limits
-
     first = ready(site, 1)
-    if first and is_counted(first[0]):
+    if first and is_counted(first[0], limits):
         # Who counts against a limit or a key must see all earlier claims, and may pass over no job.
         db.lock("limits")
-        while (first := ready(site, 1)) and is_counted(first[0]):
+        while (first := ready(site, 1)) and is_counted(first[0], limits):
             if claims.lock_if_unchanged(db, first[0]["id"], first[0]["attempts"]):
                 return first
-    return [job for job in ready(site, most, locking=True) if not is_counted(job)] if first else []
+    return [job for job in ready(site, most, locking=True) if not is_counted(job, limits)] if first else []
 
 
 def open_queues(site: Site) -> Iterator[Head]:

@@ -135,6 +135,11 @@ class Site(Access):
             return None
         return "--now changes state only on a site with `sandbox = true`. To look ahead, use --dry-run."
 
+    def require_writable(self) -> None:
+        """For a change that does not go through the database, which refuses by itself."""
+        if self.refusal:
+            raise UsageError(self.refusal)
+
     def time(self) -> float:
         return time.time() if self.frozen_at is None else self.frozen_at
 

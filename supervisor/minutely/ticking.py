@@ -5,7 +5,7 @@ import time
 from contextlib import suppress
 
 from minutely import alerts, clock, dispatching, gate, health, hosts, stamps, ticks, tidying
-from minutely.errors import MinutelyError, Unavailable, UsageError
+from minutely.errors import MinutelyError, Unavailable
 from minutely.hosting import chores
 from minutely.outcomes import Ending
 from minutely.processes import passes
@@ -50,8 +50,7 @@ def tick(site: Site, log: Log, *, detach: bool = True) -> bool:
 
 
 def begin(site: Site) -> None:
-    if site.refusal:
-        raise UsageError(site.refusal)
+    site.require_writable()
     with suppress(Unavailable):
         passes.refresh(site)
         site.db.patience = passes.WRITE_PATIENCE

@@ -314,3 +314,12 @@ def test_a_transaction_cannot_be_used_after_its_block(sandbox):
         pass
     with pytest.raises(UsageError, match="has ended"):
         tx.enqueue("add", {"a": 1})
+
+
+@pytest.mark.parametrize("slot", [None, "../elsewhere", "worker-2"])
+def test_a_job_that_is_running_in_no_live_slot_is_run(sandbox, slot):
+    id = sandbox.site.enqueue("add", {"a": 1})
+    with sandbox.site.transaction() as tx:
+        tx.execute("UPDATE jobs SET state = 'running', attempts = 1, claim = 1, slot = ?", (slot,))
+    sandbox.drain()
+    assert (sandbox.result(id), sandbox.jobs()[0]["attempts"]) == (2, 1)

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import msgspec
 
+from minutely.dispatching import is_counted
 from minutely.outcomes import Ending
 from minutely.store.database import Row
 from minutely.system.files import open_private
@@ -46,7 +47,7 @@ class Sizer:
     def cut(self, ready: Sequence[Row], limits: Mapping[str, int]) -> Sequence[Row]:
         """A job under a queue's limit or a concurrency key goes alone, to keep their counts true."""
         for count, row in enumerate(ready):
-            if row[1] not in self._short or row[4] is not None or row[7] in limits:
+            if row[1] not in self._short or is_counted(row, limits):
                 return ready[: count or 1]
         return ready
 

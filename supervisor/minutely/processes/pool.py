@@ -6,7 +6,7 @@ from pathlib import Path
 
 from minutely import dispatching, tidying
 from minutely.environment import child_environment
-from minutely.processes import leases, logs
+from minutely.processes import leases
 from minutely.processes.batches import Notes, Start
 from minutely.processes.recovery import claimed_by, is_ours, recover
 from minutely.processes.slots import Occupant, Slot, Slots, Verdict
@@ -95,7 +95,7 @@ class Pool:
             verdict = Verdict("stopped", why, start.job_id)
         elif start and not slot.occupant.foreground and slot.is_in_sight:
             left = start.clock + start.timeout - now
-            turn.again_in(left if left > 0 else 0)
+            turn.again_in(left)
             if left <= 0:
                 verdict = Verdict("timed out", f"Timed out after {spell(start.timeout)}.", start.job_id)
                 name, pid = job["name"] if job else slot.name, slot.occupant.process.pid
@@ -142,8 +142,7 @@ class Pool:
             if ending.outcome != "returned":
                 turn.log(f"job {ending.job_id}: {ending.outcome}. {ending.error or ''}")
         if code and not started and not spawning.was_killed(code):
-            said = logs.output_since(slot.log, 0).strip().rpartition("\n")[2]
-            self._backoff.crashed(f"The last {fate}, saying: {self._site.redact(said)[:300]}")
+            self._backoff.crashed(f"The last {fate}, saying: {slot.last_words()[:300]}")
         elif code == 0 or started:
             self._backoff = Backoff()
         slot.clear()
@@ -154,13 +153,11 @@ class Pool:
     def _recover_orphans(self, turn: Turn, jobs: list[Row]) -> None:
         """A running job whose slot has no record: the database was restored, or a power cut tore it."""
         for name in {job["slot"] for job in jobs} if turn.acts else ():
-            slot = self._slots[name if str(name).replace("-", "").isalnum() and name else "worker-1"]
-            if lock := slot.take():
+            if not (name and str(name).replace("-", "").isalnum()):  # Set running by hand, in no slot.
+                dispatching.settle(self._site, Notes(None).endings(claimed_by(self._site, name)))
+            elif lock := self._slots[name].take():
                 with lock:
-                    endings = Notes(slot.journal).endings(claimed_by(self._site, name))
-                    endings += recover(self._site, slot, Verdict("killed", "Its worker is gone."))
-                    if endings:
-                        dispatching.settle(self._site, endings)
+                    recover(self._site, self._slots[name], Verdict("killed", "Its worker is gone."))
 
     def fill(self, turn: Turn) -> None:
         site, settings = self._site, self._site.config.workers
@@ -203,10 +200,8 @@ class Pool:
             return
         if self._backoff.remaining:
             return
-        lock = slot.take()
+        lock = turn.take(slot)
         if lock is None:
-            turn.passing_troubles[slot.name] = f"An unknown process holds {slot.lock}. End it."
-            turn.again_in(0.05)
             return
         with lock:
             slot.clear()

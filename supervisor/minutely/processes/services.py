@@ -10,7 +10,6 @@ import msgspec
 
 from minutely.config import ServiceSettings
 from minutely.environment import child_environment
-from minutely.processes import logs
 from minutely.processes.pool import Publish
 from minutely.processes.slots import Occupant, Slot, Slots, Verdict
 from minutely.processes.turn import Backoff, Turn
@@ -130,7 +129,7 @@ class Services:
         )
         failed = bool(code) and not spawning.was_killed(code or 0)
         if not why and occupant.age < (STEADY if failed else 1):
-            said = self._site.redact(logs.output_since(slot.log, 0)).strip().rpartition("\n")[2][:200]
+            said = slot.last_words()[:200]
             self._backoffs[slot.name, occupant.recipe].crashed(
                 f"{fate} Its last words: {said.rstrip('.')}. See `tick logs {occupant.name}`."
                 if said
@@ -149,10 +148,8 @@ class Services:
         elif backoff.remaining:
             turn.again_in(backoff.remaining)
         elif len(copies) < service.count:
-            lock = slot.take()
+            lock = turn.take(slot)
             if lock is None:
-                turn.passing_troubles[slot.name] = f"An unknown process holds {slot.lock}. End it."
-                turn.again_in(0.05)
                 return
             occupant = Occupant(
                 "service", name, service.stop_signal, float(service.grace), self._recipe(name)

@@ -14,6 +14,7 @@ from typing import Literal
 import msgspec
 
 from minutely.outcomes import Outcome
+from minutely.processes import logs
 from minutely.processes.paths import SlotPaths
 from minutely.site import Site
 from minutely.system import identity, spawning
@@ -213,6 +214,10 @@ class Slot(SlotPaths):
         if self.child and self.child.returncode is None:
             identity.send_to_child(self.child.pid, "KILL")  # For leftovers that a hidden table did not show.
         return self.child.wait() if self.child else None
+
+    def last_words(self) -> str:
+        """The last line of its log, without secrets."""
+        return self.site.redact(logs.output_since(self.log, 0)).strip().rpartition("\n")[2]
 
     def clear(self) -> None:
         """Forget a dead occupant. The record goes last, so that a half-cleared slot is not taken."""

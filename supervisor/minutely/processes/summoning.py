@@ -6,7 +6,7 @@ from pathlib import Path
 
 from minutely import gate
 from minutely.environment import child_environment
-from minutely.errors import Unavailable, UsageError
+from minutely.errors import Unavailable
 from minutely.processes.slots import Occupant, Slot
 from minutely.processes.turn import Log
 from minutely.site import Site
@@ -112,8 +112,7 @@ class Office:
 
 def summon(site: Site) -> None:
     """Have a supervisor look at the site now. If none can be started, the next tick says why."""
-    if site.refusal:
-        raise UsageError(site.refusal)
+    site.require_writable()
     if site.stopped or (site.frozen_at is None and site.ring_here()):
         return
     with suppress(Unavailable, OSError):

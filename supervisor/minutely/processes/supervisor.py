@@ -103,9 +103,8 @@ class Supervisor:
 
     def end_all(self) -> None:
         """End every worker and service, and wait for them."""
-        passes, config = self.passes, self.site.config
-        longest = max([config.workers.grace, *(service.grace for service in config.services.values())])
-        deadline = time.monotonic() + longest + GIVE_UP_SECONDS
+        passes = self.passes
+        deadline = time.monotonic() + self.site.config.longest_grace + GIVE_UP_SECONDS
 
         def remaining() -> list[str]:
             return [*passes.pool.occupied, *passes.services.occupied]

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from minutely.errors import MinutelyError
 from minutely.processes.slots import Slot, State
 from minutely.store.database import Busy, Down
+from minutely.system.locks import Lock
 
 Log = Callable[[str], object]
 
@@ -66,6 +67,14 @@ class Turn:
             if not slot.child and slot.is_in_sight:
                 self.adopted.append(slot.occupant.process.pid)
         return state
+
+    def take(self, slot: Slot) -> Lock | None:
+        """The lock of a slot that is to be filled. If someone holds it, the next pass comes soon."""
+        lock = slot.take()
+        if lock is None:
+            self.passing_troubles[slot.name] = f"An unknown process holds {slot.lock}. End it."
+            self.again_in(0.05)
+        return lock
 
 
 class Backoff:

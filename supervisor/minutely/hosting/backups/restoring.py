@@ -106,8 +106,7 @@ def _prepare_database(stage: Path, manifest: Manifest, now: str | None) -> None:
     apps, present, sandbox = {}, time.time(), False
     with suppress(ConfigError):  # It may need what is not on this host yet. The user is told afterwards.
         site = Site(stage, now)
-        if site.refusal:
-            raise UsageError(site.refusal)
+        site.require_writable()
         apps, present, sandbox = site.plan.apps, site.time(), site.config.sandbox
     with closing(open_database(DATABASE, stage, False, apps)) as db:
         snapshots.release_claims(db, present)
