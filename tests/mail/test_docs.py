@@ -1,4 +1,4 @@
-"""The examples of docs/mail.md work, and its table of settings is whole."""
+"""The examples of the pages on mail work, and the table of settings is whole."""
 
 import re
 import tomllib
@@ -9,10 +9,11 @@ from minutely.settings import convert
 from support import CHECKOUT
 
 PAGE = (CHECKOUT / "docs" / "mail.md").read_text(encoding="utf-8")
+SENDING = (CHECKOUT / "docs" / "sending-mail.md").read_text(encoding="utf-8")
 
 
-def blocks(language):
-    return re.findall(f"(?s)```{language}\n(.*?)```", PAGE)
+def blocks(language, page=PAGE):
+    return re.findall(f"(?s)```{language}\n(.*?)```", page)
 
 
 def test_the_settings_examples_are_valid():
@@ -26,7 +27,7 @@ def test_every_key_is_in_the_table():
 
 
 def test_the_job_example_sends_its_mail(make_site):
-    box = make_site(jobs={"receipt": blocks("python")[0]})
+    box = make_site(jobs={"receipt": blocks("python", SENDING)[0]})
     box.site.enqueue("receipt", {"order": 7, "address": "user@example.com"})
     box.drain()
     [mail] = box.mails()

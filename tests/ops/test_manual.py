@@ -78,11 +78,14 @@ def test_the_reference_agrees_with_the_schema(sqlite_site):
 
 
 def test_the_hosting_examples(sqlite_site, tick, monkeypatch):
-    alerts, status, retention = (convert(tomllib.loads(text), Config) for text in examples("hosting", "toml"))
+    alerts, status, retention = (
+        convert(tomllib.loads(examples(name, "toml")[0]), Config)
+        for name in ("alerts", "status-page", "retention")
+    )
     assert alerts.alerts.heartbeat_every == Config().alerts.heartbeat_every
     assert (status.status.every, retention) == (Config().status.every, Config())
     box = sqlite_site()
     monkeypatch.chdir(box.root)
-    for line in "".join(examples("hosting", "sh")).splitlines():
+    for line in "".join(examples("hosting", "sh") + examples("backups", "sh")).splitlines():
         assert tick(".", *shlex.split(line, comments=True)[1:])[0] == 0, line
     assert (box.root.parent / "copy" / "state" / "stopped").exists()

@@ -1,6 +1,7 @@
 """The examples in the docs do what the docs say."""
 
 import re
+from datetime import date
 from pathlib import Path
 
 import msgspec
@@ -10,7 +11,10 @@ from minutely.schedule.settings import CalendarSettings, TriggerSettings
 
 DOCS = Path(__file__).parents[2] / "docs"
 RECIPES = (DOCS / "recipes.md").read_text(encoding="utf-8").split("\n## ")[1:]
-REFERENCE = (DOCS / "schedules.md").read_text(encoding="utf-8")
+REFERENCE, CALENDARS, IN_PYTHON = (
+    (DOCS / f"{name}.md").read_text(encoding="utf-8")
+    for name in ("schedules", "calendars", "python-triggers")
+)
 
 
 def blocks(text, language):
@@ -41,6 +45,18 @@ def test_the_reference_has_every_key_and_its_example_works(make_site):
         for kind in (CalendarSettings, TriggerSettings)
         for field in msgspec.structs.fields(kind)
     ]
-    assert [key for key in keys if f"`{key}`" not in REFERENCE] == []
+    assert [key for key in keys if f"`{key}`" not in REFERENCE + CALENDARS] == []
     [firing] = site_for(make_site, REFERENCE, "handover").site.preview("handover", "2027-01-05T23:00", 1)
     assert firing.due.isoformat() == "2027-01-07T14:15:00+01:00"
+
+
+def test_the_example_of_a_calendar(make_site):
+    calendar = site_for(make_site, CALENDARS, "report").site.calendar("plant")
+    days = [date(2027, 1, 6), date(2027, 1, 8), date(2027, 1, 9), date(2027, 1, 16), date(2027, 12, 27)]
+    assert [calendar.is_open(day) for day in days] == [False, True, True, False, False]
+    assert [shift.end.hour for shift in calendar.shifts(date(2027, 1, 8))] == [12, 6]
+
+
+def test_the_example_of_a_trigger_in_python(make_site):
+    [firing] = site_for(make_site, IN_PYTHON, "report").site.preview("sync", "2027-01-08T23:30", 1)
+    assert firing.due.isoformat() == "2027-01-11T00:00:00+01:00"

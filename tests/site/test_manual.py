@@ -15,11 +15,16 @@ from minutely.config import CommandSettings, Config, ServiceSettings
 from minutely.settings import convert
 from support import CHECKOUT
 
-PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").glob("*.md"))]
+PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").rglob("*.md"))]
 
 
 def text_of(page):
     return (CHECKOUT / page).read_text(encoding="utf-8")
+
+
+def prose_of(page):
+    """Without the examples, whose comments look like headings."""
+    return re.sub(r"(?s)```.*?```", "", text_of(page))
 
 
 def blocks(page, language):
@@ -48,24 +53,51 @@ def test_the_readmes_three_steps(tmp_path):
         assert str(site.preview("greeting", "2026-12-15", 1)[0].due.date()) == "2027-01-04"
 
 
-def test_the_page_on_jobs(make_site, monkeypatch, tmp_path):
-    sandbox = make_site(blocks("docs/jobs.md", "toml")[0])
+def test_the_pages_on_jobs(make_site, monkeypatch, tmp_path):
+    sandbox = make_site(blocks("docs/command-jobs.md", "toml")[0])
     write_files("docs/jobs.md", sandbox.root)
+    write_files("docs/testing.md", sandbox.root)
     done = subprocess.run(
         [sys.executable, "-m", "pytest", "test_shop.py"], cwd=sandbox.root, capture_output=True
     )
     assert b"1 passed" in done.stdout
     (tmp_path / "mysite").symlink_to(sandbox.root)
     monkeypatch.setenv("HOME", str(tmp_path))
-    exec(blocks("docs/jobs.md", "python")[1], {})
+    exec(blocks("docs/enqueueing.md", "python")[0], {})
     assert len(sandbox.jobs("invoice")) == 10_001
+
+
+def test_the_page_on_transactions(make_site):
+    sandbox = make_site(jobs={"bank": blocks("docs/transactions.md", "python")[0]})
+    with sandbox.site.transaction() as tx:
+        tx.execute("CREATE TABLE accounts (id INTEGER, balance INTEGER)")
+        tx.execute("INSERT INTO accounts VALUES (1, 10)")
+        tx.enqueue("credit", {"account": 1, "amount": 5})
+    sandbox.drain()
+    assert sandbox.site.query_one("SELECT balance FROM accounts")["balance"] == 15
+
+
+def test_the_app_and_its_command(make_site, monkeypatch):
+    sandbox = make_site()
+    write_files("docs/python.md", sandbox.root)
     sandbox.configure("apps = ['stock']\n[stock]\nwarn_below = 3")
-    assert sandbox.site.query("SELECT counted_at FROM items") == []
+    with sandbox.site.transaction() as tx:
+        tx.execute("INSERT INTO items (counted_at) VALUES (1234)")
+    # What installing a package with the page's pyproject.toml would leave.
+    [(group, commands)] = tomllib.loads(blocks("docs/python.md", "toml")[0])["project"][
+        "entry-points"
+    ].items()
+    installed = sandbox.root / "stock-1.dist-info"
+    installed.mkdir()
+    (installed / "METADATA").write_text("Name: stock\nVersion: 1\n")
+    (installed / "entry_points.txt").write_text(f"[{group}]\nitems = {commands['items']}\n")
+    monkeypatch.setenv("PYTHONPATH", str(sandbox.root))
+    assert re.search(r"(?m)^1 +1234", sandbox.command("items").stdout)
 
 
-def test_the_page_on_services(make_site):
+def test_the_pages_on_services_and_hooks(make_site):
     sandbox = make_site(blocks("docs/services.md", "toml")[0] + "[jobs.bad]\ncommand = 'false'\nattempts = 1")
-    write_files("docs/services.md", sandbox.root)
+    write_files("docs/hooks.md", sandbox.root)
     sandbox.site.enqueue("bad")
     sandbox.drain()
     assert [mail["Subject"] for mail in sandbox.mails()] == ["bad: job failed"]
@@ -77,7 +109,7 @@ def test_the_defaults_shown_are_the_defaults():
 
 def test_every_key_is_in_the_manual():
     sections = [getattr(Config(), name) for name in ("workers", "retention", "alerts", "status")]
-    pages = {"config": [Config, *sections], "services": [ServiceSettings], "jobs": [CommandSettings]}
+    pages = {"config": [Config, *sections], "services": [ServiceSettings], "command-jobs": [CommandSettings]}
     for page, kinds in pages.items():
         keys = [field.name for kind in kinds for field in msgspec.structs.fields(kind)]
         assert [
@@ -87,11 +119,11 @@ def test_every_key_is_in_the_manual():
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    links = re.findall(r'(?:\]\(|src=")(?!http)([^)"#]*)#?([^)"]*)', text_of(page))
+    links = re.findall(r'(?:\]\(|src=")(?!http)([^)"#]*)#?([^)"]*)', prose_of(page))
     for file, anchor in links:
         target = page.parent / file if file else page
         assert target.exists(), file
         if anchor:
-            headings = re.findall(r"(?m)^#+ (.*)", text_of(target))
+            headings = re.findall(r"(?m)^#+ (.*)", prose_of(target))
             assert anchor in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in headings]
     assert links or page.name != "README.md"
