@@ -57,6 +57,15 @@ def test_the_example_of_a_calendar(make_site):
     assert [shift.end.hour for shift in calendar.shifts(date(2027, 1, 8))] == [12, 6]
 
 
+def test_the_example_of_a_period(make_site):
+    source = blocks((DOCS / "periods.md").read_text(encoding="utf-8"), "python")
+    sandbox = make_site('[triggers.daily]\ncron = "0 6 * * *"\njob = "report"', jobs={"report": source})
+    sandbox.tick()
+    sandbox.set_clock("2027-01-04T07:00")
+    sandbox.drain()
+    assert sandbox.result(1) == "The report from 2027-01-03 06:00:00+00:00 to 2027-01-04 06:00:00+00:00"
+
+
 def test_the_example_of_a_trigger_in_python(make_site):
     [firing] = site_for(make_site, IN_PYTHON, "report").site.preview("sync", "2027-01-08T23:30", 1)
     assert firing.due.isoformat() == "2027-01-11T00:00:00+01:00"
