@@ -20,6 +20,7 @@ test-windows: .venv/installed
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports
 	$(BIN)/mypy
 	$(BIN)/mypy --platform win32 --cache-dir .mypy_win32_cache
 
@@ -59,4 +60,4 @@ test-oldest-sqlite: .venv/installed-dev
 		-Wl,--whole-archive .venv-sqlite/lib/libsqlite3.a -Wl,--no-whole-archive -x c - -lpthread -ldl -lm
 	export LD_LIBRARY_PATH=$(CURDIR)/.venv-sqlite/stubbed; \
 		$(BIN)/python -c 'import sqlite3; assert sqlite3.sqlite_version == "3.26.0"' && \
-		$(BIN)/pytest --numprocesses auto --ignore tests/processes $(ARGS)
+		$(BIN)/pytest --numprocesses auto --ignore tests/runner --ignore tests/supervision --ignore tests/ticking $(ARGS)

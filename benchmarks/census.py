@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 KINDS = {
-    b"minutely.processes.worker": "worker",
-    b"minutely.processes.supervisor": "supervisor",
+    b"minutely.runner.worker": "worker",
+    b"minutely.supervision.supervisor": "supervisor",
     b"\0-m\0minutely\0": "tick",
     b"sleep\x00600\0": "child",
 }

@@ -7,6 +7,8 @@ import pytest
 
 from minutely.testing import Sandbox
 
+pytest_plugins = ["command_support"]
+
 SERVER = os.environ.get("MINUTELY_TEST_POSTGRES")
 NO_SERVER = "no PostgreSQL server was given; run `.ci/postgres make test`"
 

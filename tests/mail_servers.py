@@ -292,7 +292,7 @@ class Sendmail:
 
 
 def outcomes(box, mail_id):
-    return [row["outcome"] for row in mails.tries(box.site.db, mail_id)]
+    return [row.outcome for row in mails.tries(box.site.db, mail_id)]
 
 
 def problems(box):
@@ -301,8 +301,8 @@ def problems(box):
 
 def traces(box):
     """All that a site has kept: its logs and other files, and each table that mail can reach."""
-    parts = ("bodies", "attachments", "tries", "recipients", "outage")
-    tables = ["jobs", "attempts", "events", "problems", "mails", *(f"mail_{part}" for part in parts)]
+    parts = ("bodies", "attachments", "tries", "recipients")
+    tables = ["jobs", "attempts", "events", "problems", "holds", "mails", *(f"mail_{part}" for part in parts)]
     rows = [tuple(row) for table in tables for row in box.site.query(f"SELECT * FROM {table}")]
     # Closing the live database's file would drop this process's locks on it.
     files = [path for path in box.site.state.rglob("*") if path.is_file() and ".db" not in path.name]

@@ -58,10 +58,10 @@ def ledger(host):
 
 def signal_host(host, how):
     """Apply `how`, such as psutil.Process.kill, to each of a host's processes. Returns those processes."""
-    found = [psutil.Process(pid) for pid in processes(host, "processes.supervisor")]
+    found = [psutil.Process(pid) for pid in processes(host, "supervision.supervisor")]
     for process in found:
         how(process)  # First, so that it starts no other.
-    for pid in processes(host, "processes.worker"):
+    for pid in processes(host, "runner.worker"):
         with suppress(psutil.NoSuchProcess):
             found.append(psutil.Process(pid))
             how(found[-1])
@@ -169,4 +169,4 @@ class Relay:
 def is_listening(host, count):
     """Whether `count` of the host's processes wait for news."""
     sql = "SELECT count(*) FROM pg_stat_activity WHERE application_name LIKE ? AND query LIKE 'LISTEN%'"
-    return wait_until(lambda: host.site.query_one(sql, (f"%/{host.site.plan.mark}",))[0] >= count)
+    return wait_until(lambda: host.site.query_one(sql, (f"%/{host.site.plan.state_id}",))[0] >= count)

@@ -123,11 +123,11 @@ def processes(sandbox, word=""):
 
 
 def workers(sandbox):
-    return processes(sandbox, "processes.worker")
+    return processes(sandbox, "runner.worker")
 
 
 def supervisor(sandbox):
-    return wait_until(lambda: processes(sandbox, "processes.supervisor"))[0]
+    return wait_until(lambda: processes(sandbox, "supervision.supervisor"))[0]
 
 
 def kill(*pids):

@@ -3,6 +3,10 @@
 from datetime import UTC, datetime
 from zoneinfo import ZoneInfo
 
+from minutely import firing
+from minutely.state.ticks import TickHistory
+from minutely.store import triggers
+
 BERLIN = ZoneInfo("Europe/Berlin")
 
 PLANT = """
@@ -64,3 +68,16 @@ def periods(sandbox, name=None):
 def skips(sandbox):
     rows = sandbox.site.query("SELECT first_at, last_at, count, reason FROM trigger_skips ORDER BY first_at")
     return [(face(first), face(last), count, reason) for first, last, count, reason in rows]
+
+
+def ticked(last, gap):
+    """The history of a host that ticks every `gap` seconds."""
+    return TickHistory([last - 2 * gap, last - gap, last] if gap else [])
+
+
+def next_due(site):
+    return next((due for _, due in triggers.upcoming(site.db, 1)), None)
+
+
+def problems(site, tick_gap=None):
+    return {each.key: str(each) for each in firing.problems(site, ticked(0, tick_gap))}

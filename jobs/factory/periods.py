@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from datetime import datetime, timedelta
 
 from jobs.factory.reports import Kind, find_reports
-from minutely import Period, Site, UsageError
-from minutely.times import instant
+from minutely import Period, Site, UsageError, instant
 
 
 def trigger_of(site: Site, kind: Kind) -> str | None:

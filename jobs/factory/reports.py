@@ -5,8 +5,7 @@ from typing import Literal, NamedTuple
 
 from jobs.factory.plant import Reader
 from jobs.factory.snapshots import Snapshot
-from minutely import Period
-from minutely.times import find_zone
+from minutely import Period, find_zone
 
 Kind = Literal["incident", "production", "compensation"]
 KINDS: tuple[Kind, ...] = ("incident", "production", "compensation")

@@ -5,12 +5,16 @@ Names are imported when first used, so that an idle tick pays for none of them.
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from minutely.config import Config as Config
-    from minutely.creation import create_site as create_site
-    from minutely.creation import host_timezone as host_timezone
-    from minutely.declarations import App as App
-    from minutely.declarations import hook as hook
-    from minutely.declarations import job as job
+    from minutely.api.creation import create_site as create_site
+    from minutely.api.creation import host_timezone as host_timezone
+    from minutely.api.running import RunningJob as RunningJob
+    from minutely.api.running import current as current
+    from minutely.api.site import Site as Site
+    from minutely.api.site import Transaction as Transaction
+    from minutely.config.base import Settings as Settings
+    from minutely.config.base import Size as Size
+    from minutely.config.base import convert as convert
+    from minutely.config.sections import Config as Config
     from minutely.errors import ConfigError as ConfigError
     from minutely.errors import FileInUse as FileInUse
     from minutely.errors import MinutelyError as MinutelyError
@@ -18,10 +22,6 @@ if TYPE_CHECKING:
     from minutely.errors import UsageError as UsageError
     from minutely.errors import suggestion as suggestion
     from minutely.mail.message import Attachment as Attachment
-    from minutely.running import Fail as Fail
-    from minutely.running import RunningJob as RunningJob
-    from minutely.running import Snooze as Snooze
-    from minutely.running import current as current
     from minutely.schedule.calendars import Calendar as Calendar
     from minutely.schedule.calendars import Shift as Shift
     from minutely.schedule.cron import Cron as Cron
@@ -34,37 +34,43 @@ if TYPE_CHECKING:
     from minutely.schedule.wrappers import Delayed as Delayed
     from minutely.schedule.wrappers import During as During
     from minutely.schedule.wrappers import Except as Except
-    from minutely.settings import Settings as Settings
-    from minutely.settings import Size as Size
-    from minutely.site import Site as Site
-    from minutely.store.database import Row as Row
+    from minutely.site.declarations import App as App
+    from minutely.site.declarations import Fail as Fail
+    from minutely.site.declarations import Snooze as Snooze
+    from minutely.site.declarations import hook as hook
+    from minutely.site.declarations import job as job
+    from minutely.store.db.connection import Row as Row
+    from minutely.store.db.migrations import Migration as Migration
     from minutely.store.events import Event as Event
-    from minutely.store.migrations import Migration as Migration
     from minutely.system.files import put_in_place as put_in_place
+    from minutely.times import DAY as DAY
+    from minutely.times import HOUR as HOUR
+    from minutely.times import MINUTE as MINUTE
     from minutely.times import Duration as Duration
-    from minutely.transaction import Transaction as Transaction
+    from minutely.times import find_zone as find_zone
+    from minutely.times import instant as instant
+    from minutely.times import readable as readable
 
 _NAMES = {
-    "config": "Config",
-    "creation": "create_site host_timezone",
-    "declarations": "App hook job",
+    "api.creation": "create_site host_timezone",
+    "api.running": "RunningJob current",
+    "api.site": "Site Transaction",
+    "config.base": "Settings Size convert",
+    "config.sections": "Config",
     "errors": "ConfigError FileInUse MinutelyError Unavailable UsageError suggestion",
     "mail.message": "Attachment",
-    "running": "Fail RunningJob Snooze current",
-    "schedule.periods": "Firing Period",
     "schedule.calendars": "Calendar Shift",
     "schedule.cron": "Cron",
+    "schedule.periods": "Firing Period",
     "schedule.protocol": "Trigger",
     "schedule.rules": "At Every",
     "schedule.wrappers": "Between Delayed During Except",
-    "settings": "Settings Size",
-    "site": "Site",
-    "store.database": "Row",
+    "site.declarations": "App Fail Snooze hook job",
+    "store.db.connection": "Row",
+    "store.db.migrations": "Migration",
     "store.events": "Event",
-    "store.migrations": "Migration",
     "system.files": "put_in_place",
-    "times": "Duration",
-    "transaction": "Transaction",
+    "times": "DAY Duration HOUR MINUTE find_zone instant readable",
 }
 
 if not TYPE_CHECKING:

@@ -1,4 +1,4 @@
-"""Errors that are told to the user in words."""
+"""Errors that are shown to the user in words."""
 
 from collections.abc import Iterable
 
@@ -7,6 +7,20 @@ class MinutelyError(Exception):
     """A failure whose message names the cause and the cure. Commands print it without a traceback."""
 
     exit_code = 1
+    problem_key: str | None = None
+    """The key under which it is reported as a problem, if that is the same whichever step meets it."""
+
+    @property
+    def cause(self) -> str:
+        return str(self).removesuffix(self.cure).rstrip()
+
+    @property
+    def cure(self) -> str:
+        """The second argument, if it was raised with two."""
+        return str(self.args[1]) if len(self.args) == 2 else ""
+
+    def __str__(self) -> str:
+        return " ".join(map(str, self.args))
 
 
 class UsageError(MinutelyError, ValueError):

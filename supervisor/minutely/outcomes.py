@@ -8,12 +8,14 @@ Outcome = Literal[
     "returned", "raised", "timed out", "killed", "cancelled", "snoozed", "postponed", "stopped", "unstarted"
 ]
 FREE: tuple[Outcome, ...] = ("snoozed", "postponed", "stopped", "unstarted")
-"""The outcomes that cost no attempt."""
+"""The outcomes that do not use up an attempt."""
 
 LONGEST_BACKOFF = 6 * 3600
 
 
-class Ending(msgspec.Struct, array_like=True, tag=1, gc=False):
+class AttemptResult(msgspec.Struct, array_like=True, tag=1, gc=False):
+    """How one attempt ended. Journals store these fields in this order."""
+
     job_id: int
     claim: int
     number: int
@@ -30,7 +32,7 @@ class Ending(msgspec.Struct, array_like=True, tag=1, gc=False):
     """No retry can help."""
 
 
-class Standing(NamedTuple):
+class RetryState(NamedTuple):
     """What the rule needs to know about a job."""
 
     used: int
@@ -49,20 +51,25 @@ class Step(NamedTuple):
     refund: bool = False
 
 
-def next_step(ending: Ending, job: Standing, chance: float) -> Step:
-    """`chance`, from 0 to 1, spreads the retries of jobs that failed together."""
-    free = ending.outcome in FREE
-    if ending.outcome == "returned" or job.committed:
+def next_step(result: AttemptResult, job: RetryState, chance: float) -> Step:
+    """What becomes of a job after an attempt. `chance`, from 0 to 1, spreads retries that fall together."""
+    free = result.outcome in FREE
+    if result.outcome == "returned" or job.committed:
         return Step("done")
-    if ending.outcome == "cancelled" or job.cancelling:
-        return Step("cancelled", refund=ending.outcome == "unstarted")
+    if result.outcome == "cancelled" or job.cancelling:
+        return Step("cancelled", refund=result.outcome == "unstarted")
     if free:
         return Step(
-            "waiting", ending.delay if ending.outcome in ("snoozed", "postponed") else None, refund=True
+            "waiting", result.delay if result.outcome in ("snoozed", "postponed") else None, refund=True
         )
-    if ending.hopeless or job.used >= job.allowed:
+    if result.hopeless or job.used >= job.allowed:
         return Step("failed")
-    if ending.outcome == "killed" and not job.killed_before:
+    if result.outcome == "killed" and not job.killed_before:
         return Step("waiting")
     delay = min(job.backoff * 2 ** min(job.used - 1, 40), max(LONGEST_BACKOFF, job.backoff))
     return Step("waiting", delay * (0.75 + chance / 2))
+
+
+def first_line(error: str | None) -> str:
+    """The line of a stored error that says what went wrong. Any traceback follows it."""
+    return (error or "").strip().partition("\n")[0][:300]

@@ -14,11 +14,12 @@ from typing import Any
 
 import msgspec
 
-from minutely import control, ticking, times
-from minutely.processes import inline
-from minutely.processes.slots import Slots
-from minutely.site import Site
+from minutely import times
+from minutely.api.site import Site
+from minutely.slots.slot import Slots
+from minutely.state.files import OUTBOX
 from minutely.store import jobs as stored_jobs
+from minutely.ticking import control, full, inline
 
 
 class Sandbox:
@@ -81,7 +82,7 @@ class Sandbox:
     def tick(self) -> list[str]:
         """Fire what is due, and start nothing. Returns the decisions, as `tick -v` prints them."""
         lines: list[str] = []
-        ticking.tick(self.site, lines.append, detach=False)
+        full.one_pass(self.site, lines.append, detach=False)
         return lines
 
     def drain(self) -> None:
@@ -92,18 +93,18 @@ class Sandbox:
     def jobs(self, name: str | None = None, state: str | None = None) -> list[dict[str, Any]]:
         """Rows of the jobs table, oldest first. `args` and `result` are JSON text."""
         which = stored_jobs.Filter(name=name, states=[state] if state else [])
-        return [dict(row) for row in stored_jobs.find(self.site.db, which)]
+        return [msgspec.structs.asdict(row) for row in stored_jobs.find(self.site.db, which)]
 
     def result(self, id: int) -> Any:
         """What a job returned. Fails the test unless the job is done."""
         (job,) = stored_jobs.find(self.site.db, stored_jobs.Filter(ids=[id]))
-        if job["state"] != "done":
-            raise AssertionError(f"Job {id} ({job['name']}) is {job['state']}: {job['error']}")
-        return msgspec.json.decode(job["result"] or "null")
+        if job.state != "done":
+            raise AssertionError(f"Job {id} ({job.name}) is {job.state}: {job.error}")
+        return msgspec.json.decode(job.result or "null")
 
     def mails(self) -> list[EmailMessage]:
         """What the file transport has sent, oldest first."""
-        files = sorted((self.site.state / "outbox").glob("*.eml"))
+        files = sorted((self.site.state / OUTBOX).glob("*.eml"))
         return [message_from_bytes(file.read_bytes(), policy=policy.default) for file in files]
 
     def command_line(self, *args: object) -> list[str]:

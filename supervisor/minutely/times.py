@@ -36,7 +36,7 @@ def seconds(duration: str | float | timedelta) -> float:
     return float(length)
 
 
-def spell(length: float) -> str:
+def format_duration(length: float) -> str:
     """A duration in its two largest units, such as `1h30m`."""
     if length < 10:
         return f"{round(length, 2):g}s"
@@ -50,6 +50,7 @@ def spell(length: float) -> str:
 
 
 def find_zone(name: str) -> tzinfo:
+    """The zone of an IANA name, such as Europe/Berlin, or a UsageError that suggests one."""
     from zoneinfo import ZoneInfo, available_timezones
 
     try:

@@ -8,10 +8,11 @@ from hypothesis import strategies as st
 
 from mail_servers import attachments, parsed
 from minutely import Attachment, ConfigError, UsageError
-from minutely.mail.message import Envelope, Mailbox, Message, Recipients, mailbox, one_line
+from minutely.config.addresses import Mailbox, Recipients, mailbox, one_line
+from minutely.config.base import convert
+from minutely.config.mail import MailSettings
+from minutely.mail.message import Envelope, Message
 from minutely.mail.mime import render
-from minutely.mail.settings import MailSettings
-from minutely.settings import convert
 
 HEADERS = ["Auto-Submitted", "Content-Type", "Date", "From", "MIME-Version", "Message-ID", "Subject", "To"]
 

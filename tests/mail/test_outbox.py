@@ -24,7 +24,7 @@ EVERYONE = ["archive@example.com", "deputy@example.com", "manager@example.com"]
 
 
 def reached(box, mail_id):
-    return sorted(row["address"] for row in mails.recipients(box.site.db, mail_id))
+    return sorted(row.address for row in mails.recipients(box.site.db, mail_id))
 
 
 def test_a_site_without_mail_settings_writes_files_and_says_so(make_site):

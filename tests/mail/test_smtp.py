@@ -3,6 +3,7 @@
 import logging
 
 import pytest
+from msgspec.structs import astuple
 
 from mail_servers import (
     ADDRESSES,
@@ -140,7 +141,7 @@ def test_those_who_have_a_partly_refused_mail_do_not_get_it_again(make_site, ser
     server.answers = {"busy@example.com": "450 Greylisted", "tpyo@example.com": "550 No such user"}
     mail_id = box.site.send_mail("Subject", "text")
     box.drain()
-    assert sorted(map(tuple, mails.recipients(box.site.db, mail_id))) == [
+    assert sorted(map(astuple, mails.recipients(box.site.db, mail_id))) == [
         ("busy@example.com", "deferred", "450 Greylisted"),
         ("good@example.com", "accepted", ""),
         ("tpyo@example.com", "refused", "550 No such user"),

@@ -7,7 +7,9 @@ import subprocess
 import psutil
 import pytest
 
-from minutely import MinutelyError, dispatching, ticks
+from minutely import MinutelyError
+from minutely.queue import dispatching
+from minutely.state import ticks
 from minutely.store import hosts
 from postgres_support import BRISK, PAYING, is_listening, ledger, signal_host
 from process_support import launch, quiet_tick, reaches, sabotage, started, status, workers
@@ -52,7 +54,7 @@ def wait_together(*hosts):
 def test_limits_keys_and_order_hold_across_hosts(make_host):
     three = [make_host("[queues.narrow]\nlimit = 1", PAYING | TURNS) for _ in range(3)]
     site = three[0].site
-    site.db.execute(site.db.spell("CREATE TABLE visits (id {id}, job_id BIGINT, kind TEXT, step TEXT)"))
+    site.db.execute(site.db.render("CREATE TABLE visits (id {id}, job_id BIGINT, kind TEXT, step TEXT)"))
     ids = {"limit": [], "key": [], "free": []}
     for _ in range(40):
         ids["limit"].append(site.enqueue("limited"))
@@ -71,7 +73,7 @@ def test_a_claim_passes_over_what_another_has_locked(make_host):
     one, two = make_host(), make_host()
     ids = one.site.enqueue_many("quick", [{}] * 5)
     with one.site.transaction(), two.site.transaction():
-        taken = [[job["id"] for job in dispatching.reserve(host.site, 3)] for host in (one, two)]
+        taken = [[job.id for job in dispatching.reserve(host.site, 3)] for host in (one, two)]
     assert taken == [ids[:3], ids[3:]]
 
 
@@ -83,10 +85,17 @@ def test_statistics_from_an_empty_queue_do_not_make_routing_quadratic(make_host,
     site.db.execute(rows, ("", "waiting"))
     plans = []
     with site.db.transaction() as db:
-        db.prefer_indexes()
-        monkeypatch.setattr(
-            db, "execute", lambda sql, params: plans.extend(db.query(f"EXPLAIN ANALYZE {sql}", params))
-        )
+        hosts.prefer_indexes(db)
+        connection = db.use(lambda connection: connection)
+        run = connection.run
+
+        def explain_updates(sql, params=()):
+            if not sql.startswith("UPDATE"):
+                return run(sql, params)
+            plans.extend(cursor := run(f"EXPLAIN ANALYZE {sql}", params))
+            return cursor
+
+        monkeypatch.setattr(connection, "run", explain_updates)
         dispatching.route(site)
     assert plans and not any("Removed by Join Filter" in line for (line,) in plans)
     assert site.query_one("SELECT count(*) FROM jobs WHERE queue = ''")[0] == 0
@@ -207,7 +216,7 @@ def test_a_scheduler_with_a_fresh_disk_for_each_run(make_host):
     watcher.site.enqueue("bad", at="2027-01-04T00:00")
     for minute in (1, 11, 21):
         dyno = make_host(config, now=f"2027-01-04T00:{minute:02}")
-        while dispatching.has_work(dyno.site) or not ticks.recent(str(dyno.site.state)):
+        while dispatching.has_work(dyno.site) or not ticks.history(str(dyno.site.state)).times:
             run = dyno.command("--wait", "--for", "2s")  # A slow machine may need more than one.
             told.append(run.stderr)
             assert run.returncode == 0 and not workers(dyno)
@@ -235,7 +244,7 @@ def test_hosts_that_are_gone_are_forgotten_and_total_silence_is_a_problem(make_h
     db.execute("UPDATE hosts SET seen_at = seen_at - 86400")
     assert "stopped on every host" in json.dumps(status(here)["problems"])
     here.tick()
-    assert {row["name"] for row in hosts.every(here.site.db)} == {steady.site.host, here.site.host}
+    assert {row.name for row in hosts.every(here.site.db)} == {steady.site.host, here.site.host}
     assert status(here)["healthy"]
     here.site.db.execute("UPDATE hosts SET clock_ahead = -300")
     assert status(here)["problems"] == [

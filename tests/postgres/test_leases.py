@@ -143,7 +143,7 @@ def test_a_job_that_was_taken_over_can_open_no_transaction(make_host):
 
         @job
         def robbed():
-            with current().site.db.another_connection() as thief:
+            with current().site.db.new_connection().connect() as thief:
                 thief.execute("UPDATE jobs SET claim = 1, host = 'thief'")
             current().site.enqueue("robbed")
     """
@@ -169,7 +169,7 @@ def test_a_job_that_dawdles_in_its_transaction_is_not_postponed_for_ever(make_ho
 
         @job(attempts=1)
         def dawdle():
-            with current().transaction() as tx, tx.db.another_connection() as other:
+            with current().transaction() as tx, tx.site.db.new_connection().connect() as other:
                 other.execute("SELECT 1 FROM jobs FOR UPDATE")  # Until the server ends the transaction.
     """
     host = make_host('lease = "2s"', {"dawdle": source})

@@ -7,6 +7,7 @@ from factory_sites import Plant
 from jobs.factory.creation import config_text
 from minutely import MinutelyError, Site
 from minutely.store import moving, opening
+from minutely.store.db.database import Database
 from process_support import JOBS
 
 OWN = """
@@ -35,7 +36,7 @@ def prepare(box, url, script=""):
 
 
 def tables(box):
-    with closing(opening.postgres(box.site.location, "test", 60)) as db:
+    with closing(Database(opening.postgres(box.site.location, "test", 60))) as db:
         return db.query("SELECT tablename FROM pg_tables WHERE schemaname = current_schema()")
 
 
@@ -115,7 +116,7 @@ def test_a_write_during_the_move_undoes_it(make_site, url):
             db.execute("INSERT INTO jobs (name) VALUES ('late')")
 
     with (
-        closing(opening.postgres(url, "test", 60)) as target,
+        closing(Database(opening.postgres(url, "test", 60))) as target,
         pytest.raises(MinutelyError, match="meanwhile"),
     ):
         moving.move(path, target, {}, write)

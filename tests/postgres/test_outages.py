@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from minutely import ConfigError, Unavailable
-from minutely.environment import redact
+from minutely.config.environment import redact
 from postgres_support import BRISK, PAYING, Server, frozen, ledger, signal_host, with_ledger
 from process_support import open_gate, outcomes, quiet_tick, reaches, started, status
 from support import wait_until

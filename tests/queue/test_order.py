@@ -4,8 +4,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from minutely import dispatching
-from minutely.outcomes import FREE, LONGEST_BACKOFF, Ending, Outcome, Standing, next_step
+from minutely.outcomes import FREE, LONGEST_BACKOFF, AttemptResult, Outcome, RetryState, next_step
+from minutely.queue import dispatching
+from minutely.queue.settling import settle
 from minutely.store import claims
 from process_support import JOBS, lines, outcomes
 
@@ -27,7 +28,7 @@ def start(site, id, claim=1):
 
 
 def ready_ids(site):
-    return [row["id"] for row in dispatching.ready(site, 10)]
+    return [row.id for row in dispatching.ready(site, 10)]
 
 
 def test_a_limit_or_a_key_holds_back_only_its_own_jobs(make_site):
@@ -58,10 +59,10 @@ def test_an_ending_with_an_outdated_claim_changes_nothing(make_site, outcome):
     sandbox = make_site(jobs=JOBS)
     site, id = sandbox.site, sandbox.site.enqueue("quick")
     start(site, id, claim=1)
-    dispatching.settle(site, [Ending(id, 1, 1, "stopped")])
+    settle(site, [AttemptResult(id, 1, 1, "stopped")])
     start(site, id, claim=2)
     before = sandbox.jobs()
-    dispatching.settle(site, [Ending(id, 1, 1, outcome, result="1")])
+    settle(site, [AttemptResult(id, 1, 1, outcome, result="1")])
     assert sandbox.jobs() == before
     assert outcomes(sandbox, id) == ["stopped"]
     assert not claims.mark_committed(site.db, id, 1)
@@ -78,7 +79,9 @@ def test_any_run_of_outcomes_respects_the_attempts(history, allowed, chance, com
     used = kills = 0
     for outcome in history:
         step = next_step(
-            Ending(1, 1, 1, outcome, delay=7), Standing(used + 1, allowed, 10, kills > 0, committed), chance
+            AttemptResult(1, 1, 1, outcome, delay=7),
+            RetryState(used + 1, allowed, 10, kills > 0, committed),
+            chance,
         )
         used += not step.refund
         assert used <= allowed

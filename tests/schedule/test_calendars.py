@@ -6,9 +6,9 @@ from itertools import takewhile
 import pytest
 
 from minutely import At, Between, Calendar, ConfigError, Cron, During, Every, Except, UsageError
-from minutely.schedule.settings import CalendarSettings
+from minutely.config.base import convert
+from minutely.config.schedule import CalendarSettings
 from minutely.schedule.timetable import Era, Timetable
-from minutely.settings import convert
 from schedule_support import BERLIN, PLANT, at, face, next_few
 
 

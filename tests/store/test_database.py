@@ -3,13 +3,15 @@
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from minutely import MinutelyError, Site
-from minutely.store import dialect
-from minutely.store.database import Busy
-from minutely.store.migrations import Migration, migrate
+from minutely import MinutelyError
+from minutely.store.db import dialect
+from minutely.store.db.connection import Busy
+from minutely.store.db.database import lock_timeout
+from minutely.store.db.migrations import Migration, migrate
 from minutely.store.schema import MIGRATIONS
 from process_support import JOBS, launch
 
@@ -20,7 +22,7 @@ AWKWARD = ["", "NULL", "it's", 'a "b"', "back\\slash\\", "{1,2}", "100% ?", "lin
 def db(make_site):
     db = make_site().site.db
     table = "CREATE TABLE notes (id {id}, body TEXT, n BIGINT, at {time}, amount NUMERIC, data {blob})"
-    db.execute(db.spell(table))
+    db.execute(db.render(table))
     return db
 
 
@@ -100,20 +102,23 @@ def test_a_stream_allows_writes_and_may_be_left_unfinished(db):
     assert seen == 5000
 
 
-def test_a_lock_is_waited_for_as_long_as_the_patience(make_site):
+def test_a_lock_is_waited_for_until_the_timeout(make_site):
     site = make_site().site
-    with Site(site.root) as other, site.transaction() as tx:
-        other.db.patience = 0.05
-        tx.lock("one at a time")
-        with pytest.raises(Busy), other.transaction() as second:
+
+    def take_it_too():
+        with lock_timeout(0.05), site.transaction() as second:
             second.lock("one at a time")
+
+    with ThreadPoolExecutor() as pool, site.transaction() as tx:
+        tx.lock("one at a time")
+        assert isinstance(pool.submit(take_it_too).exception(), Busy)
 
 
 def test_a_migration_that_fails_or_is_unknown_changes_nothing(db):
     first = Migration("0001", ["CREATE TABLE first (id {id})"])
     with pytest.raises(Exception, match="nowhere"):
         migrate(db, {"minutely": MIGRATIONS, "app": [first, Migration("0002", ["DROP TABLE nowhere"])]})
-    assert ("app", "0001") not in db.applied_migrations()
+    assert ("app", "0001") not in db.use(lambda connection: connection.applied_migrations())
     migrate(db, {"minutely": MIGRATIONS, "app": [first]})
     with pytest.raises(MinutelyError, match=r"newer release.*0001 of app"):
         migrate(db, {"minutely": MIGRATIONS, "app": []})
@@ -131,7 +136,7 @@ def test_processes_that_start_at_once_migrate_once(make_site):
     sandbox = make_site(jobs=JOBS)
     commands = [launch(sandbox, "enqueue", "quick", stdout=subprocess.PIPE) for _ in range(6)]
     assert sorted(int(command.communicate()[0]) for command in commands) == [1, 2, 3, 4, 5, 6]
-    assert len(sandbox.site.db.applied_migrations()) == len(MIGRATIONS)
+    assert len(sandbox.site.db.use(lambda connection: connection.applied_migrations())) == len(MIGRATIONS)
 
 
 FORKER = """

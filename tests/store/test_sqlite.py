@@ -10,9 +10,9 @@ from itertools import pairwise
 import pytest
 
 from minutely import MinutelyError, Site
-from minutely.processes import inline
-from minutely.store import sqlite
+from minutely.store.db import sqlite
 from minutely.testing import Sandbox
+from minutely.ticking import inline
 from process_support import JOBS, lines, open_gate, quiet_tick, reaches, started
 from support import wait_until
 
@@ -130,7 +130,7 @@ def test_a_checkpoint_holds_the_write_lock(make_site, monkeypatch):
 
     def try_to_write(statement):
         if "wal_checkpoint" in statement:
-            path = str(sandbox.site.db.path)
+            path = str(sandbox.site.state / "tick.db")
             script = f"import sqlite3; sqlite3.connect({path!r}, timeout=0).execute('BEGIN IMMEDIATE')"
             excluded.append(
                 b"locked" in subprocess.run([sys.executable, "-c", script], capture_output=True).stderr
@@ -206,15 +206,15 @@ def test_a_full_disk_is_told_and_loses_nothing(small_disk):
 
 
 def test_only_a_commit_that_does_no_more_than_claim_goes_unsynced(make_site, monkeypatch):
-    sandbox, commits, real_commit = with_ledger(make_site(jobs=WRITER)), [], sqlite.Sqlite._commit
+    sandbox, commits, real_commit = with_ledger(make_site(jobs=WRITER)), [], sqlite.Sqlite.commit
     sandbox.tick()
 
     def commit(db):
-        job = db.query_one("SELECT state, committed FROM jobs")
-        commits.append((*job, db.value("PRAGMA synchronous") >= 2))
+        job = db.run("SELECT state, committed FROM jobs").fetchall()[0]
+        commits.append((*job, db.run("PRAGMA synchronous").fetchall()[0][0] >= 2))
         real_commit(db)
 
-    monkeypatch.setattr(sqlite.Sqlite, "_commit", commit)
+    monkeypatch.setattr(sqlite.Sqlite, "commit", commit)
     sandbox.site.enqueue("write")
     inline.run_ready(sandbox.site)
     assert commits == [("waiting", 0, True), ("running", 0, False), ("running", 1, True), ("done", 1, True)]

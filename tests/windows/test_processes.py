@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from minutely import gate
+from minutely.state.idle import is_idle
 from minutely.system import identity
 from process_support import (
     JOBS,
@@ -93,7 +93,7 @@ def test_the_bound_holds_under_overlapping_ticks(make_site):
     for _ in range(2):
         ticks = [launch(sandbox) for _ in range(6)]
         while any(tick.poll() is None for tick in ticks):
-            assert len(workers(sandbox)) <= 2 and len(processes(sandbox, "processes.supervisor")) <= 1
+            assert len(workers(sandbox)) <= 2 and len(processes(sandbox, "supervision.supervisor")) <= 1
         assert [tick.returncode for tick in ticks] == [0] * 6
         started(sandbox, count=2), copy(sandbox, 1)
         assert len(lines(sandbox.root / "gate.started")) == 2 and len(lines(sandbox.root / "up")) == 1
@@ -266,13 +266,13 @@ def test_an_idle_tick_passes_the_gate_and_misses_no_insert(make_site):
 
     def idle():
         quiet_tick(sandbox)
-        return gate.is_idle(str(sandbox.root))
+        return is_idle(str(sandbox.root))
 
     wait_until(idle)
     outsider = sqlite3.connect(sandbox.site.state / "tick.db", isolation_level=None)
     for id in (1, 2):
         outsider.execute("INSERT INTO jobs (name, args) VALUES ('quick', '{}')")
-        assert not gate.is_idle(str(sandbox.root))
+        assert not is_idle(str(sandbox.root))
         quiet_tick(sandbox)
         reaches(sandbox, id, "done")
     outsider.close()

@@ -10,10 +10,9 @@ from xml.etree import ElementTree
 
 import pytest
 
-from minutely.hosting import chores, crontab
+from minutely.hosting import crontab
 from minutely.testing import Sandbox
 from process_support import JOBS, reaches
-from support import wait_until
 
 pytestmark = pytest.mark.windows_only
 
@@ -50,12 +49,9 @@ def test_the_printed_task_ticks_the_site_and_tells_problems_in_a_log(sandbox):
     task = sandbox.command("crontab", "--every", "5m").stdout
     assert task.isascii() and field(task, "Interval") == "PT5M" and "pythonw.exe" in field(task, "Command")
     id, log = sandbox.site.enqueue("quick"), sandbox.site.state / "logs" / "tick.log"
-    chores.ask_for_trial(sandbox.site.state)
     assert run_as_scheduled(task) == 0
     reaches(sandbox, id, "done")
     assert not log.exists()
-    wait_until(lambda: chores.record(sandbox.site.state, "survival").finished)
-    assert "Task Scheduler started" in findings(sandbox)["detached"][1]
 
     sandbox.write_job("faulty", "raise ValueError('₦ is missing')")
     assert run_as_scheduled(task) == run_as_scheduled(task) == 0

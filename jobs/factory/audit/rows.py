@@ -5,8 +5,7 @@ from collections.abc import Iterator
 
 from jobs.factory.records import Employee, seal
 from jobs.factory.tables import VALUES
-from minutely import Site
-from minutely.times import readable
+from minutely import Site, readable
 
 _SEALED = {
     "production": ("production_versions", list(VALUES["production"])),

@@ -11,8 +11,7 @@ from jobs.factory.content import Digest, records_of
 from jobs.factory.reporting import stored_workbook
 from jobs.factory.reports import KINDS, Report, versions
 from jobs.factory.wording import counted, listed
-from minutely import Site
-from minutely.times import HOUR, readable
+from minutely import HOUR, Site, readable
 
 
 def check_coverage(site: Site, reports: list[Report], last_batch: int) -> Iterator[str]:

@@ -43,8 +43,7 @@ def init(simulate: bool, timezone: str | None, since: str | None) -> None:
     from datetime import datetime
 
     from jobs.factory.creation import create_factory
-    from minutely import host_timezone
-    from minutely.times import find_zone, instant
+    from minutely import find_zone, host_timezone, instant
 
     if simulate and since:
         raise UsageError("A simulated site has no history, so it takes no --since.")

@@ -9,8 +9,7 @@ from jobs.factory.records import EARLIEST
 from jobs.factory.reports import Report
 from jobs.factory.wording import counted
 from jobs.factory.workbook import Column, Figure, Row, Table
-from minutely import Site
-from minutely.times import DAY
+from minutely import DAY, Site
 
 EMPTY = "There were no incidents in this period."
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import date, datetime, time
 from typing import NamedTuple
 
-from minutely.errors import MinutelyError
+from minutely import MinutelyError
 
 LONGEST_TEXT = 200
 

@@ -17,8 +17,7 @@ from jobs.factory.money import Currency, Quantity, exact
 from jobs.factory.plant import settings_of
 from jobs.factory.records import Table
 from jobs.factory.settings import folded
-from minutely import Site
-from minutely.times import DAY, MINUTE
+from minutely import DAY, MINUTE, Site
 
 T = TypeVar("T")
 

@@ -12,7 +12,7 @@ from jobs.factory.intake.cells import Cell, Fault, Progress, Refused, Sheet, sho
 from jobs.factory.intake.headers import Header
 from jobs.factory.intake.settings import Kind, Reading
 from jobs.factory.money import Currency
-from minutely.errors import suggestion
+from minutely import suggestion
 
 LARGEST_FILE = 100 * 2**20
 MOST_ROWS = 500_000  # twice as many would not fit in the 512 MB of a small host

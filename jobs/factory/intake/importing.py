@@ -14,9 +14,7 @@ from jobs.factory.intake.settings import FIELDS, Kind, Reading, check_columns
 from jobs.factory.intake.staff import check_none_passed_over, read_employees, store_employees
 from jobs.factory.plant import settings_of
 from jobs.factory.records import changing
-from minutely import Site, UsageError
-from minutely.errors import suggestion
-from minutely.settings import convert
+from minutely import Site, UsageError, convert, suggestion
 
 
 class _DryRun(Exception):

@@ -19,7 +19,7 @@ from jobs.factory.money import exact
 from jobs.factory.records import Batch, Incident, Production, RecordError, Table
 from jobs.factory.settings import folded
 from jobs.factory.wording import counted, listed
-from minutely.times import DAY
+from minutely import DAY
 
 _VALUES = {"production": "product, NULL, quantity", "incidents": "type, employee_id, cost"}
 

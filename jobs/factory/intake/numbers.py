@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from jobs.factory.intake.cells import Cell, Fault, Priced, label, settle, shown
 from jobs.factory.money import MOST_DIGITS, QUANTITY_DECIMALS, Currency, Quantity, checked_quantity
-from minutely.errors import UsageError
+from minutely import UsageError
 
 _PARTS = re.compile(
     r"([^\d.,]{0,12}(?:(?<=[^\W\d])\. ?)?)([\d.,](?:[\d.,' ]*\d)?(?:[eE][+-]?\d{1,3})?)(\D{0,12})"

@@ -6,9 +6,7 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from minutely.errors import UsageError, suggestion
-from minutely.settings import Settings
-from minutely.times import Duration
+from minutely import Duration, Settings, UsageError, suggestion
 
 Kind = Literal["employees", "production", "incidents"]
 

@@ -11,7 +11,7 @@ import click
 from minutely.system.console import shell_word as shell_word
 
 if TYPE_CHECKING:
-    from minutely.site import Site
+    from minutely.api.site import Site
 
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
@@ -41,7 +41,7 @@ def options() -> Options:
 
 def open_site() -> "Site":
     """The site that the options name, closed when the command ends."""
-    from minutely.site import Site
+    from minutely.api.site import Site
 
     return click.get_current_context().with_resource(Site(*options()))
 

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import click
 
+from minutely.api.site import Site
 from minutely.cli import open_site, options, pass_site, printable, shell_word
 from minutely.errors import MinutelyError
-from minutely.site import Site
 from minutely.store import holds
 from minutely.times import readable
 

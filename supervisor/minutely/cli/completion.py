@@ -6,8 +6,9 @@ from pathlib import Path
 import click
 from click.shell_completion import CompletionItem
 
-from minutely import plan as plans
-from minutely.plan import Plan
+from minutely.firing import definitions
+from minutely.site import plan as plans
+from minutely.site.plan import Plan
 
 
 def _jobs(plan: Plan) -> Iterable[str]:
@@ -15,7 +16,7 @@ def _jobs(plan: Plan) -> Iterable[str]:
 
 
 def _triggers(plan: Plan) -> Iterable[str]:
-    return [*plan.config.triggers, *(name for name, spec in plan.jobs.items() if spec.scheduled)]
+    return definitions.of_plan(plan)
 
 
 def _pausable(plan: Plan) -> Iterable[str]:

@@ -24,7 +24,7 @@ def crontab(install: bool, remove: bool, every: str) -> None:
       tick crontab
       tick crontab --install --every 5m
     """
-    from minutely.hosting import chores, crontab
+    from minutely.hosting import crontab
     from minutely.system.scheduler import TERMS
 
     if install and remove:
@@ -42,7 +42,6 @@ def crontab(install: bool, remove: bool, every: str) -> None:
             if crontab.install(site.root, line)
             else "It was installed already."
         )
-        chores.ask_for_trial(site.state)
     click.echo(os.fsencode(line))
     if install:
         click.echo(f"{said} After three ticks, `tick doctor` shows whether it works.", err=True)

@@ -4,11 +4,13 @@ import time
 from pathlib import Path
 
 import click
+from msgspec.structs import asdict
 
+from minutely.api.site import Site
 from minutely.cli import emit_json, json_option, pass_site, printable, table
 from minutely.errors import UsageError, suggestion
-from minutely.processes import logs as files
-from minutely.site import Site
+from minutely.slots import logs as files
+from minutely.state.files import LOGS
 from minutely.store import events as stored
 from minutely.store import jobs
 from minutely.times import iso, readable
@@ -51,7 +53,7 @@ def _logs_of(site: Site, name: str | None) -> list[Path]:
     def names(path: Path) -> set[str]:
         return {path.stem, path.stem.rpartition("-")[0].removeprefix("service-")} - {""}
 
-    paths = sorted((site.state / "logs").glob("*.log"))
+    paths = sorted((site.state / LOGS).glob("*.log"))
     known = {"supervisor", "worker", *site.config.services}.union(*map(names, paths))
     if name and name not in known:
         raise UsageError(f"There is no log named {name!r}.{suggestion(name, known)}")
@@ -59,15 +61,15 @@ def _logs_of(site: Site, name: str | None) -> list[Path]:
 
 
 def _job_output(site: Site, id: int) -> str:
-    from minutely.processes.batches import Notes
-    from minutely.processes.paths import SlotPaths
+    from minutely.slots.journal import JournalReader
+    from minutely.slots.paths import SlotPaths
 
-    found = jobs.find(site.db, jobs.Filter([id]))
+    found = jobs.get(site.db, id)
     if not found:
         raise UsageError(f"There is no job {id}.")
-    output = "".join(attempt["output"] or "" for attempt in jobs.history(site.db, id))
-    slot = SlotPaths(site.state, str(found[0]["slot"]))
-    if (start := Notes(slot.journal).in_flight) and start.job_id == id:
+    output = "".join(attempt.output or "" for attempt in jobs.history(site.db, id))
+    slot = SlotPaths(site.state, str(found.slot))
+    if (start := JournalReader(slot.journal).in_flight) and start.job_id == id:
         output += site.redact(files.output_since(slot.log, start.log_offset))
     return output
 
@@ -85,10 +87,12 @@ def events(site: Site, count: int, as_json: bool) -> None:
     """
     rows = stored.latest(site.db, count)
     if as_json:
-        emit_json([dict(row) | {"at": iso(row["at"], site.zone)} for row in rows])
+        emit_json([asdict(row) | {"at": iso(row.at, site.zone)} for row in rows])
     else:
-        columns = ("kind", "name", "pid", "job_id", "detail")
         table(
             ("When", "Event", "Name", "Pid", "Job", "Detail"),
-            ((readable(row["at"], site.zone), *(row[key] for key in columns)) for row in rows),
+            (
+                (readable(row.at, site.zone), row.kind, row.name, row.pid, row.job_id, row.detail)
+                for row in rows
+            ),
         )

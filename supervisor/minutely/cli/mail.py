@@ -1,22 +1,17 @@
 """`tick mail`: test the settings, and look into the outbox."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
+from msgspec.structs import astuple
 
-from minutely.cli import emit_json, pass_site, table
+from minutely.api.site import Site
+from minutely.cli import emit_json, json_option, pass_site, table
 from minutely.errors import UsageError, suggestion
 from minutely.mail import outbox
+from minutely.state.files import OUTBOX
 from minutely.store import mails
 from minutely.times import iso, readable
-
-if TYPE_CHECKING:
-    from minutely.site import Site
-    from minutely.store.database import Row
-
-as_json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
 @click.group()
@@ -50,7 +45,7 @@ def test(site: Site, addresses: tuple[str, ...], mailing_list: str | None) -> No
         raise UsageError(f"tick.toml has no [mail.lists.{mailing_list}].{hint}")
     envelope, outcome = trial.send(site, addresses, mailing_list)
     if settings.transport == "file":
-        click.echo(f"Wrote {site.state / 'outbox' / str(outcome.provider_id)}")
+        click.echo(f"Wrote {site.state / OUTBOX / str(outcome.provider_id)}")
     else:
         everyone = ", ".join(box.address for box in envelope.pending.everyone)
         receipt = f" ({outcome.provider_id})" if outcome.provider_id else ""
@@ -62,7 +57,7 @@ def test(site: Site, addresses: tuple[str, ...], mailing_list: str | None) -> No
 @mail.command("list")
 @click.option("--state", type=click.Choice(["waiting", "sent", "failed"]), help="Only mail in this state.")
 @click.option("--limit", type=click.IntRange(1, 10**9), default=20, show_default=True, help="How many.")
-@as_json_option
+@json_option
 @pass_site
 def list_(site: Site, state: str | None, limit: int, as_json: bool) -> None:
     """List the outbox, newest first.
@@ -80,27 +75,21 @@ def list_(site: Site, state: str | None, limit: int, as_json: bool) -> None:
         table(
             ["mail", "job", "state", "queued", "subject"],
             [
-                (
-                    row["id"],
-                    row["job_id"],
-                    row["state"],
-                    readable(row["created_at"], site.zone),
-                    row["subject"],
-                )
+                (row.id, row.job_id, row.state, readable(row.created_at, site.zone), row.subject)
                 for row in rows
             ],
         )
         troubled: dict[str, list[str]] = {}
         for row in rows:
             if trouble := outbox.trouble(site, row):
-                troubled.setdefault(trouble, []).append(str(row["id"]))
+                troubled.setdefault(trouble, []).append(str(row.id))
         for trouble, ids in troubled.items():
             click.echo(f"\nMail {', '.join(ids)}: {trouble}")
 
 
 @mail.command()
 @click.argument("mail_id", metavar="ID", type=click.IntRange(1, 2**63 - 1))
-@as_json_option
+@json_option
 @pass_site
 def show(site: Site, mail_id: int, as_json: bool) -> None:
     """Show one mail: its attachments, its recipients and its latest tries.
@@ -112,8 +101,10 @@ def show(site: Site, mail_id: int, as_json: bool) -> None:
     if (row := mails.get(site.db, mail_id)) is None:
         raise UsageError(f"The outbox has no mail {mail_id}. See `tick mail list`.")
     fields, digests = _described(site, row), mails.digests(site.db, mail_id)
-    recipients = sorted(map(tuple, mails.recipients(site.db, mail_id)))
-    tries = [(number, iso(at, site.zone), *rest) for number, at, *rest in mails.tries(site.db, mail_id)]
+    recipients = [astuple(each) for each in mails.recipients(site.db, mail_id)]
+    tries = [
+        (t.number, iso(t.started_at, site.zone), t.outcome, t.detail) for t in mails.tries(site.db, mail_id)
+    ]
     parts = {
         "attachments": (["filename", "sha256"], list(digests.items())),
         "recipients": (["address", "outcome", "detail"], recipients),
@@ -133,7 +124,7 @@ def show(site: Site, mail_id: int, as_json: bool) -> None:
             table(headers, rows)
 
 
-def _described(site: Site, row: Row) -> dict[str, Any]:
+def _described(site: Site, row: mails.Mail) -> dict[str, Any]:
     kept = (
         "id",
         "job_id",
@@ -145,9 +136,9 @@ def _described(site: Site, row: Row) -> dict[str, Any]:
         "provider_id",
         "tries",
     )
-    return {name: row[name] for name in kept} | {
-        "created_at": iso(row["created_at"], site.zone),
-        "sent_at": iso(row["sent_at"], site.zone),
-        "next_try_at": iso(row["run_at"], site.zone) if row["state"] == "waiting" else None,
+    return {name: getattr(row, name) for name in kept} | {
+        "created_at": iso(row.created_at, site.zone),
+        "sent_at": iso(row.sent_at, site.zone),
+        "next_try_at": iso(row.run_at, site.zone) if row.state == "waiting" else None,
         "error": outbox.trouble(site, row),
     }

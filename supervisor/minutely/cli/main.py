@@ -118,16 +118,18 @@ def tick(
 
 def _speak_into_log(root: Path) -> None:
     """A scheduled task has nothing like cron's mail."""
-    from minutely.processes import logs
+    from minutely.slots import logs
+    from minutely.slots.paths import SlotPaths
 
     if (root / "tick.toml").exists():
-        log = root / "state" / "logs" / "tick.log"
+        log = SlotPaths(root / "state", "tick").log
         logs.rotate(log, TICK_LOG_SIZE)
         console.write_to(log)
 
 
 def _tick(verbose: bool, dry_run: bool, wait: bool, duration: str | None, inline: bool) -> bool:
-    from minutely import ticking, times
+    from minutely import times
+    from minutely.ticking import full
 
     def log(line: str) -> None:
         if verbose or dry_run:
@@ -137,13 +139,17 @@ def _tick(verbose: bool, dry_run: bool, wait: bool, duration: str | None, inline
     if dry_run:
         if site.plan.config_error:
             raise ConfigError(site.plan.config_error)
-        ticking.dry_run(site, log)
+        full.dry_run(site, log)
         return True
     if wait:
-        return ticking.wait(site, log, None if duration is None else times.seconds(duration))
+        from minutely.ticking import waiting
+
+        return waiting.wait(site, log, None if duration is None else times.seconds(duration))
     if inline:
-        return ticking.inline(site, log, lambda line: click.echo(printable(line), err=True))
-    return ticking.tick(site, log)
+        from minutely.ticking.inline import tick_inline
+
+        return tick_inline(site, log, lambda line: click.echo(printable(line), err=True))
+    return full.tick(site, log)
 
 
 def run(args: Sequence[str], default_site: str) -> int:

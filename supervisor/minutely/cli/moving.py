@@ -6,11 +6,12 @@ from pathlib import Path
 
 import click
 
+from minutely.api.site import Site
 from minutely.cli import pass_site, printable
-from minutely.config import Config
+from minutely.config.sections import Config
 from minutely.errors import UsageError
-from minutely.site import Site
 from minutely.store import opening
+from minutely.store.db.database import Database
 
 
 @click.command("move-database")
@@ -31,8 +32,8 @@ def move_database(site: Site, source: Path | None) -> None:
       tick move-database
       tick start
     """
-    if site.refusal or site.plan.config_error:
-        raise UsageError(site.refusal or site.plan.config_error)
+    if site.read_only_reason or site.plan.config_error:
+        raise UsageError(site.read_only_reason or site.plan.config_error)
     if not site.stopped:
         raise UsageError("Stop the site first, with `tick stop`.")
     if not site.shared:
@@ -41,12 +42,12 @@ def move_database(site: Site, source: Path | None) -> None:
     path = (source or site.root / configured).resolve()
     if not path.is_file():
         raise UsageError("There is no such SQLite file." if source else f"{path} is missing. Give --from.")
-    with closing(opening.postgres(site.location, site.host, site.config.lease)) as target:
+    with closing(Database(opening.postgres(site.location, site.host, site.config.lease))) as target:
         from minutely.store.moving import move
 
         counts = move(path, target, site.plan.apps, _show if sys.stderr.isatty() else lambda _: None)
     click.echo(
-        f"Moved {sum(counts.values()):,} rows in {len(counts)} tables to {target.address.shown}, and read "
+        f"Moved {sum(counts.values()):,} rows in {len(counts)} tables to {target.name}, and read "
         f"them back alike.\n{path} is unchanged and no longer used. Next: `tick start`."
     )
 

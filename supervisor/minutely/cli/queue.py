@@ -9,19 +9,18 @@ from typing import Any
 import click
 import msgspec
 
-from minutely import arguments
+from minutely.api.site import Site
 from minutely.cli import emit_json, json_option, pass_site, printable, table
-from minutely.dispatching import gist
 from minutely.errors import MinutelyError, UsageError
-from minutely.site import Site
+from minutely.outcomes import first_line
+from minutely.queue import arguments
 from minutely.store import jobs as stored
-from minutely.store.database import Row
-from minutely.times import iso, readable, spell
+from minutely.times import format_duration, iso, readable
 
 PAGE = 5000  # rows to a table, since one is laid out in memory
 ID = click.IntRange(1, 2**63 - 1)
 _TIMES = ("run_at", "due_at", "period_start", "period_end", "created_at", "started_at", "finished_at")
-_PRIVATE = ("claim", "committed", "forgiven", "job_id")
+_PRIVATE = ("claim", "committed", "forgiven")
 
 
 def _matching(command: Callable[..., None]) -> Callable[..., None]:
@@ -49,15 +48,15 @@ def _report(site: Site, ids: tuple[int, ...], count: int, done: str, rule: str) 
     if count or not ids:
         click.echo(f"{done} {count} job{'' if count == 1 else 's'}.")
     if count < len(set(ids)):
-        states = {job["id"]: job["state"] for job in stored.find(site.db, stored.Filter(ids))}
+        states = {job.id: job.state for job in stored.find(site.db, stored.Filter(ids))}
         facts = ", ".join(
             f"job {id} {f'is {states[id]}' if id in states else 'does not exist'}" for id in ids
         )
         raise MinutelyError(f"{rule}; {facts}.")
 
 
-def _as_json(site: Site, row: Row) -> dict[str, Any]:
-    values = {key: value for key, value in dict(row).items() if key not in _PRIVATE}
+def _as_json(site: Site, row: msgspec.Struct) -> dict[str, Any]:
+    values = {key: value for key, value in msgspec.structs.asdict(row).items() if key not in _PRIVATE}
     for key in values.keys() & {"args", "result"}:
         if isinstance(values[key], bytes):
             values[key] = values[key].decode(errors="replace")
@@ -124,11 +123,11 @@ def jobs(site: Site, states: tuple[str, ...], limit: int, as_json: bool, **match
         click.echo(f"These are the newest {limit}. For all, use --limit 0.", err=True)
 
 
-def _summary(site: Site, job: Row) -> tuple[object, ...]:
-    when = job["run_at"] if job["state"] == "waiting" else job["finished_at"] or job["started_at"]
-    text = gist(job["error"]) or job["result"] or ""
+def _summary(site: Site, job: stored.Job) -> tuple[object, ...]:
+    when = job.run_at if job.state == "waiting" else job.finished_at or job.started_at
+    text = first_line(job.error) or job.result or ""
     text = text if len(text) <= 60 else f"{text[:57]}..."
-    return job["id"], job["name"], job["state"], job["attempts"], readable(when, site.zone), text
+    return job.id, job.name, job.state, job.attempts, readable(when, site.zone), text
 
 
 @click.command()
@@ -142,22 +141,22 @@ def show(site: Site, id: int, as_json: bool) -> None:
     Example:
       tick show 42
     """
-    found = stored.find(site.db, stored.Filter([id]))
+    found = stored.get(site.db, id)
     if not found:
         raise MinutelyError(
-            f"There is no job {id}. Finished jobs are kept for {spell(site.config.retention.jobs)}."
+            f"There is no job {id}. Finished jobs are kept for {format_duration(site.config.retention.jobs)}."
         )
-    job, history = dict(found[0]), stored.history(site.db, id)
+    job, history = msgspec.structs.asdict(found), stored.history(site.db, id)
     if as_json:
-        emit_json(_as_json(site, job) | {"history": [_as_json(site, attempt) for attempt in history]})
+        emit_json(_as_json(site, found) | {"history": [_as_json(site, attempt) for attempt in history]})
         return
-    job |= {key: readable(job[key], site.zone) for key in _TIMES} | {"error": gist(job["error"])}
+    job |= {key: readable(job[key], site.zone) for key in _TIMES} | {"error": first_line(found.error)}
     table((), ((key, value) for key, value in job.items() if value and key not in _PRIVATE))
     for attempt in history:
-        took = "" if attempt["seconds"] is None else f" after {spell(attempt['seconds'])}"
-        began = readable(attempt["started_at"], site.zone)
-        click.echo(f"\nAttempt {attempt['number']}, {began}: {attempt['outcome']}{took}")
-        for title, text in (("", attempt["error"]), ("Output:\n", attempt["output"])):
+        took = "" if attempt.seconds is None else f" after {format_duration(attempt.seconds)}"
+        began = readable(attempt.started_at, site.zone)
+        click.echo(f"\nAttempt {attempt.number}, {began}: {attempt.outcome}{took}")
+        for title, text in (("", attempt.error), ("Output:\n", attempt.output)):
             if text:
                 click.echo("".join(f"  {line}\n" for line in printable(title + text).splitlines()), nl=False)
 

@@ -4,12 +4,15 @@ from pathlib import Path
 
 import click
 
-from minutely import control, creation, times
+from minutely import times
+from minutely.api import creation
+from minutely.api.site import Site
 from minutely.cli import options, pass_site
 from minutely.errors import UsageError
-from minutely.site import Site
+from minutely.store.holds import PAUSES
+from minutely.ticking import control
 
-_kind = click.option("--kind", type=click.Choice(control.KINDS), help="Which, if the name is used twice.")
+_kind = click.option("--kind", type=click.Choice(PAUSES), help="Which, if the name is used twice.")
 
 
 def _refuse_name(ctx: click.Context, _: click.Parameter, name: str | None) -> None:
@@ -45,7 +48,7 @@ def init(folder: Path | None, timezone: str | None) -> None:
 def stop(site: Site) -> None:
     """End all processes, and hold the site until `tick start`.
 
-    A job that is ended keeps its attempt, and runs again later.
+    A job that is ended runs again later, without having used up an attempt.
 
     \b
     Example:
@@ -56,7 +59,7 @@ def stop(site: Site) -> None:
 
 
 @click.command()
-@click.option("--take-over", is_flag=True, help="Take the processes of the site's earlier host for dead.")
+@click.option("--take-over", is_flag=True, help="Treat the processes of the site's earlier host as dead.")
 @_no_name
 @pass_site
 def start(site: Site, take_over: bool) -> None:

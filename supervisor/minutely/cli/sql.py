@@ -12,8 +12,8 @@ from itertools import islice
 import click
 import msgspec
 
+from minutely.api.site import Site
 from minutely.cli import json_option, pass_site, printable, table
-from minutely.site import Site
 from minutely.store.reading import Result, read_only
 
 TABLE_ROWS = 1000

@@ -7,11 +7,11 @@ from typing import Any
 
 import click
 
-from minutely import hosts
+from minutely.api.site import Site
 from minutely.cli import emit_json, json_option, pass_site, printable
-from minutely.site import Site
-from minutely.status import describe
-from minutely.times import spell
+from minutely.monitor.status import describe
+from minutely.site.cluster import in_words
+from minutely.times import format_duration
 
 MOST_LINES = 5
 
@@ -31,7 +31,7 @@ def status(site: Site, as_json: bool, html: Path | None, args: bool) -> None:
       tick status --html status.html
     """
     if html:
-        from minutely import page
+        from minutely.monitor import page
 
         page.write(site, html, args=args)
     elif args:
@@ -41,7 +41,7 @@ def status(site: Site, as_json: bool, html: Path | None, args: bool) -> None:
         emit_json(facts)
     else:
         count = len(facts["problems"])
-        verdict = f"{count} problem{'s' * (count > 1)}" if count else "healthy"
+        verdict = f"{count} problem{'s' if count > 1 else ''}" if count else "healthy"
         click.echo(f"{facts['site']}: {verdict}{', stopped (see `tick start`)' if facts['stopped'] else ''}")
         for title, lines in _sections(site, facts):
             if len(lines) > MOST_LINES and title != "Hosts":
@@ -55,7 +55,7 @@ def status(site: Site, as_json: bool, html: Path | None, args: bool) -> None:
 
 def _sections(site: Site, facts: dict[str, Any]) -> Iterator[tuple[str, list[str]]]:
     yield "Problems", list(facts["problems"])
-    usual = f", usually every {spell(round(facts['tick_gap']))}" if facts["tick_gap"] else ""
+    usual = f", usually every {format_duration(round(facts['tick_gap']))}" if facts["tick_gap"] else ""
     yield (
         "Last tick",
         [_when(facts["last_tick"]) + usual if facts["last_tick"] else "never; see `tick crontab`"],
@@ -77,7 +77,7 @@ def _sections(site: Site, facts: dict[str, Any]) -> Iterator[tuple[str, list[str
             and (missing := service.count - len(pids[f"service {name}"])) > 0
         ],
     )
-    yield "Hosts", [hosts.in_words(host) for host in facts["hosts"]]
+    yield "Hosts", [in_words(host) for host in facts["hosts"]]
     yield "Running", [_running(site, job, facts) for job in facts["running"]]
     yield "Waiting", [_queue(queue) for queue in facts["queues"]] or ["no jobs"]
     yield "Failed", [f"{facts['failed']}; see `tick jobs --state failed`" if facts["failed"] else "none"]
@@ -92,13 +92,15 @@ def _sections(site: Site, facts: dict[str, Any]) -> Iterator[tuple[str, list[str
 
 
 def _running(site: Site, job: dict[str, Any], facts: dict[str, Any]) -> str:
-    text = f"job {job['id']} ({job['name']}) in {job['slot']}" + (f" on {job['host']}" * bool(facts["hosts"]))
+    text = f"job {job['id']} ({job['name']}) in {job['slot']}" + (
+        f" on {job['host']}" if facts["hosts"] else ""
+    )
     gone = job["host"] == site.host and all(each["slot"] != job["slot"] for each in facts["processes"])
     return text + (", which is gone; the next tick sees to it" if gone else "")
 
 
 def _queue(queue: dict[str, Any]) -> str:
-    oldest = f", the oldest for {spell(queue['oldest_wait'])}" if queue["ready"] else ""
+    oldest = f", the oldest for {format_duration(queue['oldest_wait'])}" if queue["ready"] else ""
     return f"{queue['name']}: {queue['ready']:,} ready{oldest}; {queue['later']:,} for later"
 
 

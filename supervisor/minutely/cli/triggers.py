@@ -3,19 +3,16 @@
 from datetime import datetime
 from itertools import islice, takewhile
 from math import inf
-from typing import TYPE_CHECKING
 
 import click
 
 from minutely import times
+from minutely.api.site import Site
 from minutely.cli import emit_json, pass_site
 from minutely.errors import ConfigError, UsageError
 from minutely.firing import MOST_LISTED, definitions, explaining, timetables
 from minutely.schedule.periods import Firing
 from minutely.store import holds
-
-if TYPE_CHECKING:
-    from minutely.site import Site
 
 
 @click.command()
@@ -26,7 +23,7 @@ if TYPE_CHECKING:
 @click.option("--json", "as_json", is_flag=True, help="Print the firings as JSON, in due order.")
 @pass_site
 def schedule(
-    site: "Site", name: str | None, after: str | None, until: str | None, count: int | None, as_json: bool
+    site: Site, name: str | None, after: str | None, until: str | None, count: int | None, as_json: bool
 ) -> None:
     """Show each trigger in words, with its last result and its next five firings.
 
@@ -44,7 +41,7 @@ def schedule(
         count = 5 if until is None else MOST_LISTED + 1
     listed: dict[str, tuple[str, list[Firing]]] = {}
     room, broken = MOST_LISTED, []
-    for one in [definitions.find(site, name).name] if name else definitions.names(site):
+    for one in [definitions.find(site, name).name] if name else definitions.every(site):
         try:
             with timetables.blaming(one):
                 rule = timetables.timetable(site, one)
@@ -76,7 +73,7 @@ def schedule(
 @click.argument("name")
 @click.argument("time", required=False)
 @pass_site
-def why(site: "Site", name: str, time: str | None) -> None:
+def why(site: Site, name: str, time: str | None) -> None:
     """Explain why a trigger fired or did not: last time, at a TIME, or all through a date.
 
     \b
@@ -92,7 +89,7 @@ def why(site: "Site", name: str, time: str | None) -> None:
 @click.command()
 @click.argument("name")
 @pass_site
-def run(site: "Site", name: str) -> None:
+def run(site: Site, name: str) -> None:
     """Queue a trigger's job now and print its id. The trigger's own firings do not change.
 
     \b
@@ -111,7 +108,7 @@ def run(site: "Site", name: str) -> None:
 @click.option("--until", metavar="TIME", required=True, help="And up to and including this one.")
 @click.option("--dry-run", is_flag=True, help="List the firings and make no job.")
 @pass_site
-def backfill(site: "Site", name: str, after: str, until: str, dry_run: bool) -> None:
+def backfill(site: Site, name: str, after: str, until: str, dry_run: bool) -> None:
     """Fire a trigger's past, but for any period that one of its jobs has covered.
 
     \b
@@ -125,12 +122,12 @@ def backfill(site: "Site", name: str, after: str, until: str, dry_run: bool) -> 
     start, end = definitions.moment(site, after), definitions.moment(site, until)
     made = by_hand.backfill(site, name, start, end, log, dry_run)
     if made:
-        click.echo(f"{'Would queue' if dry_run else 'Queued'} {made:,} job{'s' * (made > 1)}.")
+        click.echo(f"{'Would queue' if dry_run else 'Queued'} {made:,} job{'s' if made > 1 else ''}.")
     else:
         click.echo("Nothing to queue: any firing in that span is covered already, or is for a tick to make.")
 
 
-def _require_good_config(site: "Site") -> None:
+def _require_good_config(site: Site) -> None:
     """These commands are how one checks an edit, so they never fall back on the last good tick.toml."""
     if site.plan.config_error:
         raise ConfigError(site.plan.config_error)
@@ -151,7 +148,7 @@ def _emit_firings(firings: list[tuple[str, Firing]]) -> None:
     )
 
 
-def _print_firings(site: "Site", listed: dict[str, tuple[str, list[Firing]]]) -> None:
+def _print_firings(site: Site, listed: dict[str, tuple[str, list[Firing]]]) -> None:
     paused = holds.held(site.db, "trigger")
     for place, (name, (words, firings)) in enumerate(listed.items()):
         what = definitions.find(site, name)
@@ -162,7 +159,7 @@ def _print_firings(site: "Site", listed: dict[str, tuple[str, list[Firing]]]) ->
             f"  due {due:%a} {_face(due)} {due:%Z}  for {_face(period.start)} to {_face(period.end)}"
             for due, period in firings
         ] or ["  nothing is due in that span"]
-        click.echo("\n" * bool(place) + "\n".join(lines))
+        click.echo(("\n" if place else "") + "\n".join(lines))
 
 
 def _face(moment: datetime) -> str:

@@ -3,40 +3,35 @@
 from collections.abc import Callable, Iterator
 from itertools import islice, takewhile
 from math import inf
-from typing import TYPE_CHECKING
 
-from minutely.enqueueing import enqueue_firings
 from minutely.errors import UsageError
 from minutely.firing import definitions, timetables
 from minutely.firing.ledger import Ledger, deciding
+from minutely.queue.enqueueing import enqueue_fired
 from minutely.schedule.timetable import Timetable
+from minutely.site.context import Context
 from minutely.store import triggers as store
-
-if TYPE_CHECKING:
-    from minutely.site import Site
 
 MOST_BACKFILLED = 20_000  # they are one transaction
 
 
-def run(site: "Site", name: str) -> int:
+def run(site: Context, name: str) -> int:
     """Queue the trigger's job now, for its unfinished period. No cursor moves. Returns the job's id."""
     what, now = definitions.find(site, name), site.time()
-    mark = store.mark(site.db, name)
+    row = store.row(site.db, name)
     with timetables.blaming(name):
         table = timetables.timetable(site, name)
         # A firing that is owed but not yet made will cover its own period, which is not unfinished.
         coming = table.following(now)
         start = table.opening(coming) if coming else table.latest(now) or now
         label = table.label(coming) if coming else ""
-    if mark and mark.covered and (mark.next_at is None or mark.next_at > now):
-        start = mark.covered[-1][1]
-    row = (what.job, what.args, name, now, None, min(start, now), now, label, what.concurrency_key)
-    with site.db.transaction():
-        return enqueue_firings(site, [row])[0]
+    if row and row.covered and (row.next_at is None or row.next_at > now):
+        start = row.covered[-1][1]
+    return enqueue_fired(site, [what.fired(None, min(start, now), now, label)])[0]
 
 
 def backfill(
-    site: "Site", name: str, after: float, until: float, log: Callable[[str], object], dry_run: bool = False
+    site: Context, name: str, after: float, until: float, log: Callable[[str], object], dry_run: bool = False
 ) -> int:
     """Fire what was due in (after, until] and lies in no job's period. Returns how many jobs that makes."""
     what = definitions.find(site, name)
@@ -44,18 +39,18 @@ def backfill(
         raise UsageError("--from must be before --until.")
 
     def work(ledger: Ledger) -> int:
-        mark = ledger.marks.get(name) or store.mark(site.db, name)
-        assert mark is not None, "the ledger has given every trigger a mark"
+        row = ledger.rows.get(name) or store.row(site.db, name)
+        assert row is not None, "the ledger has given every trigger a row"
         with timetables.blaming(name):
             table = timetables.timetable(site, name)
-            if not mark.covered:
+            if not row.covered:
                 # Fix where the first regular period starts, lest it stretch back to meet an old backfill.
-                coming = ledger.timetable(name).following(mark.cursor_at)
-                origin = ledger.timetable(name).opening(coming) if coming else mark.cursor_at
-                mark.covered = [(min(origin, mark.cursor_at),) * 2]
+                coming = ledger.timetable(name).following(row.cursor_at)
+                origin = ledger.timetable(name).opening(coming) if coming else row.cursor_at
+                row.covered = [(min(origin, row.cursor_at),) * 2]
             # What lies beyond the cursor is the tick's to fire.
-            last = min(table.cursor_at(until), mark.cursor_at)
-            wanted = _uncovered(table, table.cursor_at(after), last, mark.covered)
+            last = min(table.cursor_at(until), row.cursor_at)
+            wanted = _uncovered(table, table.cursor_at(after), last, row.covered)
             periods = list(islice(wanted, MOST_BACKFILLED + 1))
         if len(periods) > MOST_BACKFILLED:
             raise UsageError(f"That is over {MOST_BACKFILLED:,} firings. Backfill a shorter span at a time.")
@@ -64,7 +59,7 @@ def backfill(
                 due = table.due(instant)
                 while store.job_due(site.db, name, due):  # only if the delay has been edited
                     due += 0.001
-                ledger.add_job(mark, what, due, start, end, table.label(instant))
+                ledger.add_job(row, what, due, start, end, table.label(instant))
         ledger.write(log, dry_run)
         return len(periods)
 

@@ -3,18 +3,16 @@
 import heapq
 from collections.abc import Callable
 from itertools import islice, takewhile
-from typing import TYPE_CHECKING
 
 from minutely.firing import definitions
 from minutely.firing.ledger import Ledger, Outdated, deciding
 from minutely.schedule.timetable import Timetable
+from minutely.site.context import Context
+from minutely.state.ticks import TickHistory
 from minutely.store import holds
 from minutely.store import triggers as store
-from minutely.store.triggers import Mark, Skip
+from minutely.store.triggers import Skip, TriggerRow
 from minutely.times import MINUTE
-
-if TYPE_CHECKING:
-    from minutely.site import Site
 
 REASONS = {
     "paused": "the trigger was paused",
@@ -29,29 +27,26 @@ PER_PASS = 50_000  # the rest waits for the next pass, so that workers start mea
 MOST_COUNTED = 20_000  # skipped instants that a pass counts one by one, shared among its triggers
 
 
-def fire_due(
-    site: "Site", log: Callable[[str], object], last_tick: float | None, patience: float, dry_run: bool
-) -> None:
+def catch_up(site: Context, log: Callable[[str], object], history: TickHistory, dry_run: bool) -> None:
     try:
-        deciding(site, lambda ledger: _Pass(ledger, last_tick, patience).run(log, dry_run))
+        deciding(site, lambda ledger: _CatchUp(ledger, history).run(log, dry_run))
     except Outdated as cause:
         log(str(cause))
 
 
-class _Pass:
-    def __init__(self, ledger: Ledger, last_tick: float | None, patience: float) -> None:
-        self._ledger, self._now, self._last_tick, self._patience = ledger, ledger.now, last_tick, patience
+class _CatchUp:
+    def __init__(self, ledger: Ledger, history: TickHistory) -> None:
+        self._ledger, self._now, self._last_tick = ledger, ledger.now, history.last
+        self._max_lateness = history.max_lateness
         self._paused = holds.held(ledger.site.db, "trigger")
-        self._countable = max(60, MOST_COUNTED // max(1, len(ledger.marks)))
+        self._countable = max(60, MOST_COUNTED // max(1, len(ledger.rows)))
         self._waiting = store.still_waiting(ledger.site.db)
 
     def run(self, log: Callable[[str], object], dry_run: bool) -> None:
         """Take the triggers in due order, one decision at a time."""
         ledger = self._ledger
-        marks = [ledger.marks[name] for name in definitions.names(ledger.site) if name in ledger.marks]
-        queue = [
-            (mark.next_due_at, place) for place, mark in enumerate(marks) if mark.next_due_at is not None
-        ]
+        rows = [ledger.rows[name] for name in definitions.every(ledger.site) if name in ledger.rows]
+        queue = [(row.next_due_at, place) for place, row in enumerate(rows) if row.next_due_at is not None]
         heapq.heapify(queue)
         if queue and self._last_tick is not None and self._last_tick < queue[0][0] < self._now - 1.5 * MINUTE:
             ledger.silence = (self._last_tick, self._now)
@@ -59,39 +54,39 @@ class _Pass:
             if not queue or queue[0][0] > self._now:
                 break
             place = heapq.heappop(queue)[1]
-            mark = marks[place]
-            with ledger.changing(mark):
-                if mark.error is None:
-                    self._decide(mark)
-                ledger.look_ahead(mark)
-            if mark.next_due_at is not None:
-                heapq.heappush(queue, (mark.next_due_at, place))
+            row = rows[place]
+            with ledger.changing(row):
+                if row.error is None:
+                    self._decide(row)
+                ledger.look_ahead(row)
+            if row.next_due_at is not None:
+                heapq.heappush(queue, (row.next_due_at, place))
             if ledger.size >= PER_TRANSACTION:
                 ledger.write(log, dry_run)
         ledger.write(log, dry_run)
 
-    def _decide(self, mark: Mark) -> None:
+    def _decide(self, row: TriggerRow) -> None:
         """Fire the trigger's next instant, or skip it and as many after it as share its reason."""
-        ledger, table = self._ledger, self._ledger.timetable(mark.name)
-        what = definitions.find(ledger.site, mark.name)
-        instant = table.following(mark.cursor_at)
+        ledger, table = self._ledger, self._ledger.timetable(row.name)
+        what = definitions.find(ledger.site, row.name)
+        instant = table.following(row.cursor_at)
         if instant is None or (due := table.due(instant)) > self._now:
             return
-        if not mark.covered:
-            mark.covered = [(table.opening(instant),) * 2]  # so that the first job covers early skips too
+        if not row.covered:
+            row.covered = [(table.opening(instant),) * 2]  # so that the first job covers early skips too
         label = table.label(instant)
         skip = self._lapsed(table, instant, what.catch_up)
-        if skip is None and label and label == mark.last_label:
-            skip = Skip(mark.name, instant, instant, 1, "repeat")
+        if skip is None and label and label == row.last_label:
+            skip = Skip(row.name, instant, instant, 1, "repeat")
         if skip:
-            ledger.add_skip(mark, skip, REASONS[skip.reason])
-            mark.cursor_at = skip.last_at
+            ledger.add_skip(row, skip, REASONS[skip.reason])
+            row.cursor_at = skip.last_at
             return
         # Shortening a delay can bring a firing back onto the due time of one that has been made.
-        if mark.last_due_at is not None and due <= mark.last_due_at:
-            due = mark.last_due_at + 0.001
-        ledger.add_job(mark, what, due, mark.covered[-1][1], instant, label)
-        mark.cursor_at, mark.last_label = instant, label
+        if row.last_due_at is not None and due <= row.last_due_at:
+            due = row.last_due_at + 0.001
+        ledger.add_job(row, what, due, row.covered[-1][1], instant, label)
+        row.cursor_at, row.last_label = instant, label
 
     def _lapsed(self, table: Timetable, first: float, catch_up: str) -> Skip | None:
         """The run of instants from `first` on that make no job, if there is one."""
@@ -108,6 +103,6 @@ class _Pass:
             return Skip(name, first, owed[-1], number, "paused")
         if name in self._waiting:
             return Skip(name, first, owed[-1], number, "waiting")
-        if catch_up == "none" and self._now - table.due(owed[-1]) > self._patience:
+        if catch_up == "none" and self._now - table.due(owed[-1]) > self._max_lateness:
             return Skip(name, first, owed[-1], number, "late")
         return None if number == 1 else Skip(name, first, owed[-2], number and number - 1, "missed")

@@ -1,19 +1,18 @@
-"""The site's triggers, from tick.toml and from Python: what each does when it fires."""
+"""The one source of a site's triggers, from tick.toml and from Python: what each does when it fires."""
 
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 from zlib import crc32
 
 import msgspec
 
+from minutely.config.base import plain
+from minutely.config.schedule import TriggerSettings
 from minutely.errors import UsageError, suggestion
-from minutely.settings import plain
-from minutely.times import MINUTE, instant
-
-if TYPE_CHECKING:
-    from minutely.site import Site
-
-_digested: tuple[object, str] = (None, "")
+from minutely.queue.enqueueing import Fired
+from minutely.site.context import Context
+from minutely.site.plan import Plan
+from minutely.times import instant
 
 
 class Definition(NamedTuple):
@@ -21,33 +20,44 @@ class Definition(NamedTuple):
     job: str
     args: dict[str, Any]
     catch_up: str
-    overlap: bool
+    settings: TriggerSettings | None = None
+    """None for a trigger in Python."""
 
-    @property
-    def concurrency_key(self) -> str | None:
-        return None if self.overlap else f"trigger:{self.name}"
-
-
-def in_python(site: "Site") -> list[str]:
-    return [name for name, job in site.plan.jobs.items() if job.scheduled]
+    def fired(self, due: float | None, start: float, end: float, label: str) -> Fired:
+        key = None if self.settings and self.settings.overlap else f"trigger:{self.name}"
+        return Fired(self.job, self.args, key, self.name, due, start, end, label)
 
 
-def names(site: "Site") -> list[str]:
-    """In the order of their definition, which is the order of firings that are due together."""
-    return list(dict.fromkeys([*site.config.triggers, *in_python(site)]))
+def every(site: Context) -> dict[str, Definition]:
+    """By name, in the order of their definition, which is the order of firings that are due together."""
+    return site.plan.derive("triggers", lambda: of_plan(site.plan))
 
 
-def find(site: "Site", name: str) -> Definition:
-    if settings := site.config.triggers.get(name):
-        catch_up = settings.catch_up or ("all" if settings.at else "latest")
-        return Definition(name, settings.job or name, settings.args, catch_up, settings.overlap)
-    if (job := site.plan.jobs.get(name)) and job.scheduled:
-        return Definition(name, name, {}, job.catch_up or "latest", overlap=False)
-    hint = f" It is a job: see `tick enqueue {name}`." if job else suggestion(name, names(site))
+def of_plan(plan: Plan) -> dict[str, Definition]:
+    found = {
+        name: Definition(
+            name, each.job or name, each.args, each.catch_up or ("all" if each.at else "latest"), each
+        )
+        for name, each in plan.config.triggers.items()
+    }
+    for name, job in plan.jobs.items():
+        if job.scheduled:
+            found.setdefault(name, Definition(name, name, {}, job.catch_up or "latest"))
+    return found
+
+
+def find(site: Context, name: str) -> Definition:
+    if name in every(site):
+        return every(site)[name]
+    hint = (
+        f" It is a job: see `tick enqueue {name}`."
+        if name in site.plan.jobs
+        else suggestion(name, every(site))
+    )
     raise UsageError(f"There is no trigger {name!r}.{hint}")
 
 
-def moment(site: "Site", when: str | datetime | None) -> float:
+def moment(site: Context, when: str | datetime | None) -> float:
     """A time that someone asks about, by default now, well inside the years that dates and jobs can have."""
     if when is None:
         return site.time()
@@ -57,19 +67,15 @@ def moment(site: "Site", when: str | datetime | None) -> float:
     return found.timestamp()
 
 
-def patience(tick_gap: float | None) -> float:
-    """How late a firing may be and still count as on time, given how often this host's cron runs."""
-    usual = tick_gap if tick_gap is not None and tick_gap <= 65 * MINUTE else 0
-    return max(20 * MINUTE, 1.25 * usual)
-
-
-def digest(site: "Site") -> str:
+def digest(site: Context) -> str:
     """Changes when any trigger may have. It is the same on hosts that share a database and a release."""
-    global _digested
-    plan = site.plan
-    if _digested[0] is not plan:
-        config, code = plan.config, (plan.contents if site.shared else plan.stamp) if in_python(site) else ""
+
+    def make() -> str:
+        plan, config = site.plan, site.config
+        in_python = any(each.settings is None for each in every(site).values())
+        code = (plan.contents if site.shared else plan.stamp) if in_python else ""
         text = msgspec.json.encode(plain([config.timezone, config.calendars, config.triggers, code]))
         # Two checksums, since hashlib would add OpenSSL to the supervisor's memory.
-        _digested = (plan, f"{crc32(text):08x}{crc32(text[::-1]):08x}")
-    return _digested[1]
+        return f"{crc32(text):08x}{crc32(text[::-1]):08x}"
+
+    return site.plan.derive("triggers digest", make)

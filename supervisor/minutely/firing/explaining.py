@@ -3,23 +3,21 @@
 import re
 from datetime import date
 from itertools import groupby, islice, takewhile
-from typing import TYPE_CHECKING
 
 from minutely import times
 from minutely.firing import definitions, timetables
 from minutely.firing.catch_up import REASONS
+from minutely.outcomes import first_line
 from minutely.schedule import wall
+from minutely.site.context import Context
 from minutely.store import holds
 from minutely.store import triggers as store
-from minutely.store.database import Row
-
-if TYPE_CHECKING:
-    from minutely.site import Site
+from minutely.store.jobs import Job
 
 MOST_IN_A_DAY = 1_500
 
 
-def why(site: "Site", name: str, when: str | None) -> list[str]:
+def why(site: Context, name: str, when: str | None) -> list[str]:
     """Lines on the last instant up to `when` (now by default), or on all those of a day if it is a date."""
     definitions.find(site, name)
     moment = definitions.moment(site, when)
@@ -36,20 +34,20 @@ def why(site: "Site", name: str, when: str | None) -> list[str]:
         return [*lines, story.outlook()]
 
 
-def last_result(site: "Site", name: str) -> str:
-    mark = store.mark(site.db, name)
-    if mark is None or mark.last_due_at is None:
+def last_result(site: Context, name: str) -> str:
+    row = store.row(site.db, name)
+    if row is None or row.last_due_at is None:
         return "has not fired yet"
-    job = store.job_due(site.db, name, mark.last_due_at)
+    job = store.job_due(site.db, name, row.last_due_at)
     return (
-        f"{times.readable(mark.last_due_at, site.zone)}, {_job(job) if job else 'its job is no longer kept'}"
+        f"{times.readable(row.last_due_at, site.zone)}, {_job(job) if job else 'its job is no longer kept'}"
     )
 
 
 class _Story:
-    def __init__(self, site: "Site", name: str) -> None:
+    def __init__(self, site: Context, name: str) -> None:
         self._site, self._name, self._now = site, name, site.time()
-        self._mark = store.mark(site.db, name)
+        self._mark = store.row(site.db, name)
         self._paused_since = holds.held(site.db, "trigger").get(name)
         earlier = store.earlier_rules(site.db, name)
         if self._mark and self._mark.timing not in ("", timetables.stored_timing(site, name)):
@@ -89,25 +87,27 @@ class _Story:
         return "It fires no more." if coming is None else f"Next due {self._time(self.table.due(coming))}."
 
     def _fate(self, instant: float) -> str:
-        db, mark = self._site.db, self._mark
+        db, row = self._site.db, self._mark
         job = store.job_reaching(db, self._name, instant)
-        if job and job["period_end"] == instant:
-            late = job["created_at"] - job["due_at"]
-            delay = f"; queued {times.spell(late)} late{self._silence(job['due_at'])}" if late > 90 else ""
+        if job and job.due_at and job.period_end == instant:
+            late = job.created_at - job.due_at
+            delay = (
+                f"; queued {times.format_duration(late)} late{self._silence(job.due_at)}" if late > 90 else ""
+            )
             return f"fired as {_job(job)}{delay}"
-        cover = f"; the period of job {job['id']} covers it" if job and job["period_start"] < instant else ""
+        cover = f"; the period of job {job.id} covers it" if job and (job.period_start or 0) < instant else ""
         due = self.table.due(instant)
         if excuse := self.table.excuse(instant):
             if due > self._now:
                 return f"will be skipped because {excuse}"
             return f"skipped because {re.sub(' is (?=closed|between)', ' was ', excuse)}"
-        if due > self._now and (mark is None or instant > mark.cursor_at):
+        if due > self._now and (row is None or instant > row.cursor_at):
             return "not due yet" if instant > self._now else f"not due until {self._time(due)}"
-        if mark is None:
+        if row is None:
             return "not fired, because no tick has seen this trigger yet"
-        if instant > mark.cursor_at:
+        if instant > row.cursor_at:
             return (
-                f"not fired yet, because {mark.error or 'no tick has fired triggers since; see tick status'}"
+                f"not fired yet, because {row.error or 'no tick has fired triggers since; see tick status'}"
             )
         skip = store.skip_reaching(db, self._name, instant)
         if skip and skip.first_at <= instant:
@@ -115,13 +115,11 @@ class _Story:
                 return f"fired or skipped; skips up to {self._time(skip.last_at)} are kept only as a total"
             silence = self._silence(due) if skip.reason != "paused" else ""
             return f"skipped because {REASONS[skip.reason]}{silence}{cover}"
-        if instant > mark.known_since:
+        if instant > row.known_since:
             return "fired; its job is no longer kept"
-        if any(start < instant <= end for start, end in mark.covered):
+        if any(start < instant <= end for start, end in row.covered):
             return f"lies in a period that was fired{cover}"
-        return (
-            f"not fired: this trigger's history starts at {self._time(mark.known_since)}; see tick backfill"
-        )
+        return f"not fired: this trigger's history starts at {self._time(row.known_since)}; see tick backfill"
 
     def _silence(self, due: float) -> str:
         span = store.silence_around(self._site.db, due)
@@ -131,9 +129,9 @@ class _Story:
         return times.readable(moment, self._site.zone)
 
 
-def _job(job: Row) -> str:
-    error = job["error"].strip().rpartition("\n")[2][:200] if job["error"] and job["state"] != "done" else ""
-    return f"job {job['id']} ({job['state']}{error and f': {error}'})"
+def _job(job: Job) -> str:
+    error = first_line(job.error) if job.state != "done" else ""
+    return f"job {job.id} ({job.state}{error and f': {error}'})"
 
 
 def _bare_date(text: str) -> date | None:

@@ -7,28 +7,26 @@ else has written since we read, which is what keeps ticks that overlap, on any h
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from math import inf
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TypeVar
 
-from minutely import hosts
-from minutely.enqueueing import enqueue_firings
 from minutely.errors import MinutelyError, Unavailable
 from minutely.firing import definitions, timetables
 from minutely.firing.definitions import Definition
+from minutely.queue.enqueueing import Fired, enqueue_fired
 from minutely.schedule import build
 from minutely.schedule.timetable import Timetable, change_over
+from minutely.site.cluster import cluster
+from minutely.site.context import Context
 from minutely.store import triggers as store
-from minutely.store.triggers import Mark, Skip
+from minutely.store.triggers import Skip, TriggerRow
 from minutely.system.alarm import time_limit
 from minutely.times import MINUTE, readable
-
-if TYPE_CHECKING:
-    from minutely.site import Site
 
 T = TypeVar("T")
 
 _MOST_RACES = 100
 
-PYTHON_PATIENCE = 5.0  # seconds that a trigger in Python may keep the pass waiting
+PYTHON_TIMEOUT = 5.0  # seconds that a trigger in Python may keep the pass waiting
 
 
 class _Overtaken(Exception):
@@ -36,10 +34,10 @@ class _Overtaken(Exception):
 
 
 class Outdated(MinutelyError):
-    """Two hosts that each squared the marks with their own triggers would undo each other's work."""
+    """Two hosts that each synced the rows with their own triggers would undo each other's work."""
 
 
-def deciding(site: "Site", work: Callable[["Ledger"], T]) -> T:
+def deciding(site: Context, work: Callable[["Ledger"], T]) -> T:
     """Call `work` with a fresh ledger, and again whenever another process overtakes it."""
     for _ in range(_MOST_RACES):
         try:
@@ -50,29 +48,29 @@ def deciding(site: "Site", work: Callable[["Ledger"], T]) -> T:
 
 
 class Ledger:
-    """`marks` holds the triggers that are due, or all of them if any was added, edited or removed."""
+    """`rows` holds the triggers that are due, or all of them if any was added, edited or removed."""
 
-    def __init__(self, site: "Site") -> None:
+    def __init__(self, site: Context) -> None:
         self.site, self.now = site, site.time()
         self.silence: tuple[float, float] | None = None
         self._digest = definitions.digest(site)
-        self._version, squared_with, *_ = store.state(site.db)
-        self._stale = squared_with != self._digest
-        if self._stale and site.shared and (host := hosts.newer_triggers(site)):
+        state = store.state(site.db)
+        self._version, self._stale = state.version, state.digest != self._digest
+        if self._stale and (host := cluster(site).newer_triggers(self._digest)):
             raise Outdated(
                 f"This host fires no trigger, because the host {host} has newer ones. "
                 "Give both the same tick.toml and code."
             )
         self._rules = store.unfinished_rules(site.db)
         self._tables: dict[str, Timetable] = {}
-        self._changed: dict[str, Mark] = {}
-        self._retired: list[tuple[Mark, float, str]] = []
-        self._jobs: list[Any] = []
+        self._changed: dict[str, TriggerRow] = {}
+        self._retired: list[tuple[TriggerRow, float, str]] = []
+        self._jobs: list[Fired] = []
         self._skips: list[tuple[Skip, float]] = []
         self._notes: list[str | tuple[int, str, str]] = []
-        self.marks = store.marks(site.db, None if self._stale else self.now)
+        self.rows = store.rows(site.db, None if self._stale else self.now)
         if self._stale:
-            self._square()
+            self._sync_definitions()
 
     @property
     def size(self) -> int:
@@ -85,41 +83,45 @@ class Ledger:
         return self._tables[name]
 
     @contextmanager
-    def changing(self, mark: Mark) -> Iterator[None]:
+    def changing(self, row: TriggerRow) -> Iterator[None]:
         """Around a decision. A trigger that fails is set aside for a minute, and the others go on."""
-        self._changed[mark.name] = mark
-        limit = nullcontext() if mark.name in self.site.config.triggers else time_limit(PYTHON_PATIENCE)
+        self._changed[row.name] = row
+        limit = (
+            nullcontext() if definitions.find(self.site, row.name).settings else time_limit(PYTHON_TIMEOUT)
+        )
         try:
-            with timetables.blaming(mark.name), limit:
+            with timetables.blaming(row.name), limit:
                 yield
-            mark.error = None
+            row.error = None
         except timetables.BrokenTrigger as error:
-            if mark.error != error.cause:
+            if row.error != error.fault:
                 self._notes.append(str(error))
-            mark.error, mark.next_due_at = error.cause, self.now + MINUTE
+            row.error, row.next_due_at = error.fault, self.now + MINUTE
 
-    def look_ahead(self, mark: Mark) -> None:
-        table = self.timetable(mark.name)
-        mark.next_at = table.following(mark.cursor_at)
-        mark.next_due_at = None if mark.next_at is None else table.due(mark.next_at)
+    def look_ahead(self, row: TriggerRow) -> None:
+        table = self.timetable(row.name)
+        row.next_at = table.following(row.cursor_at)
+        row.next_due_at = None if row.next_at is None else table.due(row.next_at)
         # The survey has checked the triggers of tick.toml; a Python trigger is first seen here.
-        if mark.next_at is None and mark.last_due_at is None and not mark.timing:
+        if row.next_at is None and row.last_due_at is None and not row.timing:
             build.require_firing(table.eras[-1], self.now)
 
-    def add_job(self, mark: Mark, what: Definition, due: float, start: float, end: float, label: str) -> None:
-        self._changed[mark.name] = mark
+    def add_job(
+        self, row: TriggerRow, what: Definition, due: float, start: float, end: float, label: str
+    ) -> None:
+        self._changed[row.name] = row
         period = f"{self._time(start)} to {self._time(end)}"
-        self._notes.append((len(self._jobs), mark.name, f"due {self._time(due)}, for {period}"))
-        self._jobs.append((what.job, what.args, what.name, due, due, start, end, label, what.concurrency_key))
-        mark.last_due_at = max(due, mark.last_due_at or due)
-        mark.covered = _joined(mark.covered, start, end)
+        self._notes.append((len(self._jobs), row.name, f"due {self._time(due)}, for {period}"))
+        self._jobs.append(what.fired(due, start, end, label))
+        row.last_due_at = max(due, row.last_due_at or due)
+        row.covered = _joined(row.covered, start, end)
 
-    def add_skip(self, mark: Mark, skip: Skip, words: str) -> None:
-        self._skips.append((skip, mark.cursor_at))
+    def add_skip(self, row: TriggerRow, skip: Skip, words: str) -> None:
+        self._skips.append((skip, row.cursor_at))
         instants = self._time(skip.first_at)
         if skip.number != 1:
             instants = f"{skip.number or 'the'} firings from {instants} to {self._time(skip.last_at)}"
-        self._notes.append(f"trigger {mark.name}: skipped {instants} because {words}")
+        self._notes.append(f"trigger {row.name}: skipped {instants} because {words}")
 
     def write(self, log: Callable[[str], object], dry_run: bool = False) -> list[int]:
         """Commit all that was decided since the last call, tell it, and return the ids of the new jobs."""
@@ -139,7 +141,7 @@ class Ledger:
                 raise _Overtaken
             for retired in self._retired:
                 store.retire_rule(db, *retired)
-            ids: list[int] = enqueue_firings(self.site, self._jobs) if self._jobs else []
+            ids = enqueue_fired(self.site, self._jobs) if self._jobs else []
             for skip, previous_instant in self._skips:
                 store.add_skip(db, skip, previous_instant)
             if self.silence:
@@ -148,57 +150,57 @@ class Ledger:
         self._version += 1
         return ids
 
-    def _square(self) -> None:
-        """Bring the marks into line with the triggers that are defined now."""
-        names = definitions.names(self.site)
-        for name in self.marks.keys() - names:
-            mark = self.marks.pop(name)
-            if mark.next_due_at is not None:
-                mark.next_due_at = mark.error = None
-                self._changed[name] = mark
+    def _sync_definitions(self) -> None:
+        """Bring the rows into line with the triggers that are defined now."""
+        names = definitions.every(self.site)
+        for name in self.rows.keys() - names.keys():
+            row = self.rows.pop(name)
+            if row.next_due_at is not None:
+                row.next_due_at = row.error = None
+                self._changed[name] = row
                 self._notes.append(f"trigger {name}: no longer defined; its cursor is kept")
         for name in names:
-            if name in self.marks:
-                self._follow_edit(self.marks[name])
+            if name in self.rows:
+                self._follow_edit(self.rows[name])
             else:
                 self._add(name)
 
     def _add(self, name: str) -> None:
         timing = timetables.stored_timing(self.site, name)
-        mark = self.marks[name] = Mark(name, None, None, self.now, self.now, timing=timing)
-        with self.changing(mark):
+        row = self.rows[name] = TriggerRow(name, None, None, self.now, self.now, timing=timing)
+        with self.changing(row):
             table = self.timetable(name)
-            mark.cursor_at = mark.known_since = table.cursor_at(self.now)
-            self.look_ahead(mark)
-            self._notes.append(f"trigger {name}: new, {table.describe()}; {self._next(mark)}")
+            row.cursor_at = row.known_since = table.cursor_at(self.now)
+            self.look_ahead(row)
+            self._notes.append(f"trigger {name}: new, {table.describe()}; {self._next(row)}")
 
-    def _follow_edit(self, mark: Mark) -> None:
+    def _follow_edit(self, row: TriggerRow) -> None:
         """An edited rule holds up to now, so that it still fires or records what it owed."""
-        timing = timetables.stored_timing(self.site, mark.name)
-        with self.changing(mark):
-            old = mark.timing if mark.timing != timing else ""
-            if not mark.timing and (timing or self._code_differs(mark)):
-                old = timetables.owing(self.site, mark.next_at)
-                mark.known_since = max(mark.known_since, mark.cursor_at)
+        timing = timetables.stored_timing(self.site, row.name)
+        with self.changing(row):
+            old = row.timing if row.timing != timing else ""
+            if not row.timing and (timing or self._code_differs(row)):
+                old = timetables.owing(self.site, row.next_at)
+                row.known_since = max(row.known_since, row.cursor_at)
             if old:
-                rules = self._rules.setdefault(mark.name, [])
-                settled = max([mark.cursor_at, *(end for end, _ in rules)])
-                was, becomes = timetables.with_history(self.timetable(mark.name), [(inf, old)]).eras
+                rules = self._rules.setdefault(row.name, [])
+                settled = max([row.cursor_at, *(end for end, _ in rules)])
+                was, becomes = timetables.with_history(self.timetable(row.name), [(inf, old)]).eras
                 until = max(settled, change_over(was, becomes, self.now))
                 rules.append((until, old))
-                self._retired.append((mark, until, old))
-                self._tables.pop(mark.name, None)
-                mark.timing = timing
-            self.look_ahead(mark)
+                self._retired.append((row, until, old))
+                self._tables.pop(row.name, None)
+                row.timing = timing
+            self.look_ahead(row)
             if old:
-                self._notes.append(f"trigger {mark.name}: edited; {self._next(mark)}")
+                self._notes.append(f"trigger {row.name}: edited; {self._next(row)}")
 
-    def _code_differs(self, mark: Mark) -> bool:
+    def _code_differs(self, row: TriggerRow) -> bool:
         """Code cannot be compared, but its answers can."""
-        return mark.error is None and self.timetable(mark.name).following(mark.cursor_at) != mark.next_at
+        return row.error is None and self.timetable(row.name).following(row.cursor_at) != row.next_at
 
-    def _next(self, mark: Mark) -> str:
-        return "it fires no more" if mark.next_due_at is None else f"next due {self._time(mark.next_due_at)}"
+    def _next(self, row: TriggerRow) -> str:
+        return "it fires no more" if row.next_due_at is None else f"next due {self._time(row.next_due_at)}"
 
     def _time(self, moment: float) -> str:
         return readable(moment, self.site.zone)

@@ -2,20 +2,19 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
 
 import msgspec
 
-from minutely import arguments, times
+from minutely import times
 from minutely.errors import ConfigError, MinutelyError, UsageError
 from minutely.firing import definitions
+from minutely.queue import arguments
 from minutely.schedule import build
 from minutely.schedule.calendars import blame
 from minutely.schedule.timetable import Era, Timetable
 from minutely.schedule.wrappers import Delayed
-
-if TYPE_CHECKING:
-    from minutely.site import Site
+from minutely.site.context import Context
+from minutely.site.loading import declaration
 
 
 class BrokenTrigger(MinutelyError):
@@ -23,7 +22,7 @@ class BrokenTrigger(MinutelyError):
 
     def __init__(self, name: str, cause: str) -> None:
         super().__init__(f"Trigger {name} cannot tell when it is due: {cause}.")
-        self.cause = cause
+        self.fault = cause
 
 
 @contextmanager
@@ -38,13 +37,11 @@ def blaming(name: str) -> Iterator[None]:
         raise BrokenTrigger(name, cause[:500].rstrip(". ")) from error
 
 
-def timetable(site: "Site", name: str) -> Timetable:
+def timetable(site: Context, name: str) -> Timetable:
     """By the trigger's present rule alone."""
-    if settings := site.config.triggers.get(name):
-        rule = build.era(name, build.timing(site.config, name))
+    if settings := definitions.find(site, name).settings:
+        rule = build.era(name, build.timing(site.config, name, settings))
         return Timetable(name, [rule], settings.delay, settings.jitter)
-    from minutely.loading import declaration
-
     given = declaration(site.plan, name).trigger
     if callable(given) and not hasattr(given, "next_after"):
         given = given(site)
@@ -54,14 +51,13 @@ def timetable(site: "Site", name: str) -> Timetable:
     return Timetable(name, [Era(trigger, site.zone)], times.seconds(delay), times.seconds(jitter))
 
 
-def stored_timing(site: "Site", name: str) -> str:
+def stored_timing(site: Context, name: str) -> str:
     """The rule as it is kept in the database; nothing for a Python trigger."""
-    return (
-        msgspec.json.encode(build.timing(site.config, name)).decode() if name in site.config.triggers else ""
-    )
+    settings = definitions.find(site, name).settings
+    return msgspec.json.encode(build.timing(site.config, name, settings)).decode() if settings else ""
 
 
-def owing(site: "Site", instant: float | None) -> str:
+def owing(site: Context, instant: float | None) -> str:
     """The stored form of a rule that gives only `instant`."""
     return msgspec.json.encode(build.Timing(site.config.timezone, owed=instant)).decode()
 
@@ -74,12 +70,11 @@ def with_history(present: Timetable, earlier: Iterable[tuple[float, str]]) -> Ti
     return present.after_eras(eras)
 
 
-def check_config(site: "Site") -> None:
+def check_config(site: Context) -> None:
     for name in site.config.calendars:
         build.calendar(site.config, name)
-    scheduled = definitions.in_python(site)
     for name, settings in site.config.triggers.items():
-        if name in scheduled:
+        if name in site.plan.jobs and site.plan.jobs[name].scheduled:
             raise ConfigError(f"triggers.{name}: the job of that name has a trigger in its code. Rename one.")
         job = settings.job or name
         if spec := site.plan.jobs.get(job):

@@ -9,6 +9,8 @@ from pathlib import Path
 from minutely import times
 from minutely.errors import MinutelyError, UsageError
 from minutely.system import scheduler
+from minutely.system.entries import Entry
+from minutely.system.files import PACKAGE_ROOT
 
 # It starts as fast as a script does. `-m` has runpy to import, and pip's `tick` has re.
 _START = ["-P", "-c", "import minutely.__main__"]
@@ -19,8 +21,8 @@ def line(root: Path, every: str = "1m") -> str:
     minutes, rest = divmod(int(times.seconds(every) * 1000), 60_000)
     if rest or not minutes or 60 % minutes:
         raise UsageError(f"Cron cannot tick evenly every {every}. Choose 1m, 2m, 5m, 10m, 15m, 30m or 1h.")
-    script = Path(__file__).parents[3] / "tick.py"
-    in_checkout = Path(__file__).parents[2].name == "supervisor" and script.is_file()
+    script = PACKAGE_ROOT.parents[1] / "tick.py"
+    in_checkout = PACKAGE_ROOT.parent.name == "supervisor" and script.is_file()
     program = [_unresolved(sys.executable), *([_unresolved(script)] if in_checkout else _START)]
     return scheduler.line([*program, "--site", _unresolved(root)], minutes, _needed_variables(program))
 
@@ -30,7 +32,7 @@ def install(root: Path, text: str | None) -> bool:
     return scheduler.replace(lambda words: _arguments(words, root) == [], text, root)
 
 
-def installed(root: Path) -> list[scheduler.Entry]:
+def installed(root: Path) -> list[Entry]:
     """The lines that tick the site, with or without options."""
 
     def ticks(words: list[str]) -> bool:

@@ -1,10 +1,12 @@
 """Who a mail is from and to, by the settings as they are when it is sent."""
 
+import os
 from collections.abc import Iterable
 
+from minutely.config.addresses import Mailbox, Recipients, distinct, mailbox
+from minutely.config.mail import MailSettings
 from minutely.errors import ConfigError
-from minutely.mail.message import Envelope, Mailbox, Recipients, distinct, mailbox
-from minutely.mail.settings import MailSettings
+from minutely.mail.message import Envelope
 
 # `.invalid` is reserved, so these can never be anyone's.
 PLACEHOLDER_SENDER = Mailbox("minutely@site.invalid", "Minutely")
@@ -23,7 +25,7 @@ def recipients(settings: MailSettings, named: Recipients | None, mailing_list: s
     if settings.transport == "file":
         return Recipients((PLACEHOLDER_RECIPIENT,))
     table = f"mail.lists.{mailing_list}" if mailing_list in settings.lists else "mail"
-    raise ConfigError(f'There is no recipient. Add to = ["you@example.com"] under [{table}] in tick.toml.')
+    raise ConfigError("There is no recipient.", f'Add to = ["you@example.com"] under [{table}] in tick.toml.')
 
 
 def envelope(settings: MailSettings, everyone: Recipients, reached: Iterable[str] = ()) -> Envelope:
@@ -32,7 +34,5 @@ def envelope(settings: MailSettings, everyone: Recipients, reached: Iterable[str
 
 
 def new_message_id(settings: MailSettings) -> str:
-    from os import urandom
-
     sender = mailbox(settings.sender) if settings.sender else PLACEHOLDER_SENDER
-    return f"<{urandom(16).hex()}@{sender.address.partition('@')[2]}>"
+    return f"<{os.urandom(16).hex()}@{sender.address.partition('@')[2]}>"

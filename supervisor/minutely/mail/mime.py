@@ -14,7 +14,8 @@ from email.mime.multipart import MIMEMultipart
 from email.policy import compat32
 from email.utils import format_datetime, formataddr
 
-from minutely.mail.message import Attachment, Envelope, Mailbox, Message
+from minutely.config.addresses import Mailbox
+from minutely.mail.message import Attachment, Envelope, Message
 
 LONGEST_PLAIN_SUBJECT = 900  # a line may not pass 998 bytes, and only encoded text can be folded anywhere
 

@@ -1,26 +1,22 @@
 """When waiting mail is tried again, and what the user is told meanwhile.
 
-A server that fails one mail would fail the next, so all mail waits together and one probes for the rest.
-The least tried goes first, so a mail that alone upsets the server cannot hold up the others.
+A server that fails one mail would fail the next, so the whole queue backs off and one mail probes for the
+rest. The one that failed goes to the back, so a mail that alone upsets the server cannot hold up the others.
 """
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
-from minutely.mail.outcome import Outcome
-from minutely.store import mails
+from minutely.mail.delivery import Delivery
+from minutely.problems import Problem
+from minutely.site.context import Context
+from minutely.store import holds, jobs, mails, problems
 from minutely.times import DAY, HOUR, MINUTE
 
-if TYPE_CHECKING:
-    from minutely.site import Site
-    from minutely.transaction import Transaction
+JOB = "minutely.mail"
+QUEUE = "mail"
 
 FIRST_WAIT = 30
 LONGEST_WAIT = 10 * MINUTE
 LONGEST_WAIT_ASKED = DAY
 LATE = HOUR
-STAGGER = 0.001  # seconds per try: enough to order jobs that are due together
 
 PROBLEMS = "mail:"
 BLOCKED = "mail:blocked"
@@ -32,58 +28,65 @@ def backoff(failures: int) -> float:
     return float(min(FIRST_WAIT << min(failures - 1, 10), LONGEST_WAIT))
 
 
-def begin_or_extend(tx: Transaction, outcome: Outcome) -> float:
+def stuck(key: str, detail: str, cure: str = "") -> Problem:
+    return Problem(key, f"Mail is stuck, and kept until this is cured. {detail}".rstrip(), cure)
+
+
+def current(site: Context) -> holds.Hold | None:
+    return holds.find(site.db, "backoff", QUEUE)
+
+
+def begin_or_extend(site: Context, delivery: Delivery) -> float:
     """Make all mail wait after a failure of the server. Gives the time of the next try."""
-    db, now = tx.db, tx.site.time()
-    before = mails.outage(db)
-    failures = before["failures"] + 1 if before else 1
-    if outcome.retry_at is not None and outcome.retry_at > now:
-        retry_at = min(outcome.retry_at, now + LONGEST_WAIT_ASKED)
-    else:
-        retry_at = now + backoff(failures)
-    mails.set_outage(db, failures, retry_at, outcome.words)
-    mails.reschedule(db, retry_at, STAGGER)
-    if outcome.kind == "blocked":
+    db, now, before = site.db, site.time(), current(site)
+    if delivery.retry_at is not None and delivery.retry_at > now:
+        retry_at = min(delivery.retry_at, now + LONGEST_WAIT_ASKED)
+    else:  # Each wait is as long as all before it together.
+        retry_at = now + min(FIRST_WAIT + max(0, now - before.since if before else 0), LONGEST_WAIT)
+    holds.hold(db, "backoff", QUEUE, now, retry_at, delivery.words)
+    if delivery.kind == "blocked":
         # A server's words may vary from try to try. The problem is new only when its cure is.
-        if not tx.problems(BLOCKED).get(BLOCKED, "").endswith(outcome.cure):
-            tx.report_problem(BLOCKED, f"Mail is stuck, and kept until this is cured. {outcome.words}")
+        known = problems.standing(db).get(BLOCKED)
+        if not known or known.cure != delivery.cure:
+            problems.report(db, stuck(BLOCKED, delivery._replace(cure="").words, delivery.cure), now)
     elif before is None:
-        tx.clear_problem(BLOCKED)  # the settings have changed since, and this is another matter
+        problems.clear(db, BLOCKED)  # The settings have changed since, and this is another matter.
     return retry_at
 
 
-def tell_if_late(tx: Transaction, reason: str) -> None:
-    told = tx.problems(PROBLEMS)
-    if BLOCKED not in told and OVERDUE not in told and _any_late(tx):
-        text = f"Mail has waited for over an hour. {reason} It is kept and tried again; see `tick mail list`."
-        tx.report_problem(OVERDUE, text)
+def report_if_late(site: Context, reason: str) -> None:
+    if not {BLOCKED, OVERDUE} & problems.standing(site.db).keys() and _any_late(site):
+        cause, cure = (
+            f"Mail has waited for over an hour. {reason}",
+            "It is kept and tried again; see `tick mail list`.",
+        )
+        problems.report(site.db, Problem(OVERDUE, cause, cure), site.time())
 
 
-def end(tx: Transaction, settled: int | None) -> None:
+def end(site: Context, settled: int | None) -> None:
     """The server has answered, so it works. The mail `settled` waits no more, though its job still runs."""
-    mails.end_outage(tx.db)
-    told = tx.problems(PROBLEMS)
-    if BLOCKED in told:
-        tx.clear_problem(BLOCKED)
-    if OVERDUE in told and not _any_late(tx, but=settled):
-        tx.clear_problem(OVERDUE)
+    holds.lift(site.db, "backoff", QUEUE)
+    problems.clear(site.db, BLOCKED)
+    if OVERDUE in problems.standing(site.db) and not _any_late(site, but=settled):
+        problems.clear(site.db, OVERDUE)
 
 
-def try_again(tx: Transaction) -> None:
-    """Stop waiting. Problems stay until a try shows them cured."""
-    mails.end_outage(tx.db)
-    mails.reschedule(tx.db, tx.site.time() - MINUTE, STAGGER)
-    forget_if_idle(tx.site)
+def try_again(site: Context) -> None:
+    """Stop waiting, since the cause may be cured. Problems stay until a try shows that it is."""
+    with site.db.transaction() as db:
+        holds.lift(db, "backoff", QUEUE)
+        jobs.make_ready(db, jobs.Filter(name=JOB, queue=QUEUE), site.time())
+        forget_if_idle(site)
 
 
-def forget_if_idle(site: Site) -> None:
+def forget_if_idle(site: Context) -> None:
     """Once the mail that they are about has been cancelled, no try will clear its problems."""
-    if site.problems(PROBLEMS):
-        with site.transaction() as tx:
-            if not mails.any_waiting(tx.db, float("inf")):
-                for key in tx.problems(PROBLEMS):
-                    tx.clear_problem(key)
+    if problems.standing(site.db, PROBLEMS):
+        with site.db.transaction() as db:
+            if not mails.any_waiting(db, float("inf")):
+                for key in problems.standing(db, PROBLEMS):
+                    problems.clear(db, key)
 
 
-def _any_late(tx: Transaction, but: int | None = None) -> bool:
-    return mails.any_waiting(tx.db, tx.site.time() - LATE, but)
+def _any_late(site: Context, but: int | None = None) -> bool:
+    return mails.any_waiting(site.db, site.time() - LATE, but)

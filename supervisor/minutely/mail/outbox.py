@@ -1,24 +1,23 @@
 """Putting mail into the outbox, and asking after it."""
 
-from __future__ import annotations
-
 import re
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import msgspec
 
+from minutely.config.addresses import Recipients, distinct, mailboxes, one_line, storable
 from minutely.errors import ConfigError, UsageError
 from minutely.mail import addressing, outage, transports
-from minutely.mail.message import Attachment, Message, Recipients, distinct, mailboxes, one_line, storable
+from minutely.mail.message import Attachment, Message
+from minutely.mail.outage import JOB
+from minutely.queue import enqueueing
+from minutely.site.context import Context
 from minutely.store import mails
+from minutely.store.mails import File, Mail
 
-if TYPE_CHECKING:
-    from minutely.site import Site
-    from minutely.store.database import Row
-    from minutely.transaction import Addresses, Transaction
+Addresses = str | Sequence[str] | None
 
-JOB = "minutely.mail"
 LONGEST_SUBJECT = 2000
 LONGEST_BODY = 5_000_000
 LONGEST_FILENAME = 255
@@ -27,6 +26,8 @@ MOST_ATTACHMENTS = 100
 
 
 class MailRecord(NamedTuple):
+    """How a mail stands. `state` is waiting, sent or failed, and `attachments` has each file's SHA-256."""
+
     id: int
     state: str
     subject: str
@@ -38,22 +39,18 @@ class MailRecord(NamedTuple):
 
 
 def queue(
-    tx: Transaction,
+    site: Context,
     subject: str,
     text: str,
-    *,
-    html: str | None = None,
-    attachments: Iterable[Attachment] = (),
-    to: Addresses = None,
-    cc: Addresses = None,
-    bcc: Addresses = None,
-    mailing_list: str | None = None,
+    html: str | None,
+    attachments: Iterable[Attachment],
+    named: Recipients | None,
+    mailing_list: str | None,
 ) -> int:
-    """Store a mail and the job that sends it, as part of `tx`. Gives the mail's id."""
+    """Store a mail and the job that sends it. Gives the mail's id."""
     from hashlib import sha256
 
-    site, settings = tx.site, tx.site.config.mail
-    named = _named(to, cc, bcc, mailing_list)
+    settings = site.config.mail
     files = _checked(list(attachments))
     large = _too_large(files, settings.attachment_limit)
     message = Message(
@@ -65,39 +62,28 @@ def queue(
         html=None if html is None else storable(_text("html", html, LONGEST_BODY)),
     ).pointing_to(large.values())
 
-    mail_id = mails.add(site.db, message.message_id, message.subject, mailing_list, message.created_at)
-    mails.add_body(
-        site.db, mail_id, named and msgspec.json.encode(named).decode(), message.text, message.html
-    )
-    mails.add_attachments(
-        site.db,
-        mail_id,
-        (
-            (name, kind, location, sha256(content).hexdigest(), None if name in large else content)
-            for name, content, kind, location in files
-        ),
-    )
-    mails.set_job(site.db, mail_id, tx.enqueue(JOB, {"mail_id": mail_id}))
+    stored = [
+        File(name, kind, location, sha256(content).hexdigest(), None if name in large else content)
+        for name, content, kind, location in files
+    ]
+    with site.db.transaction() as db:
+        mail_id = mails.add(db, message.message_id, message.subject, mailing_list, message.created_at)
+        mails.add_body(db, mail_id, named and msgspec.json.encode(named).decode(), message.text, message.html)
+        mails.add_attachments(db, mail_id, stored)
+        mails.set_job(db, mail_id, enqueueing.enqueue(site, JOB, {"mail_id": mail_id}, None, {}, site.ring))
     return mail_id
 
 
-def load(site: Site, mail: Row) -> tuple[Message, Recipients | None]:
+def load(site: Context, mail: Mail) -> tuple[Message, Recipients | None]:
     """A mail as it was queued, and the recipients that its caller named."""
-    body = mails.body(site.db, mail["id"])
+    body = mails.body(site.db, mail.id)
     files = tuple(
-        Attachment(row[0], bytes(row[1]), row[2], row[3]) for row in mails.attachments(site.db, mail["id"])
+        Attachment(file.filename, bytes(file.content), file.content_type, file.location)
+        for file in mails.attachments(site.db, mail.id)
+        if file.content is not None
     )
-    message = Message(
-        mail["id"],
-        mail["message_id"],
-        mail["created_at"],
-        mail["subject"],
-        body["plain"],
-        body["html"],
-        files,
-    )
-    named = body["named_recipients"]
-    return message, msgspec.json.decode(named, type=Recipients) if named else None
+    message = Message(mail.id, mail.message_id, mail.created_at, mail.subject, body.plain, body.html, files)
+    return message, msgspec.json.decode(body.named_recipients or "null", type=Recipients | None)
 
 
 def _text(what: str, value: object, longest: int) -> str:
@@ -108,7 +94,9 @@ def _text(what: str, value: object, longest: int) -> str:
     return value
 
 
-def _named(to: Addresses, cc: Addresses, bcc: Addresses, mailing_list: str | None) -> Recipients | None:
+def named_recipients(
+    to: Addresses, cc: Addresses, bcc: Addresses, mailing_list: str | None
+) -> Recipients | None:
     if mailing_list is not None and _text("mailing_list", mailing_list, 255) != one_line(mailing_list):
         raise UsageError(f"{mailing_list!r} is not the name of a mailing list.")
     named = distinct(Recipients(mailboxes(to), mailboxes(cc), mailboxes(bcc)))
@@ -168,44 +156,44 @@ def _too_large(files: list[Attachment], limit: int) -> dict[str, Attachment]:
     return large
 
 
-def lookup(site: Site, mail_id: int) -> MailRecord | None:
+def lookup(site: Context, mail_id: int) -> MailRecord | None:
     if (mail := mails.get(site.db, mail_id)) is None:
         return None
     return MailRecord(
         mail_id,
-        mail["state"],
-        mail["subject"],
+        mail.state,
+        mail.subject,
         trouble(site, mail),
         mails.digests(site.db, mail_id),
-        mail["message_id"],
-        mail["provider_id"],
-        mail["job_id"],
+        mail.message_id,
+        mail.provider_id,
+        mail.job_id,
     )
 
 
-def trouble(site: Site, mail: Row) -> str | None:
+def trouble(site: Context, mail: Mail) -> str | None:
     """Why a mail has not gone, if anything is known."""
-    reason: str | None = mail["error"]
-    if mail["state"] == "failed" and mail["job_state"] is None:
-        return f"""Its job is gone. To send it: tick enqueue {JOB} '{{"mail_id": {mail["id"]}}}'"""
-    if mail["state"] == "failed":
-        return "Its job was cancelled." if mail["job_state"] == "cancelled" else mail["job_error"] or reason
-    if mail["state"] == "waiting" and not reason and (down := mails.outage(site.db)):
-        reason = down["reason"]
+    reason: str | None = mail.error
+    if mail.state == "failed" and mail.job_state is None:
+        return f"""Its job is gone. To send it: tick enqueue {JOB} '{{"mail_id": {mail.id}}}'"""
+    if mail.state == "failed":
+        return "Its job was cancelled." if mail.job_state == "cancelled" else mail.job_error or reason
+    if mail.state == "waiting" and not reason and (down := outage.current(site)):
+        reason = down.reason
     return reason
 
 
-def summary(site: Site) -> dict[str, object]:
-    counts, down = mails.counts(site.db), mails.outage(site.db)
+def summary(site: Context) -> dict[str, object]:
+    counts, down = mails.counts(site.db), outage.current(site)
     return {
         "transport": site.config.mail.transport,
         "counts": counts,
         "note": note(site),
-        "waiting_for": down["reason"] if down and counts["waiting"] else None,
+        "waiting_for": down.reason if down and counts["waiting"] else None,
     }
 
 
-def note(site: Site) -> str | None:
+def note(site: Context) -> str | None:
     """Words for a user who may believe that mail reaches its recipients when it does not."""
     settings = site.config.mail
     if settings.transport == "file":
@@ -215,13 +203,7 @@ def note(site: Site) -> str | None:
     return None
 
 
-def settings_changed(site: Site) -> None:
-    """Try waiting mail now, since the change may be its cure."""
-    with site.transaction() as tx:
-        outage.try_again(tx)
-
-
-def check_settings(site: Site) -> list[str]:
+def check_settings(site: Context) -> list[str]:
     """What is wrong with the settings, each with its cure. No server is contacted."""
     from difflib import get_close_matches
     from shutil import which

@@ -1,17 +1,12 @@
 """`tick mail test`: one mail sent now, past the outbox, so that its failure can be explained at once."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
+from minutely.config.addresses import Recipients, mailboxes
 from minutely.errors import MinutelyError
 from minutely.mail import addressing, outage, transports
-from minutely.mail.message import Envelope, Message, Recipients, mailboxes
-from minutely.mail.outcome import Outcome
+from minutely.mail.delivery import Delivery
+from minutely.mail.message import Envelope, Message
+from minutely.site.context import Context
 from minutely.times import readable
-
-if TYPE_CHECKING:
-    from minutely.site import Site
 
 VERDICTS = {
     "deferred": "The server cannot take mail now.",
@@ -20,7 +15,7 @@ VERDICTS = {
 }
 
 
-def send(site: Site, to: tuple[str, ...], mailing_list: str | None) -> tuple[Envelope, Outcome]:
+def send(site: Context, to: tuple[str, ...], mailing_list: str | None) -> tuple[Envelope, Delivery]:
     """Raises a MinutelyError unless every recipient was accepted."""
     settings = site.config.mail
     named = Recipients(mailboxes(to)) if to else None
@@ -33,7 +28,6 @@ def send(site: Site, to: tuple[str, ...], mailing_list: str | None) -> tuple[Env
     outcome = transports.send(site, message, envelope)
     if not outcome.is_complete:
         raise MinutelyError(f"{VERDICTS.get(outcome.kind, 'The mail was not sent.')} {outcome.words}")
-    if not site.db.refusal:
-        with site.transaction() as tx:
-            outage.try_again(tx)  # the server works, so waiting mail need not sit out its backoff
+    if not site.read_only_reason:
+        outage.try_again(site)  # the server works, so waiting mail need not sit out its backoff
     return envelope, outcome

@@ -3,23 +3,20 @@
 from datetime import datetime
 from functools import lru_cache
 from math import inf
-from typing import TYPE_CHECKING
 
 import msgspec
 
 from minutely import times
+from minutely.config.schedule import CalendarSettings, Moment, TriggerSettings
+from minutely.config.sections import Config
 from minutely.errors import UsageError, suggestion
 from minutely.schedule import protocol
 from minutely.schedule.calendars import Calendar, blame
 from minutely.schedule.cron import Cron
 from minutely.schedule.protocol import Trigger
 from minutely.schedule.rules import At, Every
-from minutely.schedule.settings import CalendarSettings, Moment
 from minutely.schedule.timetable import Era
 from minutely.schedule.wrappers import Between, During
-
-if TYPE_CHECKING:
-    from minutely.config import Config
 
 
 class Timing(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -37,12 +34,11 @@ class Timing(msgspec.Struct, frozen=True, omit_defaults=True):
     owed: float | None = None
 
 
-def calendar(config: "Config", name: str) -> Calendar:
+def calendar(config: Config, name: str) -> Calendar:
     return _calendar(name, msgspec.json.encode(_calendar_settings(config, name)), config.timezone)
 
 
-def timing(config: "Config", name: str) -> Timing:
-    settings = config.triggers[name]
+def timing(config: Config, name: str, settings: TriggerSettings) -> Timing:
     with blame(f"triggers.{name}.calendar"):
         days = None if settings.calendar is None else _calendar_settings(config, settings.calendar)
     return Timing(
@@ -93,7 +89,7 @@ def require_firing(rule: Era, now: float) -> None:
         raise UsageError(f"it can never fire ({rule.trigger.describe()})")
 
 
-def _calendar_settings(config: "Config", name: str) -> CalendarSettings:
+def _calendar_settings(config: Config, name: str) -> CalendarSettings:
     if name not in config.calendars:
         raise UsageError(f"there is no calendar {name!r}.{suggestion(name, config.calendars)}")
     return config.calendars[name]

@@ -6,10 +6,10 @@ from datetime import date, datetime, tzinfo
 from functools import lru_cache
 from typing import NamedTuple
 
+from minutely.config.schedule import CalendarSettings
 from minutely.errors import ConfigError, UsageError
 from minutely.schedule import wall
 from minutely.schedule.closures import check_region, public_holidays, read_dates
-from minutely.schedule.settings import CalendarSettings
 from minutely.schedule.shifts import DAY_NAMES, read_week, read_weekdays
 from minutely.times import DAY
 

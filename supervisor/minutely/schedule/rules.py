@@ -5,10 +5,10 @@ from datetime import UTC, date, datetime, timedelta
 from typing import get_args
 
 from minutely import times
+from minutely.config.schedule import CalendarSettings, Moment
 from minutely.errors import UsageError, suggestion
 from minutely.schedule import wall
 from minutely.schedule.calendars import Calendar
-from minutely.schedule.settings import CalendarSettings, Moment
 
 _A_MONDAY = date(2024, 1, 1)
 _WORDS = {
@@ -42,7 +42,7 @@ class Every:
         return datetime.fromtimestamp(anchor + steps * self._interval, zone)
 
     def describe(self) -> str:
-        words = times.spell(self._interval)
+        words = times.format_duration(self._interval)
         return f"every {words if times.seconds(words) == self._interval else f'{self._interval:.0f}s'}"
 
 

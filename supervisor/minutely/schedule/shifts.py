@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterable, Mapping
 from itertools import pairwise
 from typing import NamedTuple
 
+from minutely.config.schedule import WEEKDAYS
 from minutely.errors import UsageError, suggestion
-from minutely.schedule.settings import WEEKDAYS
 from minutely.times import DAY, HOUR, MINUTE
 
 DAY_NAMES = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")

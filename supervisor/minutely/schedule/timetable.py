@@ -10,7 +10,7 @@ from minutely.schedule.hashing import pick
 from minutely.schedule.periods import Firing, Period
 from minutely.schedule.protocol import Trigger
 from minutely.schedule.wrappers import Between
-from minutely.times import spell
+from minutely.times import format_duration
 
 
 class Era(NamedTuple):
@@ -38,8 +38,8 @@ class Timetable:
 
     def describe(self) -> str:
         words = [str(self.eras[-1].trigger.describe())]
-        words += [f"{spell(self.delay)} later"] if self.delay else []
-        words += [f"with up to {spell(self.jitter)} of jitter"] if self.jitter else []
+        words += [f"{format_duration(self.delay)} later"] if self.delay else []
+        words += [f"with up to {format_duration(self.jitter)} of jitter"] if self.jitter else []
         return ", ".join(words)
 
     def next_after(self, instant: datetime) -> datetime | None:

@@ -6,17 +6,53 @@ a job that is handed back gets its attempt back.
 
 from collections.abc import Sequence
 
-from minutely.outcomes import FREE, Ending, Step
-from minutely.store.database import Database, Row
+import msgspec
 
-_OURS = "id = ? AND {provided:state = 'running'} AND claim = ?"
+from minutely.outcomes import FREE, AttemptResult, Outcome, Step
+from minutely.store.db.database import Database, columns
+
+_OURS = "id = ? AND {unindexed:state = 'running'} AND claim = ?"
+
+
+class ClaimedJob(msgspec.Struct):
+    id: int
+    name: str
+    attempts: int
+    host: str
+    slot: str
+    claim: int
+    started_at: float | None
+    cancelling: int
+
+    def result(self, outcome: Outcome) -> AttemptResult:
+        return AttemptResult(self.id, self.claim, self.attempts, outcome)
+
+
+class Progress(msgspec.Struct):
+    """How far a running job has come through its attempts."""
+
+    name: str
+    used: int
+    committed: int
+    cancelling: int
+    kills: int
+
+
+class Origin(msgspec.Struct):
+    """The firing that made a job, if one did."""
+
+    trigger_name: str | None = None
+    due_at: float | None = None
+    period_start: float | None = None
+    period_end: float | None = None
+    period_label: str | None = None
 
 
 def claim(db: Database, ids: Sequence[int], claim: int, host: str, slot: str, now: float) -> None:
-    """The jobs were read as waiting, and locked, in this transaction."""
+    """Mark jobs as running. They were read as waiting, and locked, in this transaction."""
     unbroken = max(ids) - min(ids) == len(ids) - 1
     which = "id BETWEEN ? AND ?" if unbroken else f"id IN ({', '.join(map(str, ids))})"
-    waiting = db.spell("{provided:state = 'waiting'}")
+    waiting = db.render("{unindexed:state = 'waiting'}")
     db.execute(
         f"""UPDATE jobs SET state = 'running', attempts = attempts + 1, claim = ?, host = ?, slot = ?,
         started_at = ? WHERE {waiting} AND {which}""",
@@ -24,89 +60,80 @@ def claim(db: Database, ids: Sequence[int], claim: int, host: str, slot: str, no
     )
 
 
-def lock_slot(db: Database, host: str, slot: str) -> None:
-    """Wait for the slot's last commit, which a server may still be making after its sender has gone."""
-    db.lock(f"slot {host} {slot}")
-
-
 def lock_if_unchanged(db: Database, id: int, attempts: int) -> bool:
     """Lock a job that was read as waiting. False if it no longer is as it was read."""
-    sql = "SELECT 1 FROM jobs WHERE id = ? AND {provided:state = 'waiting'} AND attempts = ? {for_update}"
-    return bool(db.value(db.spell(sql), (id, attempts)))
+    sql = "SELECT 1 FROM jobs WHERE id = ? AND {unindexed:state = 'waiting'} AND attempts = ? {for_update}"
+    return bool(db.value(db.render(sql), (id, attempts)))
 
 
 def stands(db: Database, id: int, claim: int) -> bool:
     """Whether the job is still this claim's. In a transaction, it then stays so."""
-    return bool(db.value(db.spell(f"SELECT 1 FROM jobs WHERE {_OURS} {{for_share}}"), (id, claim)))
+    return bool(db.value(db.render(f"SELECT 1 FROM jobs WHERE {_OURS} {{for_share}}"), (id, claim)))
 
 
-def running(db: Database) -> list[Row]:
-    return db.query(
-        """SELECT id, name, attempts, host, slot, claim, started_at, cancelling FROM jobs
-        WHERE state = 'running' ORDER BY id"""
-    )
+def running(db: Database) -> list[ClaimedJob]:
+    return db.rows(ClaimedJob, f"SELECT {columns(ClaimedJob)} FROM jobs WHERE state = 'running' ORDER BY id")
 
 
-def firing_of(db: Database, id: int) -> Row:
-    return db.query_one(
-        "SELECT trigger_name, due_at, period_start, period_end, period_label FROM jobs WHERE id = ?", (id,)
-    )
+def origin(db: Database, id: int) -> Origin:
+    return db.row(Origin, f"SELECT {columns(Origin)} FROM jobs WHERE id = ?", (id,)) or Origin()
 
 
 def mark_committed(db: Database, id: int, claim: int) -> bool:
-    """False if the job was cancelled, is no longer this claim's, or has committed and lost the reply."""
+    """Mark the final transaction. False if the job was cancelled, taken over, or has committed before."""
     sql = f"UPDATE jobs SET committed = 1 WHERE {_OURS} AND cancelling = 0 AND committed = 0"
-    return db.execute(db.spell(sql), (id, claim)) > 0
+    return db.execute(db.render(sql), (id, claim)) > 0
 
 
-def standing(db: Database, ending: Ending) -> Row | None:
+def progress(db: Database, result: AttemptResult) -> Progress | None:
+    """Lock the job, if the claim still stands."""
     sql = f"""SELECT name, attempts - forgiven AS used, committed, cancelling,
             (SELECT count(*) FROM attempts
             WHERE job_id = id AND outcome = 'killed' AND number > forgiven) AS kills
         FROM jobs WHERE {_OURS} {{for_update}}"""
-    return db.query_one(db.spell(sql), (ending.job_id, ending.claim))
+    return db.row(Progress, db.render(sql), (result.job_id, result.claim))
 
 
-def finish(db: Database, endings: Sequence[Ending]) -> None:
+def finish(db: Database, results: Sequence[AttemptResult]) -> None:
     """The step of a job that returned, which needs no look at the job first."""
     # Here and below, '' stands in for None, which Python's sqlite3 is slow to bind.
     sql = f"""UPDATE jobs SET state = 'done', started_at = ?, finished_at = ?, result = NULLIF(?, ''),
         error = NULL WHERE {_OURS}"""
     db.execute_set(
-        db.spell(sql),
+        db.render(sql),
         (float, float, str, int, int),
-        [(end.started_at, end.finished_at, end.result or "", end.job_id, end.claim) for end in endings],
+        [(r.started_at, r.finished_at, r.result or "", r.job_id, r.claim) for r in results],
     )
 
 
-def take_step(db: Database, ending: Ending, step: Step, now: float) -> None:
+def take_step(db: Database, result: AttemptResult, step: Step, now: float) -> None:
     sql = f"""UPDATE jobs SET state = ?, run_at = COALESCE(?, run_at), attempts = attempts - ?,
         started_at = ?, finished_at = ?, error = COALESCE(?, error) WHERE {_OURS}"""
     db.execute(
-        db.spell(sql),
+        db.render(sql),
         (
             step.state,
             None if step.delay is None else now + step.delay,
             int(step.refund),
-            ending.started_at,
+            result.started_at,
             None if step.state == "waiting" else now,
-            ending.error,
-            ending.job_id,
-            ending.claim,
+            result.error,
+            result.job_id,
+            result.claim,
         ),
     )
-    if ending.outcome in FREE and ending.outcome != "unstarted":
+    if result.outcome in FREE and result.outcome != "unstarted":
         # These can recur without end, so history keeps only the latest of each.
-        db.execute("DELETE FROM attempts WHERE job_id = ? AND outcome = ?", (ending.job_id, ending.outcome))
+        db.execute("DELETE FROM attempts WHERE job_id = ? AND outcome = ?", (result.job_id, result.outcome))
 
 
-def keep_history(db: Database, endings: Sequence[Ending]) -> None:
+def keep_history(db: Database, results: Sequence[AttemptResult]) -> None:
     db.execute_set(
         """INSERT INTO attempts (job_id, claim, number, outcome, started_at, seconds, error, output)
         VALUES (?, ?, ?, ?, ?, ?, NULLIF(?, ''), NULLIF(?, '')) ON CONFLICT (job_id, claim) DO NOTHING""",
         (int, int, int, str, float, float, str, str),
         [
-            (e.job_id, e.claim, e.number, e.outcome, e.started_at, e.seconds, e.error or "", e.output or "")
-            for e in endings
+            (r.job_id, r.claim, r.number, r.outcome, r.started_at, r.seconds, r.error or "", r.output or "")
+            for r in results
         ],
     )

@@ -2,10 +2,12 @@
 
 import msgspec
 
-from minutely.store.database import Database, Row
+from minutely.store.db.database import Database, columns
 
 
 class Event(msgspec.Struct, frozen=True):
+    """Something that happened to a service's process or to a job. A `@hook` is called with one."""
+
     kind: str
     """process started, process timed out, process finished or job failed."""
     name: str
@@ -24,8 +26,13 @@ def add(db: Database, event: Event) -> None:
     )
 
 
-def latest(db: Database, count: int) -> list[Row]:
-    return db.query("SELECT * FROM events ORDER BY id DESC LIMIT ?", (count,))[::-1]
+class StoredEvent(Event, frozen=True):
+    id: int = 0
+
+
+def latest(db: Database, count: int) -> list[StoredEvent]:
+    sql = f"SELECT {columns(StoredEvent)} FROM events ORDER BY id DESC LIMIT ?"
+    return db.rows(StoredEvent, sql, (count,))[::-1]
 
 
 def prune(db: Database, before: float, limit: int) -> int:

@@ -1,21 +1,46 @@
-"""What is paused. The kinds are trigger, queue, service and clock."""
+"""What is held back. The user pauses a trigger, a queue or a service, and the engine holds the clock
+when it doubts it. A `backoff` holds a queue until a set time, as while the mail server is down.
+"""
 
-from minutely.store.database import Database
+import msgspec
+
+from minutely.store.db.database import Database, columns
+
+PAUSES = ("trigger", "queue", "service")
+
+
+class Hold(msgspec.Struct):
+    kind: str
+    name: str
+    since: float
+    until_at: float | None = None
+    reason: str = ""
+
+
+_SELECT = f"SELECT {columns(Hold)} FROM holds"
 
 
 def held(db: Database, kind: str) -> dict[str, float]:
     """Since when each name of that kind is held."""
-    return dict(map(tuple, db.query("SELECT name, since FROM holds WHERE kind = ?", (kind,))))
+    return {hold.name: hold.since for hold in every(db) if hold.kind == kind}
 
 
-def every(db: Database) -> set[tuple[str, str]]:
-    return {(row[0], row[1]) for row in db.query("SELECT kind, name FROM holds")}
+def every(db: Database) -> list[Hold]:
+    return db.rows(Hold, f"{_SELECT} ORDER BY kind, name")
 
 
-def hold(db: Database, kind: str, name: str, now: float) -> None:
+def find(db: Database, kind: str, name: str) -> Hold | None:
+    return db.row(Hold, f"{_SELECT} WHERE kind = ? AND name = ?", (kind, name))
+
+
+def hold(
+    db: Database, kind: str, name: str, now: float, until: float | None = None, reason: str = ""
+) -> None:
+    """Begin a hold, or give one that stands a new end and reason."""
     db.execute(
-        "INSERT INTO holds (kind, name, since) VALUES (?, ?, ?) ON CONFLICT (kind, name) DO NOTHING",
-        (kind, name, now),
+        """INSERT INTO holds (kind, name, since, until_at, reason) VALUES (?, ?, ?, ?, ?)
+        ON CONFLICT (kind, name) DO UPDATE SET until_at = excluded.until_at, reason = excluded.reason""",
+        (kind, name, now, until, reason),
     )
 
 

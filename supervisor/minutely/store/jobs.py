@@ -1,18 +1,92 @@
 """Adding jobs, and looking at and mending the queue."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from itertools import starmap
 from typing import NamedTuple
 
-from minutely.store.database import Database, Row
+import msgspec
+
+from minutely.store.db.database import Database, columns
 
 STATES = ("waiting", "running", "done", "failed", "cancelled")
 UNFINISHED = "(state = 'waiting' OR state = 'running')"
 
-_INSERT = """INSERT INTO jobs (name, args, queue, priority, run_at, created_at, unique_key, concurrency_key)
-    VALUES (?, ?, ?, ?, ?, ?, ?, ?)"""
-_INSERT_FIRING = """INSERT INTO jobs (name, args, queue, priority, created_at, trigger_name, run_at, due_at,
-    period_start, period_end, period_label, concurrency_key) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
-    ON CONFLICT (trigger_name, due_at) WHERE trigger_name IS NOT NULL DO NOTHING"""
+
+class NewJob(msgspec.Struct, gc=False):
+    name: str
+    args: str
+    queue: str
+    priority: int
+    run_at: float
+    created_at: float
+    concurrency_key: str | None
+    unique_key: str | None = None
+
+
+class FiredJob(NewJob, kw_only=True):
+    trigger_name: str
+    due_at: float | None
+    period_start: float
+    period_end: float
+    period_label: str
+
+
+class Job(msgspec.Struct):
+    """A whole row of `jobs`. docs/database.md explains the columns."""
+
+    id: int
+    name: str
+    args: str
+    queue: str
+    priority: int
+    state: str
+    run_at: float
+    attempts: int
+    unique_key: str | None
+    concurrency_key: str | None
+    trigger_name: str | None
+    due_at: float | None
+    period_start: float | None
+    period_end: float | None
+    period_label: str | None
+    created_at: float
+    started_at: float | None
+    finished_at: float | None
+    result: str | None
+    error: str | None
+    host: str | None
+    slot: str | None
+    claim: int | None
+    committed: int
+    cancelling: int
+    dismissed: int
+    forgiven: int
+
+
+class Attempt(msgspec.Struct):
+    number: int
+    outcome: str
+    started_at: float | None
+    seconds: float | None
+    error: str | None
+    output: str | None
+
+
+class Failure(msgspec.Struct):
+    """The latest of `count` jobs of one name that something has gone wrong with."""
+
+    name: str
+    count: int
+    id: int
+    error: str | None
+    finished_at: float | None
+
+
+_SELECT = f"SELECT {columns(Job)} FROM jobs"
+_INSERT, _INSERT_FIRED = (
+    f"INSERT INTO jobs ({columns(kind)}) VALUES ({', '.join('?' * len(kind.__struct_fields__))})"
+    for kind in (NewJob, FiredJob)
+)
 
 
 class Filter(NamedTuple):
@@ -34,8 +108,9 @@ class Filter(NamedTuple):
         return " AND ".join([*terms, *(f"{key} = ?" for key in equal)]) or "1 = 1", [*equal.values()]
 
 
-def insert(db: Database, values: Sequence[object], key: str | None) -> int:
+def insert(db: Database, job: NewJob) -> int:
     """The new job's id, or that of the unfinished job that has its unique key."""
+    values, key = msgspec.structs.astuple(job), job.unique_key
     if key is None:
         return db.insert(_INSERT, values)
     keyed = f"unique_key IS NOT NULL AND {UNFINISHED}"
@@ -45,31 +120,46 @@ def insert(db: Database, values: Sequence[object], key: str | None) -> int:
             return int(id)
 
 
-def insert_alike(db: Database, same: Mapping[str, object], args: Sequence[str]) -> list[int]:
+def insert_alike(db: Database, like: NewJob, args: Sequence[str]) -> list[int]:
+    """One job for each of `args`, and otherwise as `like` is."""
+    same = {column: value for column, value in msgspec.structs.asdict(like).items() if value is not None}
+    del same["args"]
     return db.insert_many("jobs", same, "args", args)
 
 
-def insert_firing(db: Database, values: Sequence[object]) -> int:
-    """0 if that firing has a job already."""
-    return db.insert(_INSERT_FIRING, values)
+def insert_fired(db: Database, job: FiredJob) -> int:
+    """The new job's id, or 0 if that firing has a job already."""
+    unless_fired = "ON CONFLICT (trigger_name, due_at) WHERE trigger_name IS NOT NULL DO NOTHING"
+    return db.insert(f"{_INSERT_FIRED} {unless_fired}", msgspec.structs.astuple(job))
 
 
-def find(db: Database, which: Filter, limit: int | None = None) -> list[Row]:
+def get(db: Database, id: int) -> Job | None:
+    return db.row(Job, f"{_SELECT} WHERE id = ?", (id,))
+
+
+def find(db: Database, which: Filter, limit: int | None = None) -> list[Job]:
     """The newest `limit` that match, oldest first."""
     where, params = which.where()
     # Most jobs are done. For other states, the sum keeps the planner from reading back through all of them.
     order = "id + 0" if len(which.states) == 1 and "done" not in which.states else "id"
     newest = f"SELECT id FROM jobs WHERE {where} ORDER BY {order} DESC LIMIT {min(limit or 2**62, 2**62)}"
-    return db.query(f"SELECT * FROM jobs WHERE id IN ({newest}) ORDER BY id", params)
+    return db.rows(Job, f"{_SELECT} WHERE id IN ({newest}) ORDER BY id", params)
 
 
-def stream(db: Database, which: Filter) -> Iterator[Row]:
+def stream(db: Database, which: Filter) -> Iterator[Job]:
     where, params = which.where()
-    return db.stream(f"SELECT * FROM jobs WHERE {where} ORDER BY id", params)
+    return starmap(Job, db.stream(f"{_SELECT} WHERE {where} ORDER BY id", params))
 
 
-def history(db: Database, id: int) -> list[Row]:
-    return db.query("SELECT * FROM attempts WHERE job_id = ? ORDER BY claim", (id,))
+def history(db: Database, id: int) -> list[Attempt]:
+    return db.rows(Attempt, f"SELECT {columns(Attempt)} FROM attempts WHERE job_id = ? ORDER BY claim", (id,))
+
+
+def make_ready(db: Database, which: Filter, now: float) -> int:
+    """Bring waiting jobs forward to `now`. Those that are ready keep their places."""
+    where, params = which.where()
+    sql = "UPDATE jobs SET run_at = CASE WHEN run_at > ? THEN ? ELSE run_at END WHERE state = 'waiting'"
+    return db.execute(f"{sql} AND {where}", [now, now, *params])
 
 
 def retry(db: Database, which: Filter, now: float) -> int:
@@ -79,7 +169,7 @@ def retry(db: Database, which: Filter, now: float) -> int:
         cancelling = 0, dismissed = 0 WHERE (state = 'failed' OR state = 'cancelled')"""
     free = f"NOT EXISTS (SELECT 1 FROM jobs WHERE unique_key = ? AND unique_key IS NOT NULL AND {UNFINISHED})"
     with db.transaction():
-        count = db.execute(f"UPDATE jobs SET run_at = ? WHERE state = 'waiting' AND {where}", [now, *params])
+        count = make_ready(db, which, now)
         count += db.execute(f"{again} AND unique_key IS NULL AND {where}", [now, *params])
         keyed = db.query(f"SELECT id, unique_key FROM jobs WHERE unique_key IS NOT NULL AND {where}", params)
         return count + sum(db.execute(f"{again} AND id = ? AND {free}", (now, *row)) for row in keyed)
@@ -106,34 +196,36 @@ def count(db: Database, which: Filter) -> int:
     return int(db.value(f"SELECT count(*) FROM jobs WHERE {where}", params))
 
 
-def failures(db: Database) -> list[Row]:
+def failures(db: Database) -> list[Failure]:
     """For each name with failed jobs that were not dismissed: how many, and the latest."""
-    return db.query(
+    return db.rows(
+        Failure,
         """SELECT jobs.name, failed.count, jobs.id, jobs.error, jobs.finished_at FROM jobs JOIN (
             SELECT count(*) AS count, max(id) AS id FROM jobs WHERE state = 'failed' AND dismissed = 0
-            GROUP BY name) AS failed ON failed.id = jobs.id ORDER BY jobs.id DESC"""
+            GROUP BY name) AS failed ON failed.id = jobs.id ORDER BY jobs.id DESC""",
     )
 
 
-def postponed(db: Database) -> Row | None:
+def postponed(db: Database) -> Failure | None:
     """An unfinished job whose last try the host had no room for."""
-    return db.query_one(
-        f"""SELECT id, name, held.error FROM attempts AS held CROSS JOIN jobs
+    return db.row(
+        Failure,
+        f"""SELECT name, 1 AS count, id, held.error, finished_at FROM attempts AS held CROSS JOIN jobs
         WHERE outcome = 'postponed' AND id = held.job_id AND {UNFINISHED}
-        AND NOT EXISTS (SELECT 1 FROM attempts WHERE job_id = id AND claim > held.claim) LIMIT 1"""
+        AND NOT EXISTS (SELECT 1 FROM attempts WHERE job_id = id AND claim > held.claim) LIMIT 1""",
     )
 
 
 def prune(db: Database, before: float, limit: int) -> int:
     """Remove jobs that finished before `before`, but no failure that is yet to be dealt with."""
-    rows = db.query(
+    ids = db.values(
         """SELECT id FROM jobs WHERE finished_at IS NOT NULL AND finished_at < ?
         AND (state = 'done' OR state = 'cancelled' OR dismissed = 1) ORDER BY finished_at LIMIT ?""",
         (before, limit),
     )
-    if not rows:
+    if not ids:
         return 0
-    old = f"id IN ({', '.join(str(row[0]) for row in rows)}) AND NOT {UNFINISHED}"
+    old = f"id IN ({', '.join(map(str, ids))}) AND NOT {UNFINISHED}"
     with db.transaction():
         db.execute(f"DELETE FROM attempts WHERE job_id IN (SELECT id FROM jobs WHERE {old})")
         return db.execute(f"DELETE FROM jobs WHERE {old}")

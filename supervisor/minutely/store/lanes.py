@@ -5,24 +5,18 @@ index, so neither future jobs nor a paused or full queue's backlog is ever read.
 """
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
-from minutely.store.database import Database, Row
+import msgspec
+
+from minutely.store.db.database import Database, columns
 
 UNROUTED = ""
 """The queue of a row from a plain INSERT, until it is ready and is given its job's own."""
 
-_HEAD = """SELECT queue, priority, run_at, created_at, id FROM jobs WHERE state = 'waiting' AND {}
-    ORDER BY queue, priority DESC, run_at, id LIMIT 1"""
-_READY = """SELECT id, name, {bytes:args}, attempts, concurrency_key, priority, run_at, queue, trigger_name
-    FROM jobs WHERE state = 'waiting' AND queue = ? AND priority = ? AND run_at <= ?
-    AND (concurrency_key IS NULL OR concurrency_key NOT IN (
-        SELECT concurrency_key FROM jobs WHERE state = 'running' AND concurrency_key IS NOT NULL))
-    ORDER BY run_at, id LIMIT ?"""
-_READY_AND_OURS = _READY + " {skip_locked}"
 
+class Head(msgspec.Struct, gc=False):
+    """The first job of a lane."""
 
-class Head(NamedTuple):
     queue: str
     priority: int
     run_at: float
@@ -30,44 +24,75 @@ class Head(NamedTuple):
     id: int
 
 
+class ReadyJob(msgspec.Struct, gc=False):
+    id: int
+    name: str
+    args: bytes
+    attempts: int
+    concurrency_key: str | None
+    queue: str
+    priority: int
+    run_at: float
+
+
+class UnroutedJob(msgspec.Struct, gc=False):
+    id: int
+    name: str
+    args: str
+    priority: int
+    concurrency_key: str | None
+    run_at: float
+    created_at: float
+
+
+_HEAD = f"""SELECT {columns(Head)} FROM jobs WHERE state = 'waiting' AND {{}}
+    ORDER BY queue, priority DESC, run_at, id LIMIT 1"""
+_DUE = "FROM jobs WHERE state = 'waiting' AND queue = ? AND priority = ? AND run_at <= ?"
+_READY = f"""SELECT id, name, {{bytes:args}} AS args, attempts, concurrency_key, queue, priority, run_at
+    {_DUE} AND (concurrency_key IS NULL OR concurrency_key NOT IN (
+        SELECT concurrency_key FROM jobs WHERE state = 'running' AND concurrency_key IS NOT NULL))
+    ORDER BY run_at, id LIMIT ?"""
+_READY_AND_OURS = _READY + " {skip_locked}"
+
+
 def first_heads(db: Database) -> Iterator[Head]:
     """The head of each queue's most urgent lane."""
     seen = set()
-    row = db.query_one(_HEAD.format("queue >= ''"))
-    while row and row[0] not in seen:  # A name that is not UTF-8 reads back as another.
-        seen.add(row[0])
-        yield Head(*row)
-        row = db.query_one(_HEAD.format("queue > ?"), (row[0],))
+    head = db.row(Head, _HEAD.format("queue >= ''"))
+    while head and head.queue not in seen:  # A name that is not UTF-8 reads back as another.
+        seen.add(head.queue)
+        yield head
+        head = db.row(Head, _HEAD.format("queue > ?"), (head.queue,))
 
 
 def heads(db: Database, first: Head) -> Iterator[Head]:
     """The heads of all lanes of one queue, most urgent first."""
-    row: Row = first
-    while row:
-        yield Head(*row)
-        row = db.query_one(_HEAD.format("queue = ? AND priority < ?"), (row[0], row[1]))
+    head: Head | None = first
+    while head:
+        yield head
+        head = db.row(Head, _HEAD.format("queue = ? AND priority < ?"), (head.queue, head.priority))
 
 
-def ready(db: Database, lane: Head, now: float, limit: int, locking: bool = False) -> list[Row]:
+def ready(db: Database, lane: Head, now: float, limit: int, locking: bool = False) -> list[ReadyJob]:
     """The oldest jobs of a lane that are due, and whose concurrency key is free.
 
     `locking` keeps them for this transaction, and passes over those that another has locked.
     """
-    return db.query(db.spell(_READY_AND_OURS if locking else _READY), (lane.queue, lane.priority, now, limit))
+    sql = db.render(_READY_AND_OURS if locking else _READY)
+    return db.rows(ReadyJob, sql, (lane.queue, lane.priority, now, limit))
 
 
-def unrouted(db: Database, lane: Head, horizon: float, limit: int) -> list[Row]:
-    return db.query(
-        """SELECT id, name, args, priority, concurrency_key, run_at, created_at FROM jobs
-        WHERE state = 'waiting' AND queue = ? AND priority = ? AND run_at <= ? ORDER BY run_at, id LIMIT ?""",
-        (UNROUTED, lane.priority, horizon, limit),
-    )
+def unrouted(db: Database, lane: Head, horizon: float, limit: int) -> list[UnroutedJob]:
+    sql = f"SELECT {columns(UnroutedJob)} {_DUE} ORDER BY run_at, id LIMIT ?"
+    return db.rows(UnroutedJob, sql, (UNROUTED, lane.priority, horizon, limit))
 
 
-def route(db: Database, rows: Sequence[Sequence[object]]) -> None:
+def route(db: Database, routed: Sequence[tuple[str, UnroutedJob]]) -> None:
+    """Put each job in the queue that it is paired with, and store its other fields."""
     sql = """UPDATE jobs SET queue = ?, priority = ?, concurrency_key = ?, run_at = ?
-        WHERE id = ? AND {provided:state = 'waiting' AND queue = ''}"""
-    db.execute_set(db.spell(sql), (str, int, str, float, int), rows)
+        WHERE id = ? AND {unindexed:state = 'waiting' AND queue = ''}"""
+    rows = [(queue, job.priority, job.concurrency_key, job.run_at, job.id) for queue, job in routed]
+    db.execute_set(db.render(sql), (str, int, str, float, int), rows)
 
 
 def running_in(db: Database, queue: str) -> int:
@@ -75,10 +100,4 @@ def running_in(db: Database, queue: str) -> int:
 
 
 def depth(db: Database, lane: Head, until: float, after: float = -1) -> int:
-    return int(
-        db.value(
-            """SELECT count(*) FROM jobs WHERE state = 'waiting' AND queue = ? AND priority = ?
-            AND run_at > ? AND run_at <= ?""",
-            (lane.queue, lane.priority, after, until),
-        )
-    )
+    return int(db.value(f"SELECT count(*) {_DUE} AND run_at > ?", (lane.queue, lane.priority, until, after)))

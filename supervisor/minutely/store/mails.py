@@ -2,7 +2,9 @@
 
 from collections.abc import Iterable
 
-from minutely.store.database import Database, Row
+import msgspec
+
+from minutely.store.db.database import Database, columns
 
 TRIES_KEPT_PER_OUTCOME = 5
 
@@ -70,6 +72,52 @@ _SELECT = f"""SELECT mails.*, {_STATE} AS state, jobs.state AS job_state, jobs.e
     FROM {_WITH_JOB}"""
 
 
+class Mail(msgspec.Struct):
+    id: int
+    message_id: str
+    job_id: int
+    created_at: float
+    sent_at: float | None
+    tries: int
+    transport: str | None
+    provider_id: str | None
+    error: str | None
+    mailing_list: str | None
+    subject: str
+    state: str
+    job_state: str | None
+    job_error: str | None
+    run_at: float | None
+
+
+class Body(msgspec.Struct):
+    named_recipients: str | None
+    plain: str
+    html: str | None
+
+
+class File(msgspec.Struct):
+    filename: str
+    content_type: str | None
+    location: str | None
+    sha256: str
+    content: bytes | None
+    """None once the mail is sent, or if the file was too large to attach."""
+
+
+class Try(msgspec.Struct):
+    number: int
+    started_at: float
+    outcome: str
+    detail: str
+
+
+class Recipient(msgspec.Struct):
+    address: str
+    outcome: str
+    detail: str
+
+
 def add(db: Database, message_id: str, subject: str, mailing_list: str | None, now: float) -> int:
     return db.insert(
         "INSERT INTO mails (message_id, subject, mailing_list, created_at) VALUES (?, ?, ?, ?)",
@@ -84,13 +132,11 @@ def add_body(db: Database, mail_id: int, named_recipients: str | None, text: str
     )
 
 
-def add_attachments(
-    db: Database, mail_id: int, files: Iterable[tuple[str, str | None, str | None, str, bytes | None]]
-) -> None:
+def add_attachments(db: Database, mail_id: int, files: Iterable[File]) -> None:
     db.execute_many(
         """INSERT INTO mail_attachments (mail_id, number, filename, content_type, location, sha256, content)
         VALUES (?, ?, ?, ?, ?, ?, ?)""",
-        [(mail_id, number, *file) for number, file in enumerate(files, 1)],
+        [(mail_id, number, *msgspec.structs.astuple(file)) for number, file in enumerate(files, 1)],
     )
 
 
@@ -98,15 +144,16 @@ def set_job(db: Database, mail_id: int, job_id: int) -> None:
     db.execute("UPDATE mails SET job_id = ? WHERE id = ?", (job_id, mail_id))
 
 
-def get(db: Database, mail_id: int) -> Row | None:
-    return db.query_one(f"{_SELECT} WHERE mails.id = ?", (mail_id,))
+def get(db: Database, mail_id: int) -> Mail | None:
+    return db.row(Mail, f"{_SELECT} WHERE mails.id = ?", (mail_id,))
 
 
-def newest(db: Database, state: str | None, limit: int) -> list[Row]:
+def newest(db: Database, state: str | None, limit: int) -> list[Mail]:
     if state is None:
-        return db.query(f"{_SELECT} ORDER BY mails.id DESC LIMIT ?", (limit,))
+        return db.rows(Mail, f"{_SELECT} ORDER BY mails.id DESC LIMIT ?", (limit,))
     sent = "IS NOT NULL" if state == "sent" else "IS NULL"
-    return db.query(
+    return db.rows(
+        Mail,
         f"{_SELECT} WHERE mails.sent_at {sent} AND {_STATE} = ? ORDER BY mails.id DESC LIMIT ?",
         (state, limit),
     )
@@ -115,7 +162,7 @@ def newest(db: Database, state: str | None, limit: int) -> list[Row]:
 def counts(db: Database) -> dict[str, int]:
     unsent = f"SELECT {_STATE}, count(*) FROM {_WITH_JOB} WHERE mails.sent_at IS NULL GROUP BY 1"
     rows = db.query(f"{unsent} UNION ALL SELECT 'sent', count(*) FROM mails WHERE sent_at IS NOT NULL")
-    return {"waiting": 0, "failed": 0} | {row[0]: row[1] for row in rows}
+    return {"waiting": 0, "failed": 0} | dict(map(tuple, rows))
 
 
 def any_waiting(db: Database, queued_by: float, but: int | None = None) -> bool:
@@ -125,33 +172,32 @@ def any_waiting(db: Database, queued_by: float, but: int | None = None) -> bool:
 
 
 def lists_used(db: Database) -> set[str]:
-    return {row[0] for row in db.query("SELECT DISTINCT mailing_list FROM mails") if row[0]}
+    return set(filter(None, db.values("SELECT DISTINCT mailing_list FROM mails")))
 
 
-def body(db: Database, mail_id: int) -> Row:
-    return db.query_one("SELECT * FROM mail_bodies WHERE mail_id = ?", (mail_id,))
+def body(db: Database, mail_id: int) -> Body:
+    return db.rows(Body, f"SELECT {columns(Body)} FROM mail_bodies WHERE mail_id = ?", (mail_id,))[0]
 
 
-def attachments(db: Database, mail_id: int) -> list[Row]:
-    return db.query(
-        """SELECT filename, content, content_type, location FROM mail_attachments
-        WHERE mail_id = ? AND content IS NOT NULL ORDER BY number""",
-        (mail_id,),
-    )
+def attachments(db: Database, mail_id: int) -> list[File]:
+    sql = f"SELECT {columns(File)} FROM mail_attachments WHERE mail_id = ? ORDER BY number"
+    return db.rows(File, sql, (mail_id,))
 
 
 def digests(db: Database, mail_id: int) -> dict[str, str]:
     sql = "SELECT filename, sha256 FROM mail_attachments WHERE mail_id = ? ORDER BY number"
-    return {row[0]: row[1] for row in db.query(sql, (mail_id,))}
+    return dict(map(tuple, db.query(sql, (mail_id,))))
 
 
-def tries(db: Database, mail_id: int) -> list[Row]:
-    sql = "SELECT number, started_at, outcome, detail FROM mail_tries WHERE mail_id = ? ORDER BY number"
-    return db.query(sql, (mail_id,))
+def tries(db: Database, mail_id: int) -> list[Try]:
+    return db.rows(
+        Try, f"SELECT {columns(Try)} FROM mail_tries WHERE mail_id = ? ORDER BY number", (mail_id,)
+    )
 
 
-def recipients(db: Database, mail_id: int) -> list[Row]:
-    return db.query("SELECT address, outcome, detail FROM mail_recipients WHERE mail_id = ?", (mail_id,))
+def recipients(db: Database, mail_id: int) -> list[Recipient]:
+    sql = f"SELECT {columns(Recipient)} FROM mail_recipients WHERE mail_id = ? ORDER BY address"
+    return db.rows(Recipient, sql, (mail_id,))
 
 
 def begin_try(db: Database, mail_id: int, transport: str, detail: str, now: float) -> int:
@@ -203,32 +249,6 @@ def mark_sent(db: Database, mail_id: int, now: float) -> None:
     """The attachments' bytes are dropped, and their digests stay."""
     db.execute("UPDATE mails SET sent_at = ?, error = NULL WHERE id = ?", (now, mail_id))
     db.execute("UPDATE mail_attachments SET content = NULL WHERE mail_id = ?", (mail_id,))
-
-
-def outage(db: Database) -> Row | None:
-    return db.query_one("SELECT failures, retry_at, reason FROM mail_outage")
-
-
-def set_outage(db: Database, failures: int, retry_at: float, reason: str) -> None:
-    db.execute(
-        """INSERT INTO mail_outage (id, failures, retry_at, reason) VALUES (1, ?, ?, ?) ON CONFLICT (id)
-        DO UPDATE SET failures = excluded.failures, retry_at = excluded.retry_at, reason = excluded.reason""",
-        (failures, retry_at, reason),
-    )
-
-
-def end_outage(db: Database) -> None:
-    db.execute("DELETE FROM mail_outage")
-
-
-def reschedule(db: Database, run_at: float, stagger: float) -> None:
-    """Make every waiting mail due at `run_at`, plus `stagger` for each try that it has had."""
-    db.execute(
-        """UPDATE jobs
-        SET run_at = ? + ? * (SELECT max(tries) FROM mails WHERE job_id = jobs.id AND sent_at IS NULL)
-        WHERE state = 'waiting' AND id IN (SELECT job_id FROM mails WHERE sent_at IS NULL)""",
-        (run_at, stagger),
-    )
 
 
 def prune(db: Database, before: float, limit: int) -> int:

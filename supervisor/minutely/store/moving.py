@@ -4,17 +4,18 @@ import sqlite3
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from hashlib import blake2b
-from itertools import repeat
+from itertools import repeat, starmap
+from operator import methodcaller
 from pathlib import Path
 from typing import NamedTuple
 
 import psycopg
 
 from minutely.errors import MinutelyError, UsageError
-from minutely.store import dialect
-from minutely.store.database import Params
-from minutely.store.migrations import ENGINE, Migration, migrate
-from minutely.store.postgres import Postgres
+from minutely.store.db import dialect
+from minutely.store.db.connection import Params
+from minutely.store.db.database import Database
+from minutely.store.db.migrations import ENGINE, Migration, migrate
 from minutely.store.schema import MIGRATIONS
 
 Migrations = Mapping[str, Sequence[Migration]]
@@ -30,7 +31,7 @@ _TYPES = {
 }
 
 
-class Thing(NamedTuple):
+class SchemaObject(NamedTuple):
     """A row of sqlite_master."""
 
     kind: str
@@ -38,7 +39,7 @@ class Thing(NamedTuple):
     sql: str
 
 
-def move(path: Path, target: Postgres, apps: Migrations, progress: Callable[[str], object]) -> dict[str, int]:
+def move(path: Path, target: Database, apps: Migrations, progress: Callable[[str], object]) -> dict[str, int]:
     """The rows that each table has. It is one transaction, so a failure leaves the target as it was."""
     known = {ENGINE: MIGRATIONS, **apps}
     try:
@@ -51,11 +52,11 @@ def move(path: Path, target: Postgres, apps: Migrations, progress: Callable[[str
                 target.execute("SET LOCAL idle_in_transaction_session_timeout = 0")
                 migrate(target, known)
                 _require_empty(target, known)
-                things = _things(source)
-                for thing in things:
-                    _create(target, thing)
+                objects = _objects(source)
+                for each in objects:
+                    _create(target, each)
                 counts = {}
-                for table in (thing.name for thing in things if thing.kind == "table"):
+                for table in (each.name for each in objects if each.kind == "table"):
                     progress(table)
                     counts[table] = _copy(source, target, table)
                 source.execute("COMMIT")
@@ -75,54 +76,54 @@ def _check_release(source: sqlite3.Connection, path: Path, known: Migrations) ->
         owner, name = differing[0]
         raise UsageError(
             f"{path} and this site differ in the migration {name} of {owner}. List that app in `apps`, "
-            "and give `tick status` once on SQLite with this release."
+            "and run `tick status` once on SQLite with this release."
         )
 
 
-def _things(source: sqlite3.Connection) -> list[Thing]:
+def _objects(source: sqlite3.Connection) -> list[SchemaObject]:
     """In the order in which they were made, so that each comes after what it refers to."""
     sql = """SELECT type, name, sql FROM sqlite_master WHERE sql IS NOT NULL
         AND substr(name, 1, 7) <> 'sqlite_' AND tbl_name <> '_sqlite_migrations' ORDER BY rowid"""
-    return [Thing(*row) for row in source.execute(sql) if row[1] not in _OF_HOSTS]
+    return [each for each in starmap(SchemaObject, source.execute(sql)) if each.name not in _OF_HOSTS]
 
 
-def _require_empty(target: Postgres, known: Migrations) -> None:
+def _require_empty(target: Database, known: Migrations) -> None:
     """It may hold the tables, and the rows that migrations put there: a tick may have opened it already."""
     with closing(sqlite3.connect(":memory:")) as new:
         for statement in (each for steps in known.values() for step in steps for each in step.statements):
             new.execute(dialect.translate(statement, dialect.SQLITE))
         seeded = {
-            thing.name.lower(): new.execute(f"SELECT count(*) FROM {_quoted(thing.name)}").fetchone()[0]
-            for thing in _things(new)
-            if thing.kind == "table"
+            each.name.lower(): new.execute(f"SELECT count(*) FROM {_quoted(each.name)}").fetchone()[0]
+            for each in _objects(new)
+            if each.kind == "table"
         }
-    rows = target.query("SELECT tablename FROM pg_tables WHERE schemaname = current_schema() ORDER BY 1")
-    for table in (row[0] for row in rows if row[0] not in (*_OF_HOSTS, "_migrations")):
+    tables = target.values("SELECT tablename FROM pg_tables WHERE schemaname = current_schema() ORDER BY 1")
+    for table in (name for name in tables if name not in (*_OF_HOSTS, "_migrations")):
         target.execute(f"LOCK TABLE {_quoted(table)} IN EXCLUSIVE MODE")
         seeds = seeded.get(table.lower(), 0)
         if target.query_one(f"SELECT 1 FROM {_quoted(table)} LIMIT 1 OFFSET {seeds}"):
-            raise UsageError(f"{target.address.shown} is not empty: its table {table} has rows.")
+            raise UsageError(f"{target.name} is not empty: its table {table} has rows.")
         if seeds:
             target.execute(f"DELETE FROM {_quoted(table)}")
 
 
-def _create(target: Postgres, thing: Thing) -> None:
+def _create(target: Database, each: SchemaObject) -> None:
     """What no migration made is the user's own. Its SQL is tried, with the usual types translated."""
-    if thing.kind == "trigger":
+    if each.kind == "trigger":
         raise UsageError(
-            f"The SQL trigger {thing.name} cannot be moved. Drop it, and write it anew for PostgreSQL."
+            f"The SQL trigger {each.name} cannot be moved. Drop it, and write it anew for PostgreSQL."
         )
-    if not _relation(target, thing.name):
-        sql = thing.sql
+    if not _relation(target, each.name):
+        sql = each.sql
         for pattern, word in _TYPES.items():
             sql = dialect.replace_code(sql, pattern, repeat(dialect.translate(word, target.words)))
-        with _blaming(thing.kind, thing.name, "Create it in PostgreSQL yourself, or drop it"):
+        with _blaming(each.kind, each.name, "Create it in PostgreSQL yourself, or drop it"):
             target.execute(sql)
 
 
-def _copy(source: sqlite3.Connection, target: Postgres, table: str) -> int:
+def _copy(source: sqlite3.Connection, target: Database, table: str) -> int:
     relation = _relation(target, table)
-    names = [row[0] for row in source.execute("SELECT name FROM pragma_table_info(?)", (table,))]
+    names = [name for (name,) in source.execute("SELECT name FROM pragma_table_info(?)", (table,))]
     attributes = target.query(
         """SELECT attname, pg_get_serial_sequence(?, attname) FROM pg_attribute
         WHERE attrelid = CAST(? AS regclass) AND attnum > 0 AND NOT attisdropped""",
@@ -132,7 +133,7 @@ def _copy(source: sqlite3.Connection, target: Postgres, table: str) -> int:
     columns = [theirs.get(name.lower(), _quoted(name)) for name in names]
     rows = f"SELECT {', '.join(map(_quoted, names))} FROM {_quoted(table)}"
     with _blaming("table", table, "Mend it, or create the table in PostgreSQL with types that fit"):
-        target.copy_in(relation, columns, source.execute(rows))
+        target.use(methodcaller("copy_in", relation, columns, source.execute(rows)))
         digest = _digest(source.execute(rows))
         if digest != _digest(target.stream(f"SELECT {', '.join(columns)} FROM {relation}")):
             raise psycopg.DataError("its values read back differently")
@@ -164,7 +165,7 @@ def _blaming(kind: str, name: str, cure: str) -> Iterator[None]:
         raise UsageError(f"The {kind} {name} cannot be moved: {cause}. {cure}, and move again.") from None
 
 
-def _relation(target: Postgres, name: str) -> str:
+def _relation(target: Database, name: str) -> str:
     """Its name as SQL, or '' if there is none. PostgreSQL folds a name that was not quoted."""
     sql = """SELECT CAST(CAST(pg_class.oid AS regclass) AS TEXT)
         FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace

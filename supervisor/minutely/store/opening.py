@@ -1,26 +1,29 @@
-"""From the `database` setting to an open, up-to-date database."""
+"""From the `database` setting to connections, and to a database that is up to date."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from minutely.errors import ConfigError
-from minutely.store.database import Database
-from minutely.store.migrations import ENGINE, Migration, migrate
+from minutely.store import hosts
+from minutely.store.db.connection import LOCK_TIMEOUT
+from minutely.store.db.database import Database, lock_timeout
+from minutely.store.db.migrations import ENGINE, Migration, migrate
+from minutely.store.db.sqlite import Sqlite
 from minutely.store.schema import MIGRATIONS
-from minutely.store.sqlite import Sqlite
 
 if TYPE_CHECKING:
-    from minutely.store.postgres import Postgres
+    from minutely.store.db.postgres import Postgres
 
 
 def is_url(location: str) -> bool:
     return "://" in location
 
 
-def postgres(url: str, host: str, lease: float) -> "Postgres":
-    """It connects when it is first used."""
+def postgres(url: str, host: str, lease: float) -> Callable[[], "Postgres"]:
+    """What makes connections to the server, for that host."""
     if not url.startswith(("postgresql://", "postgres://")):
         raise ConfigError(
             "database: give the path of a SQLite file, or a URL that starts with postgresql://."
@@ -29,20 +32,24 @@ def postgres(url: str, host: str, lease: float) -> "Postgres":
         raise ConfigError(
             "database: PostgreSQL needs the extra `postgres`. Install it: pip install 'psycopg[binary]'"
         )
-    from minutely.store.postgres import Postgres
+    from minutely.store.db.postgres import Postgres
 
-    return Postgres(url, host, lease)
+    return partial(Postgres, url, hosts.session_name(host), lease)
 
 
-def open_database(path: str, root: Path, local: bool, apps: Mapping[str, Sequence[Migration]]) -> Database:
-    """A SQLite file."""
-    return up_to_date(Sqlite((root / path).resolve(), local), apps)
+def sqlite(path: Path, local: bool) -> Callable[[], Sqlite]:
+    """What makes connections to the file. `local` is whether its disk can have a WAL."""
+    return partial(Sqlite, path.resolve(), local)
 
 
 def up_to_date(db: Database, apps: Mapping[str, Sequence[Migration]]) -> Database:
+    """Apply the missing migrations, even if the site may change nothing else."""
+    reason, db.read_only_reason = db.read_only_reason, None
     try:
-        migrate(db, {ENGINE: MIGRATIONS, **apps})
+        with lock_timeout(LOCK_TIMEOUT):
+            migrate(db, {ENGINE: MIGRATIONS, **apps})
     except BaseException:
         db.close()
         raise
+    db.read_only_reason = reason
     return db

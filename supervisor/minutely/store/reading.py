@@ -4,12 +4,12 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from minutely.errors import MinutelyError, UsageError
 from minutely.store import snapshots
-from minutely.store.database import Database
-from minutely.store.sqlite import Sqlite
+from minutely.store.db.database import Database
 
 _READING = {sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE}
 _INSPECTING = {
@@ -31,7 +31,7 @@ class Result(NamedTuple):
 
 def read_only(db: Database, sql: str) -> AbstractContextManager[Result]:
     """The result of one statement. Its rows are read as they are asked for."""
-    return _from_sqlite(db, sql) if isinstance(db, Sqlite) else _from_postgres(db, sql)
+    return _from_postgres(db, sql) if db.shared else _from_sqlite(Path(db.name), sql)
 
 
 @contextmanager
@@ -46,7 +46,7 @@ def _from_postgres(db: Database, sql: str) -> Iterator[Result]:
             yield from (tuple(v if isinstance(v, plain) else str(v) for v in row) for row in more)
 
     try:
-        with closing(db.another_connection()) as connection:  # Closing it rolls back.
+        with closing(db.new_connection().connect()) as connection:  # Closing it rolls back.
             cursor = connection.cursor()
             cursor.execute("BEGIN READ ONLY; SET idle_in_transaction_session_timeout = 0")
             cursor.execute(head + sql, prepare=True)
@@ -61,7 +61,7 @@ def _from_postgres(db: Database, sql: str) -> Iterator[Result]:
 
 
 @contextmanager
-def _from_sqlite(db: Sqlite, sql: str) -> Iterator[Result]:
+def _from_sqlite(path: Path, sql: str) -> Iterator[Result]:
     """mode=ro guards the file. The authorizer guards all others, which ATTACH and VACUUM INTO could make."""
     import sqlite_utils
 
@@ -79,7 +79,7 @@ def _from_sqlite(db: Sqlite, sql: str) -> Iterator[Result]:
         return sqlite3.SQLITE_OK if allowed else sqlite3.SQLITE_DENY
 
     try:
-        with closing(snapshots.connect(db.path, "ro")) as connection:
+        with closing(snapshots.connect(path, "ro")) as connection:
             connection.text_factory = partial(str, encoding="utf-8", errors="replace")
             reader = sqlite_utils.Database(connection, execute_plugins=False, recursive_triggers=False)
             connection.set_authorizer(authorize)

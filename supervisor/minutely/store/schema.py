@@ -1,7 +1,7 @@
 """The engine's tables. Times are Unix seconds."""
 
 from minutely.store import hosts, mails, triggers
-from minutely.store.migrations import Migration
+from minutely.store.db.migrations import Migration
 
 # The checks use OR and BETWEEN because SQLite builds a table for an IN list each time a statement runs.
 # BETWEEN also refuses text, which SQLite sorts after every number, and times in milliseconds.
@@ -96,5 +96,16 @@ _VIEWS = [
 ]
 
 MIGRATIONS = [
-    Migration("0001_tables", [*_JOBS, *_SITE, *_VIEWS, *triggers.TABLES, *mails.TABLES, *hosts.TABLES])
+    Migration("0001_tables", [*_JOBS, *_SITE, *_VIEWS, *triggers.TABLES, *mails.TABLES, *hosts.TABLES]),
+    Migration(
+        "0002_cures_and_backoffs",
+        [
+            "ALTER TABLE problems ADD COLUMN cure TEXT NOT NULL DEFAULT ''",
+            "ALTER TABLE holds ADD COLUMN until_at {time}",
+            "ALTER TABLE holds ADD COLUMN reason TEXT NOT NULL DEFAULT ''",
+            """INSERT INTO holds (kind, name, since, until_at, reason)
+            SELECT 'backoff', 'mail', retry_at - 30 * failures, retry_at, reason FROM mail_outage""",
+            "DROP TABLE mail_outage",
+        ],
+    ),
 ]

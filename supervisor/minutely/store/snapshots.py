@@ -6,11 +6,10 @@ from contextlib import closing
 from pathlib import Path
 
 from minutely.errors import Unavailable
-from minutely.outcomes import Ending, Standing, next_step
-from minutely.store import claims
-from minutely.store.database import Busy, Database, Row
+from minutely.store.db.connection import Busy
+from minutely.store.db.database import Database
 
-PATIENCE = 60
+TIMEOUT = 60
 
 
 def connect(path: Path, mode: str) -> sqlite3.Connection:
@@ -19,7 +18,7 @@ def connect(path: Path, mode: str) -> sqlite3.Connection:
 
 def copy(source: Path, target: Path) -> None:
     """As of one instant, and in one transaction on `target`, so that others may have either open."""
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + TIMEOUT
 
     def watch(status: int, *_: int) -> None:
         if status == sqlite3.SQLITE_BUSY and time.monotonic() > deadline:
@@ -46,21 +45,9 @@ def damage(path: Path) -> str | None:
     return None if verdict == "ok" else " ".join(verdict.split())
 
 
-def release_claims(db: Database, now: float) -> None:
-    """Jobs that ran as the copy was made fare as under `tick stop`: they keep their attempts."""
-    with db.transaction():
-        for job in claims.running(db):
-            ending = Ending(job["id"], job["claim"], job["attempts"], "stopped")
-            if row := claims.standing(db, ending):
-                standing = Standing(
-                    0, 1, 0, committed=bool(row["committed"]), cancelling=bool(row["cancelling"])
-                )
-                claims.take_step(db, ending, next_step(ending, standing, 0), now)
-
-
-def waiting(db: Database) -> list[Row]:
+def waiting(db: Database) -> list[tuple[str, int, float]]:
     """For each name: how many jobs wait, and when the first may run."""
-    return db.query(
-        """SELECT name, count(*), min(run_at) FROM jobs WHERE state = 'waiting' GROUP BY name
-        ORDER BY min(run_at), name"""
+    sql = (
+        "SELECT name, count(*), min(run_at) FROM jobs WHERE state = 'waiting' GROUP BY name ORDER BY 3, name"
     )
+    return [(name, count, first) for name, count, first in db.query(sql)]

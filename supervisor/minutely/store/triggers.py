@@ -5,7 +5,9 @@ from typing import NamedTuple
 
 import msgspec
 
-from minutely.store.database import Database, Row
+from minutely.store.db.connection import Row
+from minutely.store.db.database import Database, columns
+from minutely.store.jobs import Job
 
 KEPT_RULES = 20
 KEPT_SKIPS = 100
@@ -52,7 +54,7 @@ TABLES = [
 ]
 
 
-class Mark(msgspec.Struct):
+class TriggerRow(msgspec.Struct):
     """A row of `triggers`: how far one trigger has come."""
 
     name: str
@@ -80,17 +82,15 @@ class Skip(NamedTuple):
 
 class State(NamedTuple):
     version: int  # raised by every write to these tables
-    digest: str  # of the definitions that the rows were last squared with
+    digest: str  # of the definitions that the rows were last synced with
     written_at: float | None
     next_due_at: float | None
 
 
-_COLUMNS = Mark.__struct_fields__
-_MARKS = f"SELECT {', '.join(_COLUMNS)} FROM triggers"
+_COLUMNS = TriggerRow.__struct_fields__
+_ROWS = f"SELECT {', '.join(_COLUMNS)} FROM triggers"
 _SKIPS = "SELECT name, first_at, last_at, count, reason FROM trigger_skips WHERE name = ?"
-_JOBS = (
-    "SELECT id, state, due_at, period_start, period_end, created_at, error FROM jobs WHERE trigger_name = ?"
-)
+_JOBS = f"SELECT {columns(Job)} FROM jobs WHERE trigger_name = ?"
 
 
 def state(db: Database) -> State:
@@ -104,17 +104,17 @@ def advance(db: Database, version: int, digest: str, now: float) -> bool:
     return db.execute(sql, (digest, now, version)) > 0
 
 
-def marks(db: Database, due_by: float | None = None) -> dict[str, Mark]:
-    rows = db.query(_MARKS) if due_by is None else db.query(f"{_MARKS} WHERE next_due_at <= ?", (due_by,))
-    return {row[0]: _mark(row) for row in rows}
+def rows(db: Database, due_by: float | None = None) -> dict[str, TriggerRow]:
+    found = db.query(_ROWS) if due_by is None else db.query(f"{_ROWS} WHERE next_due_at <= ?", (due_by,))
+    return {row.name: row for row in map(_decoded, found)}
 
 
-def mark(db: Database, name: str) -> Mark | None:
-    row = db.query_one(f"{_MARKS} WHERE name = ?", (name,))
-    return None if row is None else _mark(row)
+def row(db: Database, name: str) -> TriggerRow | None:
+    found = db.query_one(f"{_ROWS} WHERE name = ?", (name,))
+    return None if found is None else _decoded(found)
 
 
-def save(db: Database, changed: Iterable[Mark]) -> None:
+def save(db: Database, changed: Iterable[TriggerRow]) -> None:
     db.execute_many(
         f"""INSERT INTO triggers ({", ".join(_COLUMNS)}) VALUES ({", ".join("?" for _ in _COLUMNS)})
         ON CONFLICT (name) DO UPDATE SET {", ".join(f"{name} = excluded.{name}" for name in _COLUMNS[1:])}""",
@@ -142,17 +142,17 @@ def still_waiting(db: Database) -> set[str]:
     """The triggers whose last job has yet to start, or to be tried again."""
     sql = """SELECT name FROM triggers WHERE 'waiting' =
         (SELECT state FROM jobs WHERE trigger_name = triggers.name AND due_at = triggers.last_due_at)"""
-    return {row[0] for row in db.query(sql)}
+    return set(db.values(sql))
 
 
-def job_due(db: Database, name: str, due: float) -> Row | None:
-    return db.query_one(f"{_JOBS} AND due_at = ?", (name, due))
+def job_due(db: Database, name: str, due: float) -> Job | None:
+    return db.row(Job, f"{_JOBS} AND due_at = ?", (name, due))
 
 
-def job_reaching(db: Database, name: str, instant: float) -> Row | None:
+def job_reaching(db: Database, name: str, instant: float) -> Job | None:
     """The trigger's first job whose period ends at or after `instant`."""
     sql = f"{_JOBS} AND due_at >= ? AND period_end >= ? ORDER BY due_at LIMIT 1"
-    return db.query_one(sql, (name, instant, instant))
+    return db.row(Job, sql, (name, instant, instant))
 
 
 def earlier_rules(db: Database, name: str) -> list[tuple[float, str]]:
@@ -171,7 +171,7 @@ def unfinished_rules(db: Database) -> dict[str, list[tuple[float, str]]]:
     return found
 
 
-def retire_rule(db: Database, of: Mark, until: float, timing: str) -> None:
+def retire_rule(db: Database, of: TriggerRow, until: float, timing: str) -> None:
     """Keep a rule that was edited. The oldest are forgotten, and with them what can be told of their time."""
     db.execute(
         """INSERT INTO trigger_rules (name, until_at, timing) VALUES (?, ?, ?)
@@ -221,12 +221,10 @@ def add_silence(db: Database, started_at: float, ended_at: float) -> None:
 
 def silence_around(db: Database, moment: float) -> tuple[float, float] | None:
     sql = "SELECT started_at, ended_at FROM trigger_silences WHERE started_at < ? AND ended_at > ?"
-    row = db.query_one(sql, (moment, moment))
-    return None if row is None else (row[0], row[1])
+    return next(((start, end) for start, end in db.query(sql, (moment, moment))), None)
 
 
-def _mark(row: Row) -> Mark:
-    *plain, covered = row
-    found = Mark(*plain)
-    found.covered = msgspec.json.decode(covered, type=list[tuple[float, float]])
+def _decoded(stored: Row) -> TriggerRow:
+    found = TriggerRow(**stored)
+    found.covered = msgspec.json.decode(stored["covered"], type=list[tuple[float, float]])
     return found

@@ -3,18 +3,6 @@
 import sys
 
 if sys.platform == "win32":
-    from minutely.system.windows.access import (
-        anyone_can_write,
-        belongs_to_another,
-        how_to_close,
-        others_can_read,
-    )
+    from minutely.system.windows.access import *
 else:
-    from minutely.system.posix.access import (
-        anyone_can_write,
-        belongs_to_another,
-        how_to_close,
-        others_can_read,
-    )
-
-__all__ = ["anyone_can_write", "belongs_to_another", "how_to_close", "others_can_read"]
+    from minutely.system.posix.access import *

@@ -12,6 +12,8 @@ if sys.platform == "win32":
 else:
     from minutely.system.posix import files as native
 
+PACKAGE_ROOT = Path(__file__).parents[1]
+"""The folder of the package `minutely`."""
 TIME_GRAIN = native.TIME_GRAIN
 """A write this long after another is sure to give its file a later time, on a disk that counts fractions."""
 DATES_EVERY_WRITE = native.DATES_EVERY_WRITE

@@ -4,47 +4,12 @@ import sys
 from collections.abc import Iterable
 from contextlib import suppress
 
-from minutely.system.process import TOKEN, Place, Process, Unreadable
+from minutely.system.process import Process
 
 if sys.platform == "win32":
-    from minutely.system.windows.identity import (
-        family,
-        find,
-        here,
-        may_exist,
-        open_files,
-        own_peak_memory,
-        send,
-        send_to_child,
-    )
+    from minutely.system.windows.identity import *
 else:
-    from minutely.system.posix.identity import (
-        family,
-        find,
-        here,
-        may_exist,
-        open_files,
-        own_peak_memory,
-        send,
-        send_to_child,
-    )
-
-__all__ = [
-    "TOKEN",
-    "Place",
-    "Process",
-    "Unreadable",
-    "family",
-    "find",
-    "here",
-    "is_frozen",
-    "may_exist",
-    "memory_of",
-    "open_files",
-    "own_peak_memory",
-    "send",
-    "send_to_child",
-]
+    from minutely.system.posix.identity import *
 
 
 def is_frozen(process: Process) -> bool:

@@ -47,15 +47,15 @@ def keep_from_children(descriptor: int) -> None:
 
 
 @contextmanager
-def exclusively(path: Path, patience: float) -> Iterator[None]:
+def exclusively(path: Path, timeout: float) -> Iterator[None]:
     """Wait for a lock, and hold it through the block."""
     import filelock
 
     lock = filelock.FileLock(path, mode=0o600, fallback_to_soft=False)
     try:
-        lock.acquire(timeout=patience, poll_interval=0.01)
+        lock.acquire(timeout=timeout, poll_interval=0.01)
     except filelock.Timeout:
-        raise Unavailable(f"Another process has held {path} for {patience:g} seconds. End it.") from None
+        raise Unavailable(f"Another process has held {path} for {timeout:g} seconds.", "End it.") from None
     except (OSError, NotImplementedError) as error:
         raise _no_locks(path, error) from None
     try:
@@ -65,7 +65,10 @@ def exclusively(path: Path, patience: float) -> Iterator[None]:
 
 
 def _no_locks(path: Path, error: Exception) -> Unavailable:
-    return Unavailable(
-        f"Cannot lock {path} ({error}). Without locks the number of processes cannot be bounded, so none "
-        "is started. Put the site on a local disk."
+    refusal = Unavailable(
+        f"Cannot lock {path} ({error}).",
+        "Without locks the number of processes cannot be bounded, so none is started. "
+        "Put the site on a local disk.",
     )
+    refusal.problem_key = "locks"
+    return refusal

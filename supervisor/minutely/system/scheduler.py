@@ -2,11 +2,7 @@
 
 import sys
 
-from minutely.system.entries import Entry
-
 if sys.platform == "win32":
-    from minutely.system.windows.scheduler import ENVIRONMENT, TERMS, entries, line, replace, starter
+    from minutely.system.windows.scheduler import *
 else:
-    from minutely.system.posix.scheduler import ENVIRONMENT, TERMS, entries, line, replace, starter
-
-__all__ = ["ENVIRONMENT", "TERMS", "Entry", "entries", "line", "replace", "starter"]
+    from minutely.system.posix.scheduler import *

@@ -5,47 +5,12 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-if sys.platform == "win32":
-    from minutely.system.windows.spawning import (
-        Child,
-        describe_exit,
-        find_program,
-        has_ended,
-        host_environment,
-        run_aside,
-        scratch_variables,
-        spawn,
-        start_attached,
-        was_killed,
-    )
-else:
-    from minutely.system.posix.spawning import (
-        Child,
-        describe_exit,
-        find_program,
-        has_ended,
-        host_environment,
-        run_aside,
-        scratch_variables,
-        spawn,
-        start_attached,
-        was_killed,
-    )
+from minutely.system.files import PACKAGE_ROOT
 
-__all__ = [
-    "Child",
-    "base_environment",
-    "describe_exit",
-    "disown",
-    "find_program",
-    "has_ended",
-    "python_command",
-    "run_aside",
-    "scratch_variables",
-    "spawn",
-    "start_attached",
-    "was_killed",
-]
+if sys.platform == "win32":
+    from minutely.system.windows.spawning import *
+else:
+    from minutely.system.posix.spawning import *
 
 # What Python itself may need in order to start, and to trust the host's certificates.
 _INHERITED = (
@@ -62,7 +27,7 @@ def base_environment() -> dict[str, str]:
 
 def python_command(module: str, *args: str) -> list[str]:
     """Runs `main(*args)` of one of our modules, from this very copy of the package."""
-    source_root = str(Path(__file__).parents[2])
+    source_root = str(PACKAGE_ROOT.parent)
     program = (
         f"import sys; {source_root!r} in sys.path or sys.path.insert(0, {source_root!r}); "
         f"from {module} import main; main(*sys.argv[1:])"

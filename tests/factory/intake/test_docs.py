@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from minutely import Site, control
+from minutely import Site
+from minutely.ticking import control
 from support import CHECKOUT
 
 DOCS = CHECKOUT / "docs"

@@ -3,11 +3,12 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from minutely import firing, ticks
+from minutely.api.site import Site
+from minutely.firing.catch_up import catch_up
 from minutely.mail import outbox
-from minutely.processes.passes import wanted_services
-from minutely.site import Site
+from minutely.state import ticks
 from minutely.store import mails, snapshots
+from minutely.supervision.reconciler import wanted_services
 from minutely.times import readable
 
 MOST = 20
@@ -25,7 +26,7 @@ def outlook(site: Site) -> Iterator[tuple[str, list[str]]]:
             ]
         ),
     )
-    unsent = [f"mail {mail['id']}: {mail['subject']}" for mail in mails.newest(db, "waiting", MOST)][::-1]
+    unsent = [f"mail {mail.id}: {mail.subject}" for mail in mails.newest(db, "waiting", MOST)][::-1]
     if (more := mails.counts(db)["waiting"] - len(unsent)) > 0:
         unsent.append(f"and {more:,} more; see `tick mail list`")
     yield "Send", [*unsent, outbox.note(site) or f"Mail goes out by {site.config.mail.transport}."]
@@ -34,15 +35,9 @@ def outlook(site: Site) -> Iterator[tuple[str, list[str]]]:
 
 def _firings(site: Site) -> list[str]:
     """Each trigger's decisions in a dry run. Of a long catch-up, only the ends."""
-    decisions = defaultdict(list)
-    history = ticks.recent(str(site.state))
-    firing.fire(
-        site,
-        lambda line: decisions[line.partition(": ")[0]].append(line),
-        last_tick=history[-1] if history else None,
-        tick_gap=None,
-        dry_run=True,
-    )
+    decisions: dict[str, list[str]] = defaultdict(list)
+    history = ticks.history(site.state)
+    catch_up(site, lambda line: decisions[line.partition(": ")[0]].append(line), history, dry_run=True)
     lines = []
     for subject, each in decisions.items():
         if len(each) > 6:

@@ -12,19 +12,21 @@ from pathlib import Path
 
 import msgspec
 
-from minutely import clock, control, ticks
-from minutely.environment import read_text, site_variables
+from minutely.api.site import Site
+from minutely.config.environment import read_text, site_variables
 from minutely.errors import ConfigError, MinutelyError, Unavailable, UsageError
+from minutely.firing.clock_check import LONGEST_GAP
 from minutely.hosting.backups import archive
 from minutely.hosting.backups.archive import DATABASE, FOLDERS, Manifest
 from minutely.hosting.backups.secrets import STRING
-from minutely.site import Site
-from minutely.store import holds, snapshots, triggers
-from minutely.store.database import Busy
-from minutely.store.opening import open_database
+from minutely.queue.settling import release_claims
+from minutely.state import ticks
+from minutely.state.files import OUTDATED_BY_RESTORE, SLOTS, STOPPED
+from minutely.store import holds, opening, snapshots, triggers
+from minutely.store.db.connection import Busy
+from minutely.store.db.database import Database
 from minutely.system.files import private_folder, remove_file, replace_file, sync_folder
-
-_OUTDATED = ("plan.json", "gate", "ticks", "told.json", "troubles.json", "clock")
+from minutely.ticking import control
 
 
 class Restored(msgspec.Struct):
@@ -108,24 +110,20 @@ def _prepare_database(stage: Path, manifest: Manifest, now: str | None) -> None:
         site = Site(stage, now)
         site.require_writable()
         apps, present, sandbox = site.plan.apps, site.time(), site.config.sandbox
-    with closing(open_database(DATABASE, stage, False, apps)) as db:
-        snapshots.release_claims(db, present)
+    with closing(opening.up_to_date(Database(opening.sqlite(stage / DATABASE, local=False)), apps)) as db:
+        release_claims(db, present)
         # Cron may tick the stopped site before it is started, and so hide the gap.
         fired = triggers.state(db).written_at
-        if (
-            fired
-            and not sandbox
-            and present - (last := max(fired, manifest.last_tick or 0)) > clock.LONGEST_GAP
-        ):
+        if fired and not sandbox and present - (last := max(fired, manifest.last_tick or 0)) > LONGEST_GAP:
             holds.hold(db, "clock", "", last)
 
 
 def _halt(root: Path) -> None:
     state = private_folder((root / "state").resolve())
-    if any(state.glob("slots/*.json")) and (root / "tick.toml").exists():
+    if any(state.glob(f"{SLOTS}/*.json")) and (root / "tick.toml").exists():
         with Site(root) as site:
             control.stop(site)
-    replace_file(state / "stopped", b"`tick start` removes this file.\n")
+    replace_file(state / STOPPED, b"`tick start` removes this file.\n")
 
 
 def _install(stage: Path, root: Path, moves: dict[Path, Path], done: Restored, force: bool) -> None:
@@ -141,10 +139,10 @@ def _install(stage: Path, root: Path, moves: dict[Path, Path], done: Restored, f
             _install_database(stage / DATABASE, done.database, aside / DATABASE)
         for path in old:
             _move(path, aside / path.relative_to(root))
-        for name in _OUTDATED:
+        for name in OUTDATED_BY_RESTORE:
             remove_file(root / "state" / name)
         if done.manifest.last_tick:
-            ticks.note(str(root / "state"), done.manifest.last_tick)
+            ticks.note(root / "state", done.manifest.last_tick)
         (root / "jobs").mkdir(exist_ok=True)
         private_folder(root / "reports")
         for source, target in moves.items():

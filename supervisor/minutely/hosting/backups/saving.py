@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 import msgspec
 
-from minutely import ticks
-from minutely.environment import read_text
+from minutely.api.site import Site
+from minutely.config.environment import read_text
 from minutely.errors import MinutelyError, UsageError
 from minutely.hosting.backups import archive
 from minutely.hosting.backups.archive import DATABASE, FOLDERS, MANIFEST, Manifest
 from minutely.hosting.backups.secrets import withhold
-from minutely.site import Site
+from minutely.state import ticks
 from minutely.store import snapshots
 from minutely.system.files import open_private, put_in_place
 
@@ -31,8 +31,8 @@ def back_up(site: Site, file: Path, secrets: bool = False) -> Saved:
     """The database is taken first, so every report that it knows of is among the files."""
     target = Path(os.path.realpath(file))
     _check_target(site, target)
-    history, unique = ticks.recent(str(site.state)), os.urandom(4).hex()
-    manifest = Manifest(archive.FORMAT, site.time(), history[-1] if history else None)
+    unique = os.urandom(4).hex()
+    manifest = Manifest(archive.FORMAT, site.time(), ticks.history(site.state).last)
     config, left_out = read_text(site.root / "tick.toml"), _strangers(site, target)
     if not secrets:
         config, manifest.withheld = withhold(config)
@@ -41,7 +41,7 @@ def back_up(site: Site, file: Path, secrets: bool = False) -> Saved:
         with open(open_private(temporary, os.O_WRONLY | os.O_EXCL), "wb") as output:
             with zipfile.ZipFile(output, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as packed:
                 if not site.shared:
-                    snapshots.copy(Path(site.db.files()[0]), snapshot)
+                    snapshots.copy(Path(site.db.name), snapshot)
                     if damage := snapshots.damage(snapshot):
                         raise MinutelyError(f"The database is damaged ({damage}), so no backup was made.")
                     packed.write(snapshot, DATABASE, compresslevel=1)
@@ -103,7 +103,7 @@ def _files(site: Site, left_out: list[str]) -> Iterator[tuple[str, Path]]:
 
 
 def _database_files(site: Site) -> list[str]:
-    return [] if site.shared else site.db.files()
+    return [] if site.shared else [site.db.name, f"{site.db.name}-wal"]
 
 
 def _strangers(site: Site, target: Path) -> list[str]:

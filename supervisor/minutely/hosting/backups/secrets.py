@@ -4,7 +4,7 @@ import re
 import tomllib
 from contextlib import suppress
 
-from minutely.environment import redact
+from minutely.config.environment import redact
 from minutely.errors import UsageError
 
 # Up to the line's end if the quotes are not closed, since a broken file is backed up too.

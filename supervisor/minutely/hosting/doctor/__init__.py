@@ -7,10 +7,11 @@ from typing import TypeVar
 
 import msgspec
 
+from minutely.api.site import Site
 from minutely.errors import ConfigError, MinutelyError
-from minutely.hosting.doctor import host, running
+from minutely.hosting.doctor import host
+from minutely.hosting.doctor import site as of_site
 from minutely.hosting.doctor.findings import Finding
-from minutely.site import Site
 
 T = TypeVar("T")
 
@@ -23,12 +24,12 @@ _OF_HOST = {
     "web root": host.web_root,
 }
 _OF_SITE = {
-    "jobs": running.jobs,
-    "database": running.database,
-    "hosts": running.other_hosts,
-    "mail": running.mail,
-    "alerts": running.alerts,
-    "chores": running.periodic_chores,
+    "jobs": of_site.jobs,
+    "database": of_site.database,
+    "hosts": of_site.other_hosts,
+    "mail": of_site.mail,
+    "alerts": of_site.alerts,
+    "chores": of_site.periodic_chores,
 }
 
 
@@ -46,13 +47,13 @@ def examine(root: Path, now: str | None = None) -> list[Finding]:
         fault = Finding("problem", _cause(error), "Mend that, and run `tick doctor` again.", "config")
     found = [fault or Finding("ok", "tick.toml and .env are sound.", check="config")]
     try:
-        for name, of_site in _OF_SITE.items():
-            found += _run(name, of_site, site) if site else [_unchecked(name)]
+        for name, site_check in _OF_SITE.items():
+            found += _run(name, site_check, site) if site else [_unchecked(name)]
         for name, of_host in _OF_HOST.items():
             found += _run(name, of_host, root)
-        ticking = running.Ticking(root, site)
+        ticking = of_site.Ticking(root, site)
         found += (
-            permissions + _run("cron", running.cron, ticking) + _run("detached", running.survival, ticking)
+            permissions + _run("cron", of_site.cron, ticking) + _run("detached", of_site.survival, ticking)
         )
         return found
     finally:

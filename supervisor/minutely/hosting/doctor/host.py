@@ -3,14 +3,14 @@
 import os
 import platform
 import shutil
-import sqlite3
 import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 from minutely.hosting.doctor.findings import Finding
-from minutely.store.sqlite import OLDEST
+from minutely.state.files import DOCTOR_LOCK, LOGS, SLOTS
+from minutely.store.db.sqlite import require_version
 from minutely.system import access, files
 from minutely.system.console import shell_word
 from minutely.system.locks import Lock
@@ -31,15 +31,11 @@ def python(root: Path) -> Iterator[Finding]:
 
 
 def sqlite(root: Path) -> Iterator[Finding]:
-    if sqlite3.sqlite_version_info < OLDEST:
-        cure = "Use a Python that is linked to SQLite 3.26 or newer."
-        yield Finding("problem", f"SQLite {sqlite3.sqlite_version} is too old.", cure)
-    else:
-        yield Finding("ok", f"SQLite {sqlite3.sqlite_version}.")
+    yield Finding("ok", f"SQLite {require_version()}.")
 
 
 def locks(root: Path) -> Iterator[Finding]:
-    path = root / "state" / "doctor.lock"
+    path = root / "state" / DOCTOR_LOCK
     with Lock(path) as first, Lock(path) as second:
         first.take()  # If another doctor has it, that serves as well.
         if second.take():
@@ -103,10 +99,16 @@ def _permission_faults(root: Path) -> Iterator[Finding]:
             text = f"Any user can change {path.name}, and so run commands as you."
             yield Finding("problem", text, access.how_to_close(path, reading=False))
     # A tick given once with sudo leaves files that the site's own user cannot open.
-    for path in (state, root / "reports", *state.glob("*"), *state.glob("slots/*"), *state.glob("logs/*")):
+    for path in (
+        state,
+        root / "reports",
+        *state.glob("*"),
+        *state.glob(f"{SLOTS}/*"),
+        *state.glob(f"{LOGS}/*"),
+    ):
         if access.belongs_to_another(path):
             whole = shell_word(root)
-            cure = f"Give commands as the site's user, and have root make that user own all of {whole}."
+            cure = f"Run commands as the site's user, and have root make that user own all of {whole}."
             yield Finding("problem", f"{path} belongs to another user.", cure)
             break
 

@@ -1,26 +1,22 @@
-"""One module for each transport. Its `send(site, message, envelope)` makes one try and gives an Outcome."""
-
-from __future__ import annotations
+"""One module for each transport. Its `send(site, message, envelope)` makes one try and gives an Delivery."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING
 
-from minutely.mail.message import Envelope, Message, one_line
-from minutely.mail.outcome import Outcome
-from minutely.mail.settings import KEY_VARIABLE, PASSWORD_VARIABLE
-
-if TYPE_CHECKING:
-    from minutely.site import Site
+from minutely.config.addresses import one_line
+from minutely.config.mail import KEY_VARIABLE, PASSWORD_VARIABLE
+from minutely.mail.delivery import Delivery
+from minutely.mail.message import Envelope, Message
+from minutely.site.context import Context
 
 LONGEST_REPLY = 1000
 
 
-def send(site: Site, message: Message, envelope: Envelope) -> Outcome:
+def send(site: Context, message: Message, envelope: Envelope) -> Delivery:
     """Try the configured transport. What it gives back is fit to store and to show."""
     if cures := missing(site):
-        return Outcome("blocked", cure=" ".join(cures))
+        return Delivery("blocked", cure=" ".join(cures))
     transport = import_module(f"{__name__}.{site.config.mail.transport}")
-    outcome: Outcome = transport.send(site, message, envelope)
+    outcome: Delivery = transport.send(site, message, envelope)
     secrets = _secrets(site)
 
     def fit(words: str) -> str:
@@ -35,7 +31,7 @@ def send(site: Site, message: Message, envelope: Envelope) -> Outcome:
     )
 
 
-def missing(site: Site) -> list[str]:
+def missing(site: Context) -> list[str]:
     """What the transport lacks before it can even try, each with its cure."""
     settings = site.config.mail
     cures = []
@@ -58,11 +54,11 @@ def missing(site: Site) -> list[str]:
     return cures
 
 
-def api_key(site: Site) -> str:
+def api_key(site: Context) -> str:
     return site.env.get(KEY_VARIABLE, "").strip()
 
 
-def password(site: Site) -> str:
+def password(site: Context) -> str:
     return site.env.get(PASSWORD_VARIABLE, "")
 
 
@@ -72,7 +68,7 @@ def in_base64(text: str) -> str:
     return b64encode(text.encode("utf-8", "surrogateescape")).decode("ascii")
 
 
-def _secrets(site: Site) -> list[str]:
+def _secrets(site: Context) -> list[str]:
     """Each form in which a secret crosses the wire, since a server may quote what it was sent."""
     forms = [api_key(site)]
     if word := password(site):

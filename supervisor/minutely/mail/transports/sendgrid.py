@@ -1,7 +1,5 @@
 """SendGrid's v3 mail/send, through its own client."""
 
-from __future__ import annotations
-
 import json
 import logging
 import re
@@ -10,19 +8,18 @@ import urllib.request
 from base64 import b64encode
 from http.client import HTTPException
 from io import BytesIO
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.error import URLError
 
 from sendgrid import SendGridAPIClient
 
-from minutely.mail.message import Envelope, Mailbox, Message, Recipients
-from minutely.mail.outcome import Outcome
-from minutely.mail.settings import KEY_VARIABLE, MailSettings
+from minutely.config.addresses import Mailbox, Recipients
+from minutely.config.mail import KEY_VARIABLE, MailSettings
+from minutely.mail.delivery import Delivery
+from minutely.mail.message import Envelope, Message
 from minutely.mail.transports import api_key
-from minutely.times import spell
-
-if TYPE_CHECKING:
-    from minutely.site import Site
+from minutely.site.context import Context
+from minutely.times import format_duration
 
 CURE_KEY = (
     f"Put a key with the Mail Send permission in .env as {KEY_VARIABLE}, "
@@ -34,7 +31,7 @@ CURE_HOST = "Check mail.sendgrid_host in tick.toml, and any proxy between this h
 CURE_CERTIFICATE = "Check mail.sendgrid_host in tick.toml, and this host's CA certificates and clock."
 
 
-def send(site: Site, message: Message, envelope: Envelope) -> Outcome:
+def send(site: Context, message: Message, envelope: Envelope) -> Delivery:
     settings = site.config.mail
     host = settings.sendgrid_host.rstrip("/")
     logging.getLogger("python_http_client.client").disabled = True  # it logs the key and the whole mail
@@ -45,12 +42,12 @@ def send(site: Site, message: Message, envelope: Envelope) -> Outcome:
     except URLError as error:  # urllib wraps what goes wrong before the whole request is out
         if isinstance(error.reason, ssl.SSLCertVerificationError):
             detail = f"The certificate of {host} is not trusted: {error.reason.verify_message}"
-            return Outcome("blocked", detail, CURE_CERTIFICATE)
-        return Outcome("deferred", f"Could not reach {host}: {error.reason}")
+            return Delivery("blocked", detail, CURE_CERTIFICATE)
+        return Delivery("deferred", f"Could not reach {host}: {error.reason}")
     except TimeoutError:
-        return Outcome("unknown", f"{host} did not reply within {spell(settings.timeout)}")
+        return Delivery("unknown", f"{host} did not reply within {format_duration(settings.timeout)}")
     except (OSError, HTTPException) as error:
-        return Outcome("unknown", f"The reply of {host} was lost: {error}")
+        return Delivery("unknown", f"The reply of {host} was lost: {error}")
     return _judge(reply.status_code, reply.headers, reply.body, site.time())
 
 
@@ -69,21 +66,21 @@ def _open(request: urllib.request.Request, settings: MailSettings) -> Any:
     return opener.open(request, timeout=settings.timeout)
 
 
-def _judge(status: int, headers: Any, body: bytes, now: float) -> Outcome:
+def _judge(status: int, headers: Any, body: bytes, now: float) -> Delivery:
     if status == 202:
-        return Outcome("sent", provider_id=headers.get("X-Message-Id"))
+        return Delivery("sent", provider_id=headers.get("X-Message-Id"))
     words = _words(body)
     detail = f"SendGrid answered {status}: {words}" if words else f"SendGrid answered {status}"
     if status == 429:
-        return Outcome("deferred", detail, retry_at=_reset_time(headers, now))
+        return Delivery("deferred", detail, retry_at=_reset_time(headers, now))
     if status == 408 or status >= 500:
-        return Outcome("deferred", detail)
+        return Delivery("deferred", detail)
     if status in (401, 403):
         quota, sender = (re.search(sign, words, re.IGNORECASE) for sign in ("credits|limit", "sender|verif"))
-        return Outcome("blocked", detail, CURE_QUOTA if quota else CURE_SENDER if sender else CURE_KEY)
+        return Delivery("blocked", detail, CURE_QUOTA if quota else CURE_SENDER if sender else CURE_KEY)
     if status < 400:
-        return Outcome("blocked", detail, CURE_HOST)
-    return Outcome("too large" if status == 413 else "refused", detail)
+        return Delivery("blocked", detail, CURE_HOST)
+    return Delivery("too large" if status == 413 else "refused", detail)
 
 
 def _words(body: bytes) -> str:

@@ -1,20 +1,15 @@
 """The host's own sendmail program, or one that takes the same arguments."""
 
-from __future__ import annotations
-
 import os
 import subprocess
 from tempfile import TemporaryFile
-from typing import TYPE_CHECKING
 
+from minutely.config.mail import KEY_VARIABLE, PASSWORD_VARIABLE
+from minutely.mail.delivery import Delivery, Kind
 from minutely.mail.message import Envelope, Message
 from minutely.mail.mime import render
-from minutely.mail.outcome import Kind, Outcome
-from minutely.mail.settings import KEY_VARIABLE, PASSWORD_VARIABLE
-from minutely.times import spell
-
-if TYPE_CHECKING:
-    from minutely.site import Site
+from minutely.site.context import Context
+from minutely.times import format_duration
 
 # From sysexits.h: unavailable, system error, cannot create, I/O error, try again; no permission, bad config.
 KINDS: dict[int, Kind] = {
@@ -25,7 +20,7 @@ CURE = "Check mail.sendmail_command in tick.toml, and that this user may send ma
 LONGEST_OUTPUT = 64 * 1024
 
 
-def send(site: Site, message: Message, envelope: Envelope) -> Outcome:
+def send(site: Context, message: Message, envelope: Envelope) -> Delivery:
     settings = site.config.mail
     program, *options = settings.sendmail_arguments
     # Without -i, a line that holds only a dot would end the mail.
@@ -49,15 +44,15 @@ def send(site: Site, message: Message, envelope: Envelope) -> Outcome:
             output.seek(0)
             words = output.read(LONGEST_OUTPUT).decode("utf-8", "replace").strip()
     except subprocess.TimeoutExpired:
-        return Outcome("unknown", f"{program} did not finish within {spell(settings.timeout)}")
+        return Delivery("unknown", f"{program} did not finish within {format_duration(settings.timeout)}")
     except (FileNotFoundError, NotADirectoryError, PermissionError) as error:
-        return Outcome("blocked", f"{program} cannot be run: {error.strerror}", CURE)
+        return Delivery("blocked", f"{program} cannot be run: {error.strerror}", CURE)
     except OSError as error:
-        return Outcome("deferred", f"{program} could not be started: {error.strerror}")
+        return Delivery("deferred", f"{program} could not be started: {error.strerror}")
     if status == 0:
-        return Outcome("sent", words)
+        return Delivery("sent", words)
     if status < 0:
-        return Outcome("unknown", f"{program} was killed by signal {-status}")
+        return Delivery("unknown", f"{program} was killed by signal {-status}")
     kind = KINDS.get(status, "refused")
     detail = f"{program} exited with {status}" + (f": {words}" if words else "")
-    return Outcome(kind, detail, CURE if kind == "blocked" else "")
+    return Delivery(kind, detail, CURE if kind == "blocked" else "")

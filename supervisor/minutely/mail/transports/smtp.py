@@ -1,21 +1,17 @@
 """SMTP, step by step, because what a failure means depends on the step that it happens in."""
 
-from __future__ import annotations
-
 import re
 import smtplib
 import ssl
 from contextlib import closing, suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from minutely.config.mail import PASSWORD_VARIABLE
+from minutely.mail.delivery import Delivery, Kind, Rejection
 from minutely.mail.message import Envelope, Message
 from minutely.mail.mime import render
-from minutely.mail.outcome import Kind, Outcome, Rejection
-from minutely.mail.settings import PASSWORD_VARIABLE
 from minutely.mail.transports import in_base64, password
-
-if TYPE_CHECKING:
-    from minutely.site import Site
+from minutely.site.context import Context
 
 PORTS = {"starttls": 587, "tls": 465, "none": 25}
 BLOCK = 64 * 1024
@@ -38,7 +34,7 @@ class _InBlocksOverTls(_InBlocks, smtplib.SMTP_SSL):
     pass
 
 
-def send(site: Site, message: Message, envelope: Envelope) -> Outcome:
+def send(site: Context, message: Message, envelope: Envelope) -> Delivery:
     settings = site.config.mail
     security = settings.smtp_security or ("tls" if settings.smtp_port == PORTS["tls"] else "starttls")
     host, port = settings.smtp_host or "", settings.smtp_port or PORTS[security]
@@ -46,7 +42,7 @@ def send(site: Site, message: Message, envelope: Envelope) -> Outcome:
     try:
         context = None if security == "none" else ssl.create_default_context(cafile=ca_file or None)
     except OSError as error:
-        return Outcome(
+        return Delivery(
             "blocked", f"{ca_file} cannot be used: {error}", "Check mail.smtp_ca_file in tick.toml."
         )
     content = render(message, envelope, site.zone)
@@ -71,15 +67,15 @@ def send(site: Site, message: Message, envelope: Envelope) -> Outcome:
             return outcome
     except ssl.SSLCertVerificationError as error:
         detail = f"The certificate of {host} is not trusted: {error.verify_message}"
-        return Outcome("blocked", detail, CURE_CERTIFICATE)
+        return Delivery("blocked", detail, CURE_CERTIFICATE)
     except smtplib.SMTPResponseException as error:
         cure = CURE_LOGIN if isinstance(error, smtplib.SMTPAuthenticationError) else CURE_SERVER
         return _judge(error.smtp_code, error.smtp_error, "blocked", cure)
     except OSError as error:  # smtplib's own errors are OSErrors too
         mismatch = type(error) in (smtplib.SMTPException, smtplib.SMTPNotSupportedError, ssl.SSLError)
         if mismatch:
-            return Outcome("blocked", f"{host}:{port} does not suit the settings: {error}", CURE_SERVER)
-        return Outcome("deferred", f"Could not reach {host}:{port}: {error}")
+            return Delivery("blocked", f"{host}:{port} does not suit the settings: {error}", CURE_SERVER)
+        return Delivery("deferred", f"Could not reach {host}:{port}: {error}")
 
 
 def _log_in(server: smtplib.SMTP, user: str, word: str) -> None:
@@ -92,7 +88,7 @@ def _log_in(server: smtplib.SMTP, user: str, word: str) -> None:
         raise smtplib.SMTPAuthenticationError(code, words)
 
 
-def _hand_over(server: smtplib.SMTP, envelope: Envelope, content: bytes) -> Outcome:
+def _hand_over(server: smtplib.SMTP, envelope: Envelope, content: bytes) -> Delivery:
     size = [f"SIZE={len(content)}"] if server.has_extn("size") else []
     code, words = server.mail(envelope.sender.address, size)
     if code != 250:
@@ -108,26 +104,26 @@ def _hand_over(server: smtplib.SMTP, envelope: Envelope, content: bytes) -> Outc
         if code not in (250, 251):
             rejections[box.key] = Rejection(_quote(code, words), temporary=code < 500)
     if len(rejections) == len(envelope.pending.everyone):
-        return Outcome("rejected", rejections=rejections)
+        return Delivery("rejected", rejections=rejections)
 
     try:
         code, words = server.data(content)
     except smtplib.SMTPDataError as error:
         return _judge(error.smtp_code, error.smtp_error, "refused")
     except OSError as error:
-        return Outcome("unknown", f"The server's reply was lost: {error}")
+        return Delivery("unknown", f"The server's reply was lost: {error}")
     if code == 250:
-        return Outcome("sent", provider_id=words.decode("utf-8", "replace"), rejections=rejections)
+        return Delivery("sent", provider_id=words.decode("utf-8", "replace"), rejections=rejections)
     if code < 0:
-        return Outcome("unknown", "The server's reply could not be read")
+        return Delivery("unknown", "The server's reply could not be read")
     if re.search(rb"(?i)sending (quota|limit)|verified", words):  # some providers say so only now
         return _judge(code, words, "blocked", CURE_SENDER)
     return _judge(code, words, "too large" if code == TOO_LARGE else "refused")
 
 
-def _judge(code: int, words: bytes | str, if_permanent: Kind, cure: str = "") -> Outcome:
+def _judge(code: int, words: bytes | str, if_permanent: Kind, cure: str = "") -> Delivery:
     detail = f"The server answered {_quote(code, words)}"
-    return Outcome(if_permanent, detail, cure) if code >= 500 else Outcome("deferred", detail)
+    return Delivery(if_permanent, detail, cure) if code >= 500 else Delivery("deferred", detail)
 
 
 def _quote(code: int, words: bytes | str) -> str:

@@ -15,7 +15,7 @@ from minutely.system.files import private_folder, replace_file
 
 LONGEST_LINE = 990
 """Debian's cron refuses a command of 1,000 bytes."""
-PATIENCE = 30
+TIMEOUT = 30
 TERMS = Terms(
     name="cron",
     entry="crontab line",
@@ -27,7 +27,6 @@ ENVIRONMENT: dict[str, str] = {}
 """What a line can count on."""
 
 _ENTRY = re.compile(r"\s*(@\w+|[\d*]\S*(?:\s+\S+){4})\s+(.*?)(?:\s+\d?>>?\s*[^\s;|]+)*\s*")
-_SHELLS = {"sh", "ash", "bash", "dash", "zsh", "env", "flock", "nice", "timeout"}
 
 
 def line(command: Sequence[str], minutes: int, variables: Mapping[str, str]) -> str:
@@ -65,19 +64,6 @@ def replace(matches: Matcher, new: str | None, site: Path) -> bool:
             if script:
                 script.unlink(missing_ok=True)
     return after != before
-
-
-def starter() -> str | None:
-    """The name of the program that started this process, shells aside. None if a person did."""
-    import psutil
-
-    if any(os.isatty(descriptor) for descriptor in (0, 1, 2)):
-        return None
-    with suppress(OSError, psutil.Error):
-        for parent in psutil.Process().parents():
-            if parent.name() not in _SHELLS:
-                return str(parent.name())
-    return "an unknown program"
 
 
 def _quote(words: Sequence[str]) -> str:
@@ -140,12 +126,12 @@ def _crontab(option: str, content: bytes = b"") -> subprocess.CompletedProcess[b
             input=content,
             capture_output=True,
             env={**os.environ, "LC_ALL": "C"},
-            timeout=PATIENCE,
+            timeout=TIMEOUT,
         )
     except FileNotFoundError:
         cause = "This host has no `crontab` program"
     except subprocess.TimeoutExpired:
-        cause = f"`crontab {option}` gave no answer in {PATIENCE} seconds"
+        cause = f"`crontab {option}` gave no answer in {TIMEOUT} seconds"
     raise MinutelyError(f"{cause}. Paste the line that `tick crontab` prints into the host's control panel.")
 
 

@@ -16,7 +16,7 @@ T = TypeVar("T")
 
 TIME_GRAIN = 0.035
 DATES_EVERY_WRITE = False
-PATIENCE = 1
+TIMEOUT = 1
 _DELETE, _SHARING_VIOLATION = 0x10000, 32
 
 
@@ -37,7 +37,7 @@ def open_private(path: Path, flags: int) -> int:
 
 def patiently(act: Callable[[], T]) -> T:
     """Our own readers, virus scanners and the search index all keep a file open for a moment."""
-    deadline, pause = time.monotonic() + PATIENCE, 0.001
+    deadline, pause = time.monotonic() + TIMEOUT, 0.001
     while True:
         try:
             return act()

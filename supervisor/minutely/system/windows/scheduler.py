@@ -17,7 +17,7 @@ from minutely.system.windows import access, api, spawning
 
 assert sys.platform == "win32"
 
-PATIENCE = 30
+TIMEOUT = 30
 TERMS = Terms(
     name="Task Scheduler",
     entry="scheduled task",
@@ -120,11 +120,6 @@ def replace(matches: Matcher, new: str | None, site: Path) -> bool:
     return True
 
 
-def starter() -> str | None:
-    """What started this process. None if a person did, who would have given it somewhere to print."""
-    return TERMS.name if sys.__stderr__ is None else None
-
-
 def _name(site: Path) -> str:
     real = os.path.normcase(os.path.realpath(site))
     readable = re.sub(r"[^a-z0-9]+", "-", os.path.basename(real))[:40]
@@ -150,7 +145,7 @@ def _words(text: str) -> list[str]:
 
 
 def _schtasks(*words: str) -> None:
-    said = f"no answer in {PATIENCE} seconds"
+    said = f"no answer in {TIMEOUT} seconds"
     # Not a pipe, which a helper that schtasks starts could keep open.
     with suppress(subprocess.TimeoutExpired), tempfile.TemporaryFile() as output:
         status = subprocess.call(
@@ -158,7 +153,7 @@ def _schtasks(*words: str) -> None:
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,
-            timeout=PATIENCE,
+            timeout=TIMEOUT,
             creationflags=subprocess.CREATE_NO_WINDOW,
         )
         if status == 0:

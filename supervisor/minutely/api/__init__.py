@@ -1,0 +1,1 @@
+"""What users hold: a Site, a Transaction and the running job."""

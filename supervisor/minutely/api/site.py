@@ -1,0 +1,212 @@
+"""A site and its transactions, as a program uses them."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import datetime
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar, Unpack
+
+from minutely.errors import UsageError
+from minutely.mail.message import Attachment
+from minutely.problems import Problem
+from minutely.queue import enqueueing
+from minutely.queue.enqueueing import Args, Options
+from minutely.site.context import Context
+from minutely.site.declarations import App, Section
+from minutely.store import problems
+from minutely.store.db.connection import Params, Row
+from minutely.store.db.database import OpenTransaction
+from minutely.system.files import private_folder
+
+if TYPE_CHECKING:
+    from minutely.mail.outbox import MailRecord
+    from minutely.schedule.calendars import Calendar
+    from minutely.schedule.periods import Firing
+
+T = TypeVar("T")
+Addresses = str | Sequence[str] | None
+
+
+class Access:
+    """What a site and a transaction both offer. SQL takes its parameters as `?`."""
+
+    def _do(self, act: Callable[["Site"], T]) -> T:
+        raise NotImplementedError
+
+    def query(self, sql: str, params: Params = ()) -> list[Row]:
+        """All rows of a query. Each is indexed by position or by column name."""
+        return self._do(lambda site: site.db.query(sql, params))
+
+    def query_one(self, sql: str, params: Params = ()) -> Row | None:
+        """The first row of a query, or None."""
+        return self._do(lambda site: site.db.query_one(sql, params))
+
+    def stream(self, sql: str, params: Params = ()) -> Iterator[Row]:
+        """The rows of a query, in bounded memory."""
+        return self._do(lambda site: site.db.stream(sql, params))
+
+    def enqueue(
+        self, name: str, args: Args | None = None, *, key: str | None = None, **options: Unpack[Options]
+    ) -> int:
+        """Add a job, and return its id. `args` are its function's keyword arguments, as JSON values.
+
+        key: while a job with this key waits or runs, add nothing and return that job's id.
+        delay: run it after this long, such as "2h".
+        at: run it at this time. One without an offset is in the site's zone.
+        queue, priority, concurrency_key: in place of what the job declares.
+        wake: start a supervisor if none is running, rather than wait for the next tick.
+        """
+        return self._do(
+            lambda site: enqueueing.enqueue(site, name, args, key, options, site._notify(options))
+        )
+
+    def enqueue_many(self, name: str, each: Iterable[Args | None], **options: Unpack[Options]) -> list[int]:
+        """Add one job for each set of args, all of them or none. It takes `enqueue`'s options, but no key."""
+        return self._do(
+            lambda site: enqueueing.enqueue_many(site, name, each, options, site._notify(options))
+        )
+
+    def send_mail(
+        self,
+        subject: str,
+        text: str,
+        *,
+        html: str | None = None,
+        attachments: Iterable[Attachment] = (),
+        to: Addresses = None,
+        cc: Addresses = None,
+        bcc: Addresses = None,
+        mailing_list: str | None = None,
+    ) -> int:
+        """Put a mail in the outbox, and return its id.
+
+        html: a second body, for readers who can show it.
+        attachments: the files to send with it.
+        to, cc, bcc: an address, or a list of them. With none of these, it goes to those of [mail].
+        mailing_list: also send it to those of [mail.lists.NAME].
+        """
+        from minutely.mail import outbox
+
+        named = outbox.named_recipients(to, cc, bcc, mailing_list)
+        return self._do(
+            lambda site: outbox.queue(site, subject, text, html, attachments, named, mailing_list)
+        )
+
+    def problems(self, prefix: str = "") -> dict[str, str]:
+        """The text of each reported problem whose key starts with `prefix`."""
+        standing = self._do(lambda site: problems.standing(site.db, prefix))
+        return {key: str(problem) for key, problem in standing.items()}
+
+
+class Site(Context, Access):
+    """The site in the folder `path`. It is cheap to keep for a program's life.
+
+    Threads and asyncio tasks may share it, and it can be used after a fork. With `now` its clock stands
+    still at that time, and unless it is a sandbox it changes nothing.
+    """
+
+    def _do(self, act: Callable[["Site"], T]) -> T:
+        return act(self)
+
+    def _notify(self, options: Options) -> Callable[[], object]:
+        return self.wake if options.get("wake") else self.ring
+
+    @property
+    def reports(self) -> Path:
+        """The folder for files that jobs make."""
+        return private_folder(self.root / "reports")
+
+    async def aenqueue(
+        self, name: str, args: Args | None = None, *, key: str | None = None, **options: Unpack[Options]
+    ) -> int:
+        """`enqueue` for async code. It waits for the database without holding up the event loop."""
+        import asyncio
+
+        call = partial(self.enqueue, name, args, key=key, **options)
+        return call() if self.in_transaction else await asyncio.to_thread(call)
+
+    @contextmanager
+    def transaction(self) -> Iterator["Transaction"]:
+        """Open a write transaction, which commits as the block ends and rolls back if that raises.
+
+        It belongs to the calling thread or task, whose other calls on this Site join it. Inside another
+        of the caller's, it is a savepoint.
+        """
+        opened = self.db.transaction()
+        with opened:
+            yield Transaction(self, opened)
+
+    def settings(self, app: App[Section]) -> Section:
+        """The app's section of tick.toml."""
+        if app.name not in self.plan.apps:
+            raise UsageError(
+                f"The site {self.root} does not have the app {app.name}: see `apps` in tick.toml."
+            )
+        return self.plan.section(app.name, app.settings)
+
+    def calendar(self, name: str) -> "Calendar":
+        """The calendar of [calendars.NAME]."""
+        from minutely.schedule import build
+
+        return self.plan.derive(("calendar", name), lambda: build.calendar(self.config, name))
+
+    def preview(self, name: str, after: datetime | None = None, count: int = 5) -> "list[Firing]":
+        """A trigger's next `count` firings, from now or from `after`. It changes nothing."""
+        from minutely import firing
+
+        return firing.preview(self, name, after, count)
+
+    def mail(self, id: int) -> "MailRecord | None":
+        """How a mail in the outbox stands, or None if there is no such mail."""
+        from minutely.mail import outbox
+
+        return outbox.lookup(self, id)
+
+    def wake(self) -> None:
+        """Have a supervisor look at the queue now, starting one if need be."""
+        from minutely.slots.supervisor_slot import ensure_supervisor
+
+        self.announce()
+        ensure_supervisor(self)
+
+
+class Transaction(Access):
+    """All that is done through it, from any thread or task, commits together or not at all.
+
+    Keep it short, since other writers wait.
+    """
+
+    def __init__(self, site: Site, opened: OpenTransaction) -> None:
+        self.site = site
+        self._opened = opened
+
+    def _do(self, act: Callable[[Site], T]) -> T:
+        return self._opened.join(partial(act, self.site))
+
+    def execute(self, sql: str, params: Params = ()) -> int:
+        """Run a statement, and return how many rows it changed."""
+        return self._do(lambda site: site.db.execute(sql, params))
+
+    def execute_many(self, sql: str, rows: Iterable[Params]) -> int:
+        """Run a statement once for each row of parameters, and return how many rows that changed."""
+        return self._do(lambda site: site.db.execute_many(sql, rows))
+
+    def insert(self, sql: str, params: Params = ()) -> int:
+        """Run an INSERT, and return the `id` of the row that it made, or 0 if it made none."""
+        return self._do(lambda site: site.db.insert(sql, params))
+
+    def lock(self, name: str) -> None:
+        """Take turns with every other transaction that locks `name`, on any host."""
+        self._do(lambda site: site.db.lock(name))
+
+    def report_problem(self, key: str, text: str, cure: str = "") -> None:
+        """Make the site unhealthy, and alert its user once, until the problem is cleared.
+
+        `text` says what is wrong, and `cure` what to do about it. The same `key` replaces the problem.
+        """
+        self._do(lambda site: problems.report(site.db, Problem(key, text, cure), site.time()))
+
+    def clear_problem(self, key: str) -> None:
+        """End the problem that was reported under `key`, if there is one."""
+        self._do(lambda site: problems.clear(site.db, key))

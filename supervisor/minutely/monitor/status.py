@@ -1,0 +1,89 @@
+"""How a site stands, as plain values for the screen, for JSON and for the page."""
+
+from typing import Any
+
+from minutely.api.site import Site
+from minutely.errors import Unavailable
+from minutely.mail import outbox
+from minutely.monitor import health
+from minutely.site.cluster import cluster
+from minutely.slots.slot import Slots
+from minutely.state import ticks
+from minutely.store import claims, holds, jobs, lanes, triggers
+from minutely.times import iso
+
+
+def describe(site: Site) -> dict[str, Any]:
+    history = ticks.history(site.state)
+    problems = [str(problem) for problem in health.problems(site).values()]
+    status = {
+        "healthy": not problems,
+        "problems": problems,
+        "site": str(site.root),
+        "now": iso(site.time(), site.zone),
+        "stopped": site.stopped,
+        "last_tick": iso(history.last, site.zone),
+        "tick_gap": history.gap,
+        "processes": _processes(site),
+    }
+    try:
+        return status | _stored(site)
+    except Unavailable:
+        return status | {
+            "hosts": [],
+            "queues": [],
+            "running": [],
+            "failed": 0,
+            "paused": [],
+            "next_firings": [],
+            "mail": None,
+        }
+
+
+def _processes(site: Site) -> list[dict[str, Any]]:
+    return [
+        {
+            "kind": record.kind,
+            "name": record.name,
+            "pid": record.process.pid,
+            "slot": slot.name,
+            "host": record.place.host,
+            "started_at": iso(record.started_at, site.zone),
+        }
+        for slot in Slots(site).recorded()
+        if (record := slot.read()) and record.kind != "tick" and record.process.pid and slot.is_running()
+    ]
+
+
+def _stored(site: Site) -> dict[str, Any]:
+    db = site.db
+    return {
+        "hosts": cluster(site).describe(),
+        "queues": _queues(site),
+        "running": [
+            {"id": job.id, "name": job.name, "host": job.host, "slot": job.slot} for job in claims.running(db)
+        ],
+        "failed": sum(failure.count for failure in jobs.failures(db)),
+        "paused": [
+            {"kind": hold.kind, "name": hold.name} for hold in holds.every(db) if hold.kind in holds.PAUSES
+        ],
+        "next_firings": [
+            {"trigger": name, "due": iso(due, site.zone)} for name, due in triggers.upcoming(db, 5)
+        ],
+        "mail": outbox.summary(site),
+    }
+
+
+def _queues(site: Site) -> list[dict[str, Any]]:
+    db, now = site.db, site.time()
+    queues: dict[str, dict[str, Any]] = {}
+    for first in lanes.first_heads(db):
+        name = first.queue or "default"
+        queue = queues.setdefault(name, {"name": name, "ready": 0, "later": 0, "oldest_wait": 0})
+        for lane in lanes.heads(db, first):
+            queue["ready"] += lanes.depth(db, lane, until=now)
+            queue["later"] += lanes.depth(db, lane, after=now, until=float("inf"))
+            queue["oldest_wait"] = max(
+                queue["oldest_wait"], round(now - max(lane.run_at, lane.created_at), 3)
+            )
+    return list(queues.values())

@@ -1,0 +1,29 @@
+"""The one form in which anything that is wrong with a site travels, from where it is found to the user."""
+
+import msgspec
+
+from minutely.errors import MinutelyError
+
+DATABASE = "database"
+"""The key of the problem that the database cannot be used."""
+
+
+class Problem(msgspec.Struct, frozen=True):
+    key: str
+    """The same for as long as the problem lasts, so that it is reported once."""
+    cause: str
+    cure: str = ""
+    quote: str = ""
+    """Words of a job, a service or a server that bear the cause out. They may be private."""
+
+    @classmethod
+    def of(cls, key: str, error: MinutelyError) -> "Problem":
+        return cls(error.problem_key or key, error.cause, error.cure)
+
+    @property
+    def summary(self) -> str:
+        """What is wrong, without the cure."""
+        return f"{self.cause.rstrip('.')}: {self.quote.rstrip('.')}." if self.quote else self.cause
+
+    def __str__(self) -> str:
+        return f"{self.summary} {self.cure}".rstrip()

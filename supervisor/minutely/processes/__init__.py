@@ -1,1 +1,0 @@
-"""Slots, workers, services, and the pass that the tick and the supervisor make over them."""

@@ -1,0 +1,134 @@
+"""Putting jobs in the queue. Inside a transaction, each of these is part of it."""
+
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from datetime import datetime, timedelta
+from typing import Any, NamedTuple, TypedDict
+
+import msgspec
+
+from minutely import times
+from minutely.config.sections import PRIORITY_LIMIT, check_name
+from minutely.errors import UsageError
+from minutely.queue import arguments
+from minutely.site.context import Context
+from minutely.site.plan import JobSpec
+from minutely.store import events, jobs
+from minutely.store.jobs import FiredJob, NewJob
+from minutely.system import bell
+
+Args = Mapping[str, Any]
+Notify = Callable[[], object]
+"""Tells the site's processes of new work, once it is committed."""
+
+LONGEST_KEY = 500
+LAST_TIME = 99_999_999_999
+
+
+class Options(TypedDict, total=False):
+    delay: str | float | timedelta | None
+    at: str | datetime | None
+    queue: str | None
+    priority: int | None
+    concurrency_key: str | None
+    wake: bool
+
+
+class Fired(NamedTuple):
+    """The job that a trigger's firing asks for. One that `tick run` makes has no `due_at`."""
+
+    job: str
+    args: Args
+    concurrency_key: str | None
+    trigger_name: str
+    due_at: float | None
+    period_start: float
+    period_end: float
+    period_label: str
+
+
+def enqueue(
+    site: Context, name: str, args: Args | None, key: str | None, options: Options, notify: Notify
+) -> int:
+    spec, now = site.spec(name), site.time()
+    queue, priority, run_at = _placing(site, spec, now, options)
+    text = arguments.encode_args(name, spec, args)
+    shared_key = _key(options.get("concurrency_key") or arguments.concurrency_key(name, spec, args))
+    db = site.db
+    hurry = site.has_workers and run_at <= now and not (db.shared or site.in_transaction)
+    with db.transaction():
+        db.after_commit(notify)
+        if hurry:
+            bell.ring(site.workers_bell)  # An idle worker wakes while we sync, and is next at the write lock.
+        return jobs.insert(db, NewJob(name, text, queue, priority, run_at, now, shared_key, _key(key)))
+
+
+def enqueue_many(
+    site: Context, name: str, each: Iterable[Args | None], options: Options, notify: Notify
+) -> list[int]:
+    spec = site.spec(name)
+    # The iterable is users' code, so it runs before the write lock is taken.
+    if spec.concurrency_key and not options.get("concurrency_key"):
+        listed = list(each)
+        with site.db.transaction():
+            return [enqueue(site, name, args, None, options, notify) for args in listed]
+    texts = [arguments.encode_args(name, spec, args) for args in each]
+    now = site.time()
+    queue, priority, run_at = _placing(site, spec, now, options)
+    like = NewJob(name, "", queue, priority, run_at, now, _key(options.get("concurrency_key")))
+    with site.db.transaction() as db:
+        db.after_commit(notify)
+        return jobs.insert_alike(db, like, texts)
+
+
+def enqueue_fired(site: Context, firings: Iterable[Fired]) -> list[int]:
+    """Store the jobs of firings. One that is unknown by now is stored too, and fails with the cause."""
+    ids, now = [], site.time()
+    with site.db.transaction() as db:
+        db.after_commit(site.ring)
+        for fired in firings:
+            fields = fired._asdict()
+            name, args = fields.pop("job"), fields.pop("args")
+            spec = site.plan.jobs.get(name) or JobSpec()
+            with suppress(UsageError):
+                fields["concurrency_key"] = (
+                    arguments.concurrency_key(name, spec, args) or fired.concurrency_key
+                )
+            text = msgspec.json.encode(args).decode()
+            job = FiredJob(name, text, spec.queue, spec.priority, fired.due_at or now, now, **fields)
+            ids.append(jobs.insert_fired(db, job))
+    return ids
+
+
+def publish(site: Context, event: events.Event) -> None:
+    """Store an event, and queue a call of each hook that wants it."""
+    with site.db.transaction() as db:
+        events.add(db, event)
+        for name, spec in site.plan.jobs.items():
+            if event.kind in spec.events:
+                enqueue(site, name, {"event": msgspec.structs.asdict(event)}, None, {}, site.ring)
+
+
+def _placing(site: Context, spec: JobSpec, now: float, options: Options) -> tuple[str, int, float]:
+    if not options:
+        return spec.queue, spec.priority, now
+    if unknown := options.keys() - Options.__annotations__.keys():
+        raise TypeError(f"enqueue takes no option {unknown.pop()!r}. Give a job's args as a dict.")
+    delay, at = options.get("delay"), options.get("at")
+    queue, priority = options.get("queue"), options.get("priority")
+    if delay is not None and at is not None:
+        raise UsageError("Give a delay or a time, not both.")
+    run_at = now + times.seconds(delay or 0) if at is None else times.instant(at, site.zone).timestamp()
+    if not 0 <= run_at <= LAST_TIME:
+        raise UsageError(f"{at} is before 1970 or after the year 5000.")
+    if priority is not None and not (isinstance(priority, int) and abs(priority) <= PRIORITY_LIMIT):
+        raise UsageError(f"A priority is a whole number within ±{PRIORITY_LIMIT:,}, not {priority!r}.")
+    if queue is not None:
+        check_name("queue", queue)
+    return queue or spec.queue, spec.priority if priority is None else priority, run_at
+
+
+def _key(key: str | None) -> str | None:
+    if key is not None and not (isinstance(key, str) and 0 < len(key) <= LONGEST_KEY and key.isprintable()):
+        raise UsageError(f"A key is printable text of 1 to {LONGEST_KEY} characters, not {key!r:.60}.")
+    return key

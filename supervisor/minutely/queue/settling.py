@@ -1,0 +1,52 @@
+"""Recording how attempts ended, and with that what becomes of their jobs."""
+
+from collections.abc import Sequence
+from random import random
+
+from minutely.outcomes import AttemptResult, RetryState, first_line, next_step
+from minutely.queue import enqueueing
+from minutely.site.context import Context
+from minutely.site.plan import JobSpec
+from minutely.store import claims
+from minutely.store.db.database import Database
+from minutely.store.events import Event
+
+
+def settle(site: Context, results: Sequence[AttemptResult]) -> None:
+    """Record results. One whose claim no longer stands, or that is recorded already, changes nothing."""
+    with site.db.transaction() as db:
+        if returned := [result for result in results if result.outcome == "returned"]:
+            claims.finish(db, returned)
+            claims.keep_history(db, returned)
+        for result in results:
+            if result.outcome != "returned" and (job := claims.progress(db, result)):
+                _settle_one(site, result, job)
+
+
+def release_claims(db: Database, now: float) -> None:
+    """In a restored database: the jobs that were running fare as under `tick stop`."""
+    with db.transaction():
+        for result in (claimed.result("stopped") for claimed in claims.running(db)):
+            if job := claims.progress(db, result):
+                _take_step(db, result, job, JobSpec(), now)
+
+
+def _settle_one(site: Context, result: AttemptResult, job: claims.Progress) -> None:
+    spec, now = site.plan.jobs.get(job.name) or JobSpec(), site.time()
+    state = _take_step(site.db, result, job, spec, now)
+    if result.outcome != "unstarted":
+        claims.keep_history(site.db, [result])
+    if state == "failed" and not spec.events:  # A hook that fails must not call itself about it.
+        cause = first_line(result.error)
+        enqueueing.publish(
+            site, Event("job failed", job.name, now, site.host, job_id=result.job_id, detail=cause)
+        )
+
+
+def _take_step(db: Database, result: AttemptResult, job: claims.Progress, spec: JobSpec, now: float) -> str:
+    state = RetryState(
+        job.used, spec.attempts, spec.backoff, job.kills > 0, bool(job.committed), bool(job.cancelling)
+    )
+    step = next_step(result, state, random())
+    claims.take_step(db, result, step, now)
+    return step.state

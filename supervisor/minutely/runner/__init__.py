@@ -1,0 +1,1 @@
+"""The child processes that import users' code: the worker and the survey."""

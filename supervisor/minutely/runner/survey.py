@@ -1,0 +1,238 @@
+"""Making the plan, in a process of its own because it imports users' code.
+
+It reports on standard output, a line each: `importing MODULE` and `imported`, then `plan` or `refused`.
+"""
+
+import inspect
+import os
+import re
+import sys
+import sysconfig
+import time
+import tomllib
+import traceback
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from minutely import firing
+from minutely.api.site import Site
+from minutely.config.base import convert, plain
+from minutely.config.environment import read_env_file, read_text, redact
+from minutely.config.sections import Config, JobOptions
+from minutely.errors import ConfigError, UsageError, suggestion
+from minutely.site import loading, plan
+from minutely.site.declarations import DECLARED, App, Declaration
+from minutely.site.plan import JobSpec, Plan
+from minutely.state import stamps, ticks
+from minutely.state.files import BEAT, STATE_ID
+from minutely.system.files import is_local
+from minutely.times import find_zone
+
+BUILT_IN = ["minutely.mail.sending"]
+LARGEST_CONFIG = 5 * 1024**2
+_UNQUOTED = re.compile("Invalid value|Expected newline")
+
+
+class Survey:
+    def __init__(self, root: Path, crashed_modules: dict[str, str], report: Callable[[str], object]) -> None:
+        self.root = root
+        self.real = root.resolve()
+        self.state = (root / "state").resolve()
+        self.earlier = plan.read(self.state)
+        self.broken = {
+            module: f"{module} cannot be imported: {cause}." for module, cause in crashed_modules.items()
+        }
+        self.report = report
+        self.sources = sorted(path for path in (self.real / "jobs").glob("*.py") if path.stem[0] not in "._")
+        # Stamps are taken before reading, so that an edit made meanwhile is noticed next time.
+        self.settings_stamps = stamps.take([str(self.real / "tick.toml"), str(self.real / ".env")])
+        code = [self.real / "jobs" / "*.py", *self.sources, plan.ENGINE_FILE, sysconfig.get_path("purelib")]
+        self.watched = self.settings_stamps | stamps.take(list(map(str, code)))
+        self.variables, self.env_fault = read_env_file(root)
+
+    def run(self) -> Plan:
+        """A site that has run before goes on with its last good config."""
+        os.chdir(self.real)
+        loading.enter(str(self.real), "survey")
+        try:
+            if self.env_fault:
+                raise ConfigError(self.env_fault)
+            return self._checked(self._read())
+        except ConfigError as error:
+            if not (self.earlier and (ticks.history(self.state).times or (self.state / BEAT).exists())):
+                raise
+            fallback = self._plan(self.earlier.values, self._apps(self.earlier.values.get("apps", [])))
+            fallback.apps = self.earlier.apps
+            fallback.config_error = redact(str(error), self.variables)
+            return fallback
+
+    def _read(self) -> dict[str, Any]:
+        path = self.root / "tick.toml"
+        if path.stat().st_size > LARGEST_CONFIG:
+            raise ConfigError(f"{path}: it is larger than the limit of 5 MB.")
+        try:
+            values: dict[str, Any] = msgspec.to_builtins(tomllib.loads(read_text(path)))
+        except (tomllib.TOMLDecodeError, RecursionError) as error:
+            hint = ' Text and durations need quotes, as in "10m".' if _UNQUOTED.match(str(error)) else ""
+            raise ConfigError(f"{path}: this is not valid TOML: {error}.{hint}") from None
+        return values
+
+    def _checked(self, values: dict[str, Any]) -> Plan:
+        try:
+            modules = convert(values.get("apps", []), list[str], "apps")
+            apps = self._apps(modules)
+            for module in modules:
+                if module in self.broken:
+                    raise ConfigError(f"apps: {self.broken[module]}")
+            sections = [*Config.__struct_fields__, *apps]
+            for key in values:
+                if key not in sections:
+                    raise ConfigError(f"{key}: unknown key.{suggestion(key, sections)}")
+            found = self._plan(values, apps)
+            try:
+                find_zone(found.config.timezone)
+            except UsageError as error:
+                raise ConfigError(f"timezone: {error}") from None
+            for name, app in apps.items():
+                section = convert(values.get(name, {}), app.settings, name)
+                if app.check:
+                    app.check(found.config, section)
+            firing.check(Site(self.root, plan=found))
+        except UsageError as error:
+            raise ConfigError(
+                f"{self.root / 'tick.toml'}: {str(error).removeprefix('tick.toml: ')}"
+            ) from None
+        return found
+
+    def _apps(self, modules: list[str]) -> dict[str, App[Any]]:
+        for module in [*BUILT_IN, *modules, *(f"jobs.{path.stem}" for path in self.sources)]:
+            self._import(module)
+        loaded = [sys.modules[module] for module in modules if module not in self.broken]
+        return {app.name: app for module in loaded for app in vars(module).values() if isinstance(app, App)}
+
+    def _import(self, module: str) -> None:
+        if module in self.broken:
+            return
+        self.report(f"importing {module}")
+        try:
+            loading.import_module(module)
+        except BaseException as error:
+            frames = traceback.extract_tb(error.__traceback__)
+            places = [(frame.filename, frame.lineno) for frame in frames if loading.is_users(frame.filename)]
+            if isinstance(error, SyntaxError) and error.filename:
+                places.append((error.filename, error.lineno))
+            self.watched = stamps.take([file for file, _ in places]) | self.watched
+            place = (
+                "{}, line {}".format(*places[-1]).removeprefix(f"{self.real}{os.sep}") if places else module
+            )
+            cause = redact(f"{type(error).__name__}: {getattr(error, 'msg', error)}"[:500], self.variables)
+            self.broken[module] = f"{module} cannot be imported: {place}: {cause.rstrip('.')}."
+        self.report("imported")
+
+    def _plan(self, values: dict[str, Any], apps: dict[str, App[Any]]) -> Plan:
+        files = [str(vars(module).get("__file__")) for module in list(sys.modules.values()) if module]
+        watched = stamps.take(sorted(filter(loading.is_users, files))) | self.watched
+        found = Plan(
+            root=str(self.real),
+            state_id=self._state_id(),
+            python=sys.prefix,
+            made_at=time.time(),
+            watched=watched,
+            stamp=_digest(watched),
+            settings_stamp=_digest(self.settings_stamps),
+            local=is_local((self.real / str(values.get("database", "state/tick.db"))).parent),
+            values=values,
+            env_names=sorted(self.variables),
+            apps={name: list(app.migrations) for name, app in apps.items()},
+            broken=self.broken,
+        )
+        found.jobs = self._jobs(found.config)
+        modules = sorted({spec.module for spec in found.jobs.values() if spec.scheduled and spec.module})
+        sources = [
+            Path(str(sys.modules[name].__file__)).read_bytes() for name in modules if name in sys.modules
+        ]
+        sections = {key: value for key, value in values.items() if key in apps}
+        found.contents = _digest([sources, sections])
+        return found
+
+    def _state_id(self) -> str:
+        path = self.state / STATE_ID
+        if not (path.exists() and path.stat().st_size):
+            with open(path, "w", encoding="ascii") as file:
+                file.write(os.urandom(4).hex())
+                file.flush()
+                os.fsync(file.fileno())  # After a power cut, claims must still be known as ours.
+        return path.read_text(encoding="ascii")
+
+    def _jobs(self, config: Config) -> dict[str, JobSpec]:
+        # A module that is broken for now keeps its jobs, so that they are accepted and their triggers fire.
+        before = self.earlier.jobs if self.earlier else {}
+        jobs = {name: spec for name, spec in before.items() if spec.module in self.broken}
+        owners: dict[str, str] = {}
+        for (module, name), declared in DECLARED.items():
+            if module not in sys.modules:
+                continue
+            if name in owners or (name.startswith("minutely.") and module not in BUILT_IN):
+                self.broken[f"{name} in {module}"] = (
+                    f"{module} declares the job {name}, a name that belongs to "
+                    f"{owners.get(name, 'the engine')}. Rename one; until then, neither runs."
+                )
+                if not name.startswith("minutely."):
+                    jobs.pop(name, None)
+            else:
+                owners[name], jobs[name] = module, _spec(declared)
+        commands = {name: JobSpec(**msgspec.structs.asdict(job)) for name, job in config.jobs.items()}
+        for name, trigger in config.triggers.items():
+            if trigger.command is not None:
+                if name in commands:
+                    raise ConfigError(f"triggers.{name}: [jobs.{name}] has this name. Write job = {name!r}.")
+                commands[name] = JobSpec(command=trigger.command)
+        for name in commands:
+            if name in owners or name.startswith("minutely."):
+                table = "jobs" if name in config.jobs else "triggers"
+                raise ConfigError(
+                    f"{table}.{name}: {owners.get(name, 'the engine')} has a job of this name. Rename one."
+                )
+        return jobs | commands
+
+
+def _spec(declared: Declaration) -> JobSpec:
+    parameters = inspect.signature(declared.function).parameters.values()
+    named = [p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
+    # A decorator may supply or rename arguments, so the wrapped function's signature proves nothing.
+    open_ended = hasattr(declared.function, "__wrapped__")
+    takes_any = open_ended or any(p.kind == p.VAR_KEYWORD for p in parameters)
+    return JobSpec(
+        **{name: getattr(declared.options, name) for name in JobOptions.__struct_fields__},
+        module=declared.module,
+        required=frozenset(p.name for p in named if p.default is p.empty and not open_ended),
+        accepted=None if takes_any else frozenset(p.name for p in named),
+        scheduled=declared.trigger is not None,
+        catch_up=declared.catch_up,
+        events=declared.events,
+    )
+
+
+def _digest(value: object) -> str:
+    return f"{zlib.crc32(msgspec.json.encode(value, order='sorted')):08x}"
+
+
+def main(root: str, crashed_modules: str) -> None:
+    # What a module prints as it is imported must not mix with the report.
+    channel = open(os.dup(1), "w", encoding="utf-8")  # noqa: SIM115
+    os.dup2(2, 1)
+
+    def report(line: str) -> None:
+        print(line, file=channel, flush=True)
+
+    plan.being_made = True
+    survey = Survey(Path(root), msgspec.json.decode(crashed_modules), report)
+    try:
+        report(f"plan {msgspec.json.encode(plain(survey.run())).decode()}")
+    except ConfigError as error:
+        report(f"refused {msgspec.json.encode(redact(str(error), survey.variables)).decode()}")
+    os._exit(0)  # A module may have left threads running.

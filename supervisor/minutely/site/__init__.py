@@ -1,0 +1,1 @@
+"""One site as the engine's layers see it: its paths, plan, clock, database and declarations."""

@@ -1,0 +1,256 @@
+"""What every layer needs of a site: its paths, plan, clock and database; and whose job is calling."""
+
+import os
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from contextvars import ContextVar
+from datetime import datetime, tzinfo
+from functools import cached_property
+from pathlib import Path
+from threading import current_thread
+from typing import Self
+
+from minutely import times
+from minutely.config.environment import redact, site_variables
+from minutely.config.sections import Config
+from minutely.errors import ConfigError, MinutelyError, Unavailable, UsageError
+from minutely.site import plan as plans
+from minutely.site.plan import JobSpec, Plan
+from minutely.state.files import CLOCK, STOPPED, SUPERVISOR_BELL, WORKERS_BELL
+from minutely.store import claims, hosts, opening
+from minutely.store.db.database import Database, in_transaction
+from minutely.system import bell
+from minutely.system.files import private_folder, read_file, remove_file, replace_file
+
+RECHECK_SECONDS = 1
+
+
+class Claim:
+    """A worker's hold on a job, for one attempt."""
+
+    def __init__(
+        self, site: "Context", id: int, name: str, attempt: int, claim: int, deadline: float
+    ) -> None:
+        self.site = site
+        self.id = id
+        self.name = name
+        self.attempt = attempt
+        self.claim = claim
+        self.deadline = deadline
+        """When the attempt times out, on the monotonic clock."""
+        self.is_running = True
+
+
+CALLING_JOB: ContextVar[Claim | None] = ContextVar("calling_job", default=None)
+THREADS_JOB = "_minutely_job"
+"""The attribute of a Thread that a job started. Threads do not inherit context variables."""
+
+
+def calling_job() -> Claim | None:
+    """The job whose code is calling. In a thread that has outlived it, it is no longer running."""
+    return CALLING_JOB.get() or getattr(current_thread(), THREADS_JOB, None)
+
+
+class Context:
+    """The part of a Site that the layers below the public API use."""
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str] = ".",
+        now: datetime | str | None = None,
+        *,
+        plan: Plan | None = None,
+    ) -> None:
+        self.root = _site_folder(path)
+        self.state = private_folder((self.root / "state").resolve())
+        self.workers_bell = str(self.state / WORKERS_BELL)
+        self.supervisor_bell = str(self.state / SUPERVISOR_BELL)
+        self.has_workers = False
+        """Whether one heard the last ring."""
+        self._plan = plan or (None if plans.being_made else plans.load(self.root, self.state))
+        self._pinned = plan is not None
+        self._checked_at = time.monotonic()
+        self._env: Mapping[str, str] | None = None
+        self._db: Database | None = None
+        self._scope = object()
+        self._forbidden: str | None = None
+        self.frozen_at: float | None = None if now is None else times.instant(now, self.zone).timestamp()
+
+    @property
+    def plan(self) -> Plan:
+        if self._plan is None:
+            raise UsageError(
+                "A job module may make a Site as it is imported, but can use it only inside a job."
+            )
+        return self._plan
+
+    @property
+    def config(self) -> Config:
+        return self.plan.config
+
+    @property
+    def zone(self) -> tzinfo:
+        return times.find_zone(self.config.timezone)
+
+    @property
+    def env(self) -> Mapping[str, str]:
+        """.env, with the few variables that are taken from the environment."""
+        if self._env is None:
+            self._env = site_variables(self.root, self.config.pass_env)
+        return self._env
+
+    @cached_property
+    def host(self) -> str:
+        """The host's name and the id of this state folder, which together own slots and claims."""
+        from minutely.system.identity import here
+
+        return f"{here().host}/{self.plan.state_id}"
+
+    @property
+    def shared(self) -> bool:
+        """Whether other hosts, with disks of their own, may use the same database."""
+        return opening.is_url(self.location)
+
+    @property
+    def location(self) -> str:
+        """The database's path or URL. It may hold a password."""
+        in_env = "TICK_DATABASE" in self.plan.env_names or "TICK_DATABASE" in os.environ
+        return (in_env and self.env.get("TICK_DATABASE")) or self.config.database
+
+    @property
+    def db(self) -> Database:
+        site = self._user()
+        return site._db or site._open()
+
+    def _user(self) -> "Context":
+        """In a job, a Site of the app's own uses the job's database, and so joins its transactions."""
+        job = calling_job()
+        return (
+            job.site
+            if job and (job.site is self or (job.is_running and job.site.state == self.state))
+            else self
+        )
+
+    def _open(self) -> Database:
+        """Threads may do this at once. Their databases have one scope, so either will do."""
+        if self.shared:
+            server = opening.postgres(self.location, self.host, self.config.lease)
+            db = Database(server, self._scope, self.read_only_reason, _require_claim)
+        else:
+            file = opening.sqlite(self.root / self.location, self.plan.local)
+            db = Database(file, self._scope, self.read_only_reason)
+        self._db = opening.up_to_date(db, self.plan.apps)
+        return db
+
+    @property
+    def read_only_reason(self) -> str | None:
+        """Why nothing may be changed, if so."""
+        if self._forbidden or self.frozen_at is None or self.config.sandbox:
+            return self._forbidden
+        return "--now changes state only on a site with `sandbox = true`. To look ahead, use --dry-run."
+
+    def forbid_writes(self, reason: str) -> None:
+        self._forbidden = reason
+        self.close()
+
+    def require_writable(self) -> None:
+        """For a change that does not go through the database, which refuses by itself."""
+        if self.read_only_reason:
+            raise UsageError(self.read_only_reason)
+
+    def time(self) -> float:
+        """The site's present, in Unix seconds."""
+        return time.time() if self.frozen_at is None else self.frozen_at
+
+    def now(self) -> datetime:
+        """The site's present, in its own zone."""
+        return datetime.fromtimestamp(self.time(), self.zone)
+
+    def follow_clock(self) -> None:
+        """In a sandbox, the background processes keep the time that the last tick was given."""
+        try:
+            self.frozen_at = float(read_file(self.state / CLOCK)) if self.config.sandbox else None
+        except (OSError, ValueError):
+            self.frozen_at = None
+
+    def share_clock(self) -> None:
+        if self.frozen_at is None:
+            remove_file(self.state / CLOCK)
+        else:
+            replace_file(self.state / CLOCK, repr(self.frozen_at).encode())
+
+    @property
+    def stopped(self) -> bool:
+        """Whether `tick stop` holds the site on this host."""
+        return os.path.exists(f"{self.state}/{STOPPED}")
+
+    def refresh(self, distrust: bool = False, exclusive: bool = True) -> bool:
+        """Take up any change of config or job code. True if there was one."""
+        self._checked_at = time.monotonic()
+        earlier = self.plan
+        if self._pinned or (not distrust and plans.is_fresh(earlier, self.root)):
+            return False
+        self._plan = plans.load(self.root, self.state, earlier if distrust else None, exclusive)
+        self._env = None
+        if not self.in_transaction:
+            self.close()
+        return self.plan.stamp != earlier.stamp
+
+    def spec(self, name: str) -> JobSpec:
+        """How a job is declared, by the code as it is now."""
+        stale = name not in self.plan.jobs or time.monotonic() - self._checked_at > RECHECK_SECONDS
+        if stale and not self.in_transaction:
+            self.refresh()
+        return self.plan.spec(name)
+
+    @property
+    def in_transaction(self) -> bool:
+        """Whether the calling thread or task has a transaction open."""
+        return in_transaction(self._user()._scope)
+
+    def ring(self) -> bool:
+        """Tell running processes, on any host, to look at the queue. True if our own supervisor heard."""
+        self.announce()
+        return self.ring_here()
+
+    def announce(self) -> None:
+        if self.shared:
+            with suppress(Unavailable):  # The other hosts also poll.
+                hosts.announce(self.db)
+
+    def ring_here(self) -> bool:
+        self.has_workers = bell.ring(self.workers_bell)
+        return bell.ring(self.supervisor_bell)
+
+    def redact(self, text: str) -> str:
+        """`text` without the site's secrets."""
+        return redact(text, {**self.env, "database": self.config.database})
+
+    def close(self) -> None:
+        """Let go of the database. It is opened again if the site is used again."""
+        db, self._db = self._db, None
+        if db:
+            db.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def _site_folder(path: str | os.PathLike[str]) -> Path:
+    root = Path(os.path.abspath(os.path.expanduser(path)))
+    if (root / "tick.toml").is_file():
+        return root
+    above = next((each for each in root.parents if os.path.isfile(each / "tick.toml")), None)
+    cure = f"Did you mean {above}?" if above else "Make one with `tick init`, or name yours with --site DIR."
+    raise ConfigError(f"{root} is not a site: it has no tick.toml.", cure)
+
+
+def _require_claim(db: Database) -> None:
+    """A job that another host has taken over may commit nothing here."""
+    job = calling_job()
+    if job and job.is_running and db.scope is job.site._scope and not claims.stands(db, job.id, job.claim):
+        raise MinutelyError(f"Job {job.id} was taken over by another host, so it commits nothing here.")

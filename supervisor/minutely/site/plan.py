@@ -1,0 +1,177 @@
+"""The plan: what a survey of the config and the job modules found, kept until one of them changes.
+
+With it, a tick, the supervisor and a program that enqueues know every job without importing users' code.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from minutely.config.base import convert, read_value
+from minutely.config.environment import child_environment, read_text
+from minutely.config.sections import Config, JobOptions
+from minutely.errors import ConfigError, MinutelyError, Unavailable, UsageError, suggestion
+from minutely.state import stamps
+from minutely.state.files import PLAN, PLAN_LOCK
+from minutely.store.db.migrations import Migration
+from minutely.system.files import PACKAGE_ROOT, read_file, replace_file
+
+T = TypeVar("T")
+
+IMPORT_TIMEOUT = 20
+ENGINE_FILE = str(PACKAGE_ROOT / "__init__.py")
+
+being_made = False
+"""True in the process that makes the plan, which must not wait for one."""
+
+
+class JobSpec(JobOptions, frozen=True):
+    """A job as the survey found it declared."""
+
+    module: str | None = None
+    command: str | list[str] | None = None
+    required: frozenset[str] = frozenset()
+    accepted: frozenset[str] | None = None
+    """None if any argument is."""
+    scheduled: bool = False
+    catch_up: str | None = None
+    events: tuple[str, ...] = ()
+
+
+class Plan(msgspec.Struct, dict=True):
+    root: str
+    """The site's folder with links resolved, so that a job ends on the release it began on."""
+    state_id: str = msgspec.field(name="mark")
+    """Tells this state folder from any other."""
+    python: str
+    made_at: float
+    watched: stamps.Stamps
+    stamp: str
+    settings_stamp: str
+    local: bool
+    values: dict[str, Any]
+    """tick.toml as last read without error."""
+    env_names: list[str]
+    contents: str = ""
+    """A digest of the apps' settings and the code that declares triggers, the same on any host."""
+    config_error: str | None = None
+    jobs: dict[str, JobSpec] = {}
+    apps: dict[str, list[Migration]] = {}
+    broken: dict[str, str] = {}
+    """Why each job module could not be imported."""
+
+    @cached_property
+    def config(self) -> Config:
+        return convert({key: value for key, value in self.values.items() if key not in self.apps}, Config)
+
+    @cached_property
+    def limits(self) -> dict[str, int]:
+        """Mail and hooks go one at a time, in order, unless the config says otherwise."""
+        configured = {name: queue.limit for name, queue in self.config.queues.items() if queue.limit}
+        return {"mail": 1, "hooks": 1} | configured
+
+    def derive(self, key: object, make: Callable[[], T]) -> T:
+        """What `make` returns, worked out once for as long as this plan holds."""
+        derived: dict[object, T] = self.__dict__.setdefault("derived", {})
+        if key not in derived:
+            derived[key] = make()
+        return derived[key]
+
+    def section(self, name: str, kind: type[T]) -> T:
+        return self.derive((name, kind), lambda: convert(self.values.get(name, {}), kind, name))
+
+    def spec(self, name: str) -> JobSpec:
+        if name in self.jobs:
+            return self.jobs[name]
+        if hasattr(name, "__name__"):
+            raise UsageError(f"Give a job's name, such as {name.__name__!r}, and not its function.")
+        raise UsageError(f"There is no job named {name!r:.200}.{self.hint(name)}")
+
+    def hint(self, name: str) -> str:
+        """Why there may be no such job, with a leading space. A like name may hide a forgotten decorator."""
+        near = suggestion(str(name), (known for known in self.jobs if not known.startswith("minutely.")))
+        return " ".join([near, *(self.broken.values() or ["A function in jobs/*.py needs @job to be one."])])
+
+
+def read(state: Path) -> Plan | None:
+    """The stored plan, however old."""
+    try:
+        return msgspec.json.decode(read_file(state / PLAN), type=Plan, dec_hook=read_value)
+    except (OSError, msgspec.MsgspecError):
+        return None
+
+
+def is_fresh(plan: Plan, root: Path) -> bool:
+    """The plan may have been made through another path to the site, or for the site it was copied from."""
+    return not stamps.changed(plan.watched) and stamps.stamp(f"{plan.root}/") == stamps.stamp(f"{root}/")
+
+
+def load(root: Path, state: Path, distrusted: Plan | None = None, exclusive: bool = True) -> Plan:
+    """A fresh plan, other than `distrusted`. Of those who ask for an `exclusive` survey, one makes it.
+
+    Two surveys at once are only a waste, so the supervisor does without the lock and its library's memory.
+    """
+
+    def usable() -> Plan | None:
+        plan = read(state)
+        return plan if plan and is_fresh(plan, root) and plan != distrusted else None
+
+    if plan := usable():
+        return plan
+    if not exclusive:
+        return _survey(root, state)
+    from minutely.system.locks import exclusively
+
+    with exclusively(state / PLAN_LOCK, timeout=6 * IMPORT_TIMEOUT):
+        return usable() or _survey(root, state)
+
+
+def _survey(root: Path, state: Path) -> Plan:
+    """Run the survey apart, and again without any module that ends or stalls it."""
+    import subprocess
+
+    from minutely.system.spawning import describe_exit, python_command, run_aside
+
+    crashed_modules: dict[str, str] = {}
+    env = child_environment(root, _passed_names(root))
+    while True:
+        command = python_command(
+            "minutely.runner.survey", str(root), msgspec.json.encode(crashed_modules).decode()
+        )
+        try:
+            done = run_aside(command, env, IMPORT_TIMEOUT)
+            lines, errors, cause = done.stdout.splitlines(), done.stderr, describe_exit(done.returncode)
+        except OSError as error:
+            raise Unavailable(
+                f"Cannot start a process to read the site {root}: {error.strerror}.",
+                "Check the account's limit of processes.",
+            ) from None
+        except subprocess.TimeoutExpired as stalled:
+            lines, errors = (stalled.stdout or b"").splitlines(), b""
+            cause = f"was still busy after {IMPORT_TIMEOUT} seconds"
+        kind, _, rest = (lines[-1] if lines else b"").partition(b" ")
+        if kind == b"plan":
+            with suppress(OSError):  # On a full disk the site goes on without a stored plan.
+                replace_file(state / PLAN, rest)
+            return msgspec.json.decode(rest, type=Plan, dec_hook=read_value)
+        if kind == b"refused":
+            raise ConfigError(msgspec.json.decode(rest))
+        if kind != b"importing":
+            said = errors.decode(errors="replace").strip().rpartition("\n")[2]
+            raise MinutelyError(f"Cannot read the site {root}: the process that does so {cause}. {said}")
+        crashed_modules[rest.decode()] = f"the process that imported it {cause}"
+
+
+def _passed_names(root: Path) -> list[str]:
+    """`pass_env`, which a module may need as it is imported. The survey names any fault in the file."""
+    import tomllib
+
+    try:
+        text = read_text(root / "tick.toml")
+        return convert(tomllib.loads(text).get("pass_env", []), list[str]) if "pass_env" in text else []
+    except (ValueError, RecursionError):
+        return []

@@ -1,0 +1,120 @@
+"""The supervisor's slot. Whoever holds it makes the passes: a tick for a moment, or a supervisor."""
+
+import time
+from contextlib import suppress
+
+from minutely.errors import Unavailable
+from minutely.site.context import Context
+from minutely.slots.logs import Log
+from minutely.slots.slot import Slot, SlotRecord
+from minutely.state.files import BEAT
+from minutely.state.idle import beat_age
+from minutely.system import identity, spawning
+from minutely.system.files import overwrite_file
+from minutely.system.locks import Lock
+
+SUPERVISOR = "minutely.supervision.supervisor"
+STUCK_SECONDS = 30
+EARLY_DEATH = 3
+
+
+def beat(site: Context) -> None:
+    with suppress(OSError):
+        overwrite_file(site.state / BEAT, b"%20.6f" % time.monotonic())
+
+
+class SupervisorSlot:
+    """The supervisor's slot, as one process sees it."""
+
+    def __init__(self, site: Context, log: Log = lambda _: None) -> None:
+        self.site = site
+        self.slot = Slot(site, "supervisor")
+        self.lock: Lock | None = None
+        self._log = log
+        self._early_deaths = 0
+
+    def take(self, timeout: float) -> bool:
+        """Take the slot. False if a supervisor is at work, and has been woken, or a tick keeps it."""
+        deadline = time.monotonic() + timeout
+        while not self._try():
+            if not self._replace_if_stuck() and self.site.ring_here():
+                return False
+            if time.monotonic() > deadline:
+                return False
+            time.sleep(0.01)
+        return True
+
+    def _try(self) -> bool:
+        site, slot = self.site, self.slot
+        last = slot.read()
+        if last and last.place.host != identity.here().host and slot.look() == "doubt":
+            raise Unavailable(slot.doubt.cause, slot.doubt.cure)
+        lock = Lock(slot.lock)
+        try:
+            if lock.take():
+                self.lock = lock
+        finally:
+            if not self.lock:
+                lock.close()
+        if self.lock:
+            if (last := slot.read()) and not last.foreground:
+                self._log(f"supervisor: pid {last.process.pid} is gone")
+                if last.age - beat_age(site.state) < EARLY_DEATH:
+                    self._early_deaths = last.early_deaths + 1
+            beat(site)
+            with suppress(OSError):
+                slot.occupy(SlotRecord("tick", "tick"))
+        return self.lock is not None
+
+    def _replace_if_stuck(self) -> bool:
+        holder, silence = self.slot.read(), beat_age(self.site.state)
+        if not holder or not self.slot.is_in_sight or silence < 0.5:
+            return False
+        if min(silence, holder.age) < STUCK_SECONDS and not identity.is_frozen(holder.process):
+            return False
+        self._log(f"supervisor: pid {holder.process.pid} makes no progress, and is replaced")
+        identity.send([holder.process], "KILL")
+        return True
+
+    def supervise_here(self) -> None:
+        with suppress(OSError):
+            self.slot.occupy(SlotRecord("supervisor", "supervisor"))
+
+    def hand_over(self) -> int:
+        """Leave a detached supervisor in the slot, and return its pid."""
+        assert self.lock
+        lock, self.lock = self.lock, None
+        record = SlotRecord("supervisor", "supervisor", early_deaths=self._early_deaths)
+        with lock:
+            try:
+                pid = self.slot.start(record, lock, self.slot.python_command(lock, SUPERVISOR), {})
+            except OSError as error:
+                raise Unavailable(
+                    f"Cannot start the supervisor: {error.strerror}.",
+                    "Check the disk space and the account's limit of processes. Jobs wait meanwhile.",
+                ) from None
+        assert self.slot.child
+        spawning.disown(self.slot.child)
+        self.slot.child = None
+        return pid
+
+    def __enter__(self) -> "SupervisorSlot":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self.lock:
+            self.slot.clear()
+            self.lock.close()
+            self.lock = None
+
+
+def ensure_supervisor(site: Context) -> None:
+    """Have a supervisor look at the site now. If none can be started, the next tick says why."""
+    site.require_writable()
+    if site.stopped or (site.frozen_at is None and site.ring_here()):
+        return
+    with suppress(Unavailable, OSError):
+        site.share_clock()
+        supervisor_slot = SupervisorSlot(site)
+        if supervisor_slot.take(timeout=2):
+            supervisor_slot.hand_over()

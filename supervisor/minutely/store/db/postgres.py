@@ -1,0 +1,264 @@
+"""The database on a PostgreSQL server, which several hosts may share."""
+
+import itertools
+import selectors
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import psycopg
+from psycopg.pq import TransactionStatus
+
+from minutely.errors import ConfigError, MinutelyError, Unavailable
+from minutely.store.db import dialect, postgres_values
+from minutely.store.db.connection import (
+    Busy,
+    Connection,
+    Down,
+    IdleTransactionTimeout,
+    Params,
+    Row,
+)
+from minutely.store.db.postgres_url import Address
+
+OLDEST = 12
+FETCHED_AT_ONCE = 2000
+INSERTED_AT_ONCE = 20_000
+
+# Sites in different schemas of one database share neither locks nor news.
+_LOCK = "SELECT pg_advisory_xact_lock(hashtextextended(current_schema() || ' ' || ?, 0))"
+_SESSION = """SELECT current_schema(), set_config('idle_in_transaction_session_timeout', $1, false),
+    set_config('default_transaction_isolation', 'read committed', false),
+    set_config('synchronous_commit', replace(current_setting('synchronous_commit'), 'off', 'on'), false),
+    set_config('standard_conforming_strings', 'on', false), set_config('extra_float_digits', '3', false),
+    set_config('jit', 'off', false)"""
+
+_REPEATABLE = ("SELECT", "BEGIN", "DECLARE", "LISTEN")
+
+_cursor_numbers = itertools.count()
+_shunned_until: dict[str, tuple[float, str]] = {}
+"""Servers that turned us away, or let us wait. Each step of a pass must not ask them again."""
+
+
+class Postgres(Connection):
+    shared = True
+    words = dialect.POSTGRES
+
+    def __init__(self, url: str, session_name: str, lease: float) -> None:
+        self.address = Address(url)
+        super().__init__(self.address.shown)
+        self._session_name = session_name
+        self._lease = lease
+        self._schema = ""
+        self._lock_timeout: float | None = None
+        self._answered_at = self._idle_for = 0.0
+        self._listening = False
+        self._abandoned_cursors: list[str] = []
+
+    def connect(self) -> Any:
+        address, began = self.address, time.monotonic()
+        until, cause = _shunned_until.get(address.conninfo, (0, ""))
+        if began < until:
+            raise Down(cause)
+        try:
+            connection = psycopg.connect(
+                address.conninfo,
+                application_name=self._session_name,
+                autocommit=True,
+                context=postgres_values.ADAPTERS,
+                cursor_factory=psycopg.RawCursor,
+                row_factory=postgres_values.rows,
+            )
+        except psycopg.Error as error:
+            down = self._down(error)
+            if (waited := time.monotonic() - began) > 1 or "FATAL" in str(error):
+                _shunned_until[address.conninfo] = (time.monotonic() + max(waited, 0.2), str(down))
+            raise down from None
+        try:
+            info = connection.info
+            if info.server_version < OLDEST * 10_000 or info.parameter_status("server_encoding") != "UTF8":
+                raise ConfigError(f"{address.shown} must be a UTF8 database on PostgreSQL {OLDEST} or newer.")
+            # A process that freezes inside a transaction gives up its locks after one lease.
+            self._schema, *_ = connection.execute(_SESSION, (f"{self._lease * 1000:.0f}",)).fetchall()[0]
+            if self._schema is None:
+                raise ConfigError(f"{address.shown}: no schema of its search_path exists. Create one.")
+        except BaseException:
+            connection.close()
+            raise
+        return connection
+
+    def _usable(self) -> Any:
+        if self._driver is None:
+            if self.depth:  # What followed would commit piecemeal.
+                raise self._down("the connection was lost inside a transaction")
+            self._reconnect()
+            self._lock_timeout, self._listening, self._abandoned_cursors = None, False, []
+        if self._lock_timeout != self.timeout and not self.depth:
+            self._driver.execute(f"SET lock_timeout = {max(1, min(int(self.timeout * 1000), 2**31 - 1))}")
+            self._lock_timeout = self.timeout
+        self._idle_for = time.monotonic() - self._answered_at
+        return self._driver
+
+    def run(self, sql: str, params: Params = ()) -> Any:
+        # The server may have restarted since the last use. What changes nothing can be sent again.
+        repeatable = self._driver is not None and not self.depth and sql.startswith(_REPEATABLE)
+        try:
+            # Not prepared: a plan that was made while the queue was empty reads all of a full one.
+            cursor = self._usable().execute(dialect.numbered(sql) if params else sql, params, prepare=False)
+            self._answered_at = time.monotonic()
+            return cursor
+        except psycopg.Error as error:
+            explained = self._explained(error)
+        if repeatable and self._driver is None:
+            return self.run(sql, params)
+        raise explained
+
+    def run_many(self, sql: str, rows: Iterable[Params]) -> int:
+        count, rows = 0, iter(rows)
+        try:
+            # The rows may come from a query, which cannot share the connection with a pipeline.
+            while part := list(itertools.islice(rows, FETCHED_AT_ONCE)):
+                cursor = self._usable().cursor()
+                cursor.executemany(dialect.numbered(sql), part)
+                count, self._answered_at = count + cursor.rowcount, time.monotonic()
+        except psycopg.Error as error:
+            raise self._explained(error) from None
+        return count
+
+    def run_set(self, sql: str, kinds: Sequence[type], rows: Sequence[Params]) -> int:
+        if len(rows) < 2:
+            return int(self.run(sql, rows[0]).rowcount) if rows else 0
+        columns = map(postgres_values.array, kinds, zip(*rows, strict=True))
+        return int(self.run(dialect.over_arrays(sql, tuple(kinds)), list(columns)).rowcount)
+
+    def _explained(self, error: psycopg.Error) -> Exception:
+        state, connection = error.sqlstate or "", self._driver
+        if connection is None or connection.closed or state == "25006":  # It has become a standby.
+            self.close()
+            if self.depth and self._idle_for > self._lease:  # The server's last word does not always arrive.
+                return IdleTransactionTimeout(
+                    f"A transaction stood still for longer than the lease of {self._lease:g}s, and was "
+                    "rolled back.",
+                    "Do slow work before it, or raise `lease` in tick.toml.",
+                )
+            return self._down(error)
+        if state in ("55P03", "40P01", "40001"):
+            return Busy(
+                f"Another transaction keeps rows of {self.name} locked.",
+                "End it, for instance in an open psql shell.",
+            )
+        if state[:2] in ("53", "57", "58") or state in ("42501", "XX001", "XX002"):
+            return self._down(error, "Check the server's disk space, its log and this user's rights.")
+        return error
+
+    def _down(self, cause: object, cure: str = "Check the server and the URL.") -> Down:
+        words = self.address.without_password(str(cause)).strip().partition("\n")[0]
+        words = words.rpartition("failed: ")[2].removeprefix("FATAL:").strip(" .")
+        return Down(f"Cannot use {self.address.shown}: {words}.", f"{cure} Work then resumes by itself.")
+
+    def begin(self, synced: bool) -> None:
+        self._close_abandoned_cursors()
+        self.run("BEGIN")
+
+    def commit(self) -> None:
+        if self._driver and self._driver.info.transaction_status == TransactionStatus.INERROR:
+            # COMMIT would roll back without a word.
+            raise MinutelyError(
+                "A statement of this transaction failed, so PostgreSQL commits none of it. To go on after "
+                "an error, put the statement in a nested `with site.transaction()`."
+            )
+        self.run("COMMIT")
+
+    def insert(self, sql: str, params: Params) -> int:
+        rows = self.run(f"{sql.rstrip().rstrip(';')}\nRETURNING id", params).fetchall()
+        return int(rows[-1]["id"]) if rows else 0
+
+    def insert_many(
+        self, table: str, same: Mapping[str, object], column: str, values: Sequence[str]
+    ) -> list[int]:
+        ids: list[int] = []
+        sql = f"""WITH added AS (INSERT INTO {table} ({", ".join(same)}, {column})
+            SELECT {"?, " * len(same)} unnest(CAST(? AS TEXT[])) RETURNING id)
+            SELECT array_agg(id ORDER BY id) AS ids FROM added"""
+        for start in range(0, len(values), INSERTED_AT_ONCE):
+            part = postgres_values.array(str, values[start : start + INSERTED_AT_ONCE])
+            ids += self.run(sql, [*same.values(), part]).fetchone()["ids"]
+        return ids
+
+    def copy_in(self, table: str, columns: Sequence[str], rows: Iterable[Params]) -> None:
+        """The quickest way to load a table. The names are SQL."""
+        sql = f"COPY {table} ({', '.join(columns)}) FROM STDIN"
+        try:
+            with self._usable().cursor().copy(sql) as copy:
+                for row in rows:
+                    copy.write_row(row)
+        except psycopg.Error as error:
+            raise self._explained(error) from None
+
+    def stream(self, sql: str, params: Params) -> Iterator[Row]:
+        """WITH HOLD keeps the rows on the server and no transaction open, so we can write meanwhile."""
+        name = f"stream_{next(_cursor_numbers)}"
+        with self.mutex:
+            self._close_abandoned_cursors()
+            self.run(f"DECLARE {name} NO SCROLL CURSOR WITH HOLD FOR {sql}", params)
+            connection = self._driver
+        try:
+            while True:
+                with self.mutex:
+                    if self._driver is not connection:
+                        raise self._down("the connection was lost while rows were being read")
+                    rows = self.run(f"FETCH {FETCHED_AT_ONCE} FROM {name}").fetchall()
+                    if len(rows) < FETCHED_AT_ONCE:
+                        self.run(f"CLOSE {name}")
+                        name = ""
+                yield from rows
+                if not name:
+                    return
+        finally:
+            # Not now: a rollback may have removed it, and the error would spoil an open transaction.
+            self._abandoned_cursors += [name] if name else []
+
+    def _close_abandoned_cursors(self) -> None:
+        while self._abandoned_cursors and not self.depth:
+            with suppress(psycopg.Error, Unavailable):
+                self.run(f"CLOSE {self._abandoned_cursors.pop()}")
+
+    def lock(self, name: str) -> None:
+        self.run(_LOCK, (name,))
+
+    def hear(self, seconds: float) -> bool:
+        """Wait for an announcement. True if there was one, or if one may have been missed."""
+        with self.mutex:
+            if self._driver is None or not self._listening:
+                self.run("LISTEN minutely")
+                self._listening = True
+                return True
+            connection = self._driver
+            if self._take_news():
+                return True
+            selector = selectors.DefaultSelector()
+            selector.register(connection.fileno(), selectors.EVENT_READ)
+        with selector:  # Without the mutex, which a fork would wait for.
+            selector.select(seconds)
+        with self.mutex:
+            return self._driver is not connection or self._take_news()
+
+    def _take_news(self) -> bool:
+        try:
+            return self._schema in [news.payload for news in self._driver.notifies(timeout=0)]
+        except psycopg.Error as error:
+            raise self._explained(error) from None
+
+    def applied_migrations(self) -> set[tuple[str, str]]:
+        # Not to_regclass, whose cache may not know of what another host has just committed.
+        sql = "SELECT 1 FROM pg_tables WHERE schemaname = current_schema() AND tablename = '_migrations'"
+        if not self.run(sql).fetchall():
+            return set()
+        return set(map(tuple, self.run("SELECT owner, name FROM _migrations")))
+
+    def apply_migration(self, owner: str, name: str, statements: Sequence[str]) -> None:
+        self.run("CREATE TABLE IF NOT EXISTS _migrations (owner TEXT, name TEXT, PRIMARY KEY (owner, name))")
+        for statement in statements:
+            self.run(dialect.translate(statement, self.words))
+        self.run("INSERT INTO _migrations (owner, name) VALUES (?, ?)", (owner, name))

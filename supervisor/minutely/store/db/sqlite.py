@@ -1,0 +1,247 @@
+"""The database as a SQLite file: fair turns among writers, and checkpoints under the write lock."""
+
+import os
+import sqlite3
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from minutely.errors import MinutelyError, Unavailable
+from minutely.store.db import dialect
+from minutely.store.db.connection import Busy, Connection, DatabaseUnavailable, Params, Row
+from minutely.system.locks import Lock
+
+OLDEST = (3, 26, 0)
+# Other programs checkpoint at 1,000 pages, and without the write lock. We get there first.
+CHECKPOINT_BYTES = 600 * 4096
+# Asking for the WAL's size makes Linux date the next write finely, which slows it.
+MEASURE_EVERY = 0.003
+# A process that stands frozen at the turnstile is passed after this long.
+TURNSTILE_TIMEOUT = 0.25
+
+_TROUBLES = {
+    sqlite3.SQLITE_FULL: "Free some disk space.",
+    sqlite3.SQLITE_IOERR: "Check the disk and its quota.",
+    sqlite3.SQLITE_CANTOPEN: "Check the folder, its permissions and the disk space.",
+    sqlite3.SQLITE_READONLY: "Check its permissions.",
+    sqlite3.SQLITE_PROTOCOL: "Check that the disk's locks work.",
+    sqlite3.SQLITE_CORRUPT: "Restore it from a backup.",
+    sqlite3.SQLITE_NOTADB: "Restore it from a backup.",
+}
+
+
+class Sqlite(Connection):
+    shared = False
+    words = dialect.SQLITE
+
+    def __init__(self, path: Path, local: bool) -> None:
+        super().__init__(str(path))
+        require_version()
+        self.path = path
+        self._local = local
+        self._relaxed = False
+        self._wal = f"{path}-wal"
+        self._checkpoint_at = CHECKPOINT_BYTES
+        self._measure_at = 0.0
+        self._turnstile: Lock | None = None
+        self._checkpointer: sqlite3.Connection | None = None
+
+    def _open(self) -> sqlite3.Connection:
+        # No busy handler: its long sleeps starve a writer, so `run` does the waiting.
+        connection = sqlite3.connect(self.path, timeout=0, isolation_level=None, check_same_thread=False)
+        connection.row_factory = sqlite3.Row
+        connection.text_factory = partial(str, encoding="utf-8", errors="replace")
+        return connection
+
+    def connect(self) -> sqlite3.Connection:
+        connection, self._relaxed = self._open(), False
+        try:
+            # EXTRA is FULL under WAL; with a rollback journal it also syncs the journal's deletion.
+            connection.execute("PRAGMA synchronous = EXTRA")
+            connection.execute("PRAGMA foreign_keys = ON")
+            connection.execute("PRAGMA wal_autocheckpoint = 0")
+            connection.execute(f"PRAGMA journal_size_limit = {CHECKPOINT_BYTES}")
+        except BaseException:
+            connection.close()
+            raise
+        return connection
+
+    def run(self, sql: str, params: Params = ()) -> Any:
+        waiting_since = 0.0
+        while True:
+            try:
+                return self._usable().execute(sql, params)
+            except sqlite3.DatabaseError as error:
+                if _code(error) != sqlite3.SQLITE_BUSY:
+                    raise self._explained(error) from None
+            waiting_since = waiting_since or time.monotonic()
+            if _pause(waiting_since) > self.timeout:
+                raise Busy(
+                    f"Another program keeps {self.path} locked.",
+                    "End its transaction, for instance in an open sqlite3 shell.",
+                )
+
+    def run_many(self, sql: str, rows: Iterable[Params]) -> int:
+        try:
+            return self._usable().executemany(sql, rows).rowcount
+        except sqlite3.DatabaseError as error:
+            raise self._explained(error) from None
+
+    def _usable(self) -> sqlite3.Connection:
+        connection: sqlite3.Connection = self._driver or self._reconnect()
+        if self.depth and not connection.in_transaction:
+            # SQLite rolls back by itself on a full disk, and what followed would commit piecemeal.
+            raise DatabaseUnavailable(
+                f"A transaction on {self.path} was rolled back.", "Check the disk space."
+            )
+        return connection
+
+    def _explained(self, error: sqlite3.DatabaseError) -> Exception:
+        cure = _TROUBLES.get(_code(error))
+        return DatabaseUnavailable(f"Cannot use {self.path}: {error}.", cure) if cure else error
+
+    def begin(self, synced: bool) -> None:
+        """Whoever holds the turnstile writes next, so a writer that has just committed must queue."""
+        if self._turnstile is None:
+            self._turnstile = Lock(Path(f"{self.path}-turn"))
+        # Without WAL, a commit that is not synced could corrupt the file.
+        if (relaxed := self._local and not synced) != self._relaxed:
+            self.run(f"PRAGMA synchronous = {'NORMAL' if relaxed else 'EXTRA'}")
+            self._relaxed = relaxed
+        waiting_since = 0.0
+        while not self._turnstile.take():
+            waiting_since = waiting_since or time.monotonic()
+            if _pause(waiting_since) > TURNSTILE_TIMEOUT:
+                break
+        try:
+            self.run("BEGIN IMMEDIATE")
+        finally:
+            self._turnstile.release()
+
+    def commit(self) -> None:
+        self.run("COMMIT")
+        if (now := time.monotonic()) < self._measure_at:
+            return
+        self._measure_at = now + MEASURE_EVERY
+        try:
+            size = os.stat(self._wal).st_size
+        except OSError:
+            return
+        if size <= CHECKPOINT_BYTES:
+            self._checkpoint_at = CHECKPOINT_BYTES
+        elif size > self._checkpoint_at:
+            # A reader left open can make this futile, so wait for more before trying again.
+            self._checkpoint_at = size + CHECKPOINT_BYTES // 8
+            self._checkpoint()
+
+    def _checkpoint(self) -> None:
+        """In most SQLite releases, a checkpoint that overlaps a write can corrupt the file.
+
+        No checkpoint mode insists on the write lock, so one connection holds it while another works.
+        """
+        timeout, self.timeout, self.depth = self.timeout, TURNSTILE_TIMEOUT, 0
+        with suppress(Unavailable, sqlite3.Error):
+            try:
+                self.begin(synced=True)
+                self._checkpointer = self._checkpointer or self._open()
+                self._checkpointer.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
+            finally:
+                self.timeout = timeout
+                self._driver.rollback()
+
+    def insert(self, sql: str, params: Params) -> int:
+        cursor = self.run(sql, params)
+        return int(cursor.lastrowid) if cursor.rowcount else 0
+
+    def insert_many(
+        self, table: str, same: Mapping[str, object], column: str, values: Sequence[str]
+    ) -> list[int]:
+        ids: list[int] = []
+        step = 900  # SQLite 3.26 takes 999 parameters.
+        head = f"INSERT INTO {table} ({', '.join(same)}, {column}) SELECT {'?, ' * len(same)} column1 FROM"
+        for start in range(0, len(values), step):
+            part = values[start : start + step]
+            last = self.insert(f"{head} (VALUES {'(?),' * (len(part) - 1)}(?))", [*same.values(), *part])
+            ids += range(last - len(part) + 1, last + 1)
+        return ids
+
+    def stream(self, sql: str, params: Params) -> Iterator[Row]:
+        with self.mutex:
+            if not (self.depth or self._local):
+                # Without WAL an open cursor holds up every writer, the caller too. One on a copy does not.
+                self.run("DROP TABLE IF EXISTS temp.streamed")
+                self.run(f"CREATE TEMP TABLE streamed AS {sql}", params)
+                sql, params = "SELECT * FROM temp.streamed", ()
+            cursor = self.run(sql, params)
+        with closing(cursor):
+            yield from cursor
+
+    def applied_migrations(self) -> set[tuple[str, str]]:
+        if not self._value("SELECT count(*) FROM sqlite_master WHERE name = '_sqlite_migrations'"):
+            return set()
+        return set(map(tuple, self.run("SELECT migration_set, name FROM _sqlite_migrations")))
+
+    def apply_migration(self, owner: str, name: str, statements: Sequence[str]) -> None:
+        import sqlite_utils
+
+        def step(_: object) -> None:
+            for statement in statements:
+                self.run(dialect.translate(statement, self.words))
+
+        migrations = sqlite_utils.Migrations(owner)
+        migrations(name=name)(step)
+        connection = self._usable()
+        connection.row_factory = None
+        try:
+            migrations.apply(
+                sqlite_utils.Database(connection, execute_plugins=False, recursive_triggers=False)
+            )
+        except sqlite3.DatabaseError as error:
+            raise self._explained(error) from None
+        finally:
+            connection.row_factory = sqlite3.Row
+
+    def format_version(self) -> int:
+        return int(self._value("PRAGMA user_version"))
+
+    def prepare(self, version: int) -> None:
+        """WAL needs shared memory, so it is used only on a disk known to be local."""
+        mode = "wal" if self._local else "delete"
+        if self._value("PRAGMA journal_mode") != mode:
+            self._value(f"PRAGMA journal_mode = {mode}")
+        if self.format_version() != version:
+            self.path.chmod(0o600)
+            self.run(f"PRAGMA user_version = {version}")
+
+    def _value(self, sql: str) -> Any:
+        ((value,),) = self.run(sql).fetchall()
+        return value
+
+    def close(self) -> None:
+        with self.mutex:
+            for held in (self._checkpointer, self._turnstile):
+                if held:
+                    held.close()
+            self._checkpointer = self._turnstile = None
+            super().close()
+
+
+def require_version() -> str:
+    if sqlite3.sqlite_version_info < OLDEST:
+        cause = f"This Python has SQLite {sqlite3.sqlite_version}, and Minutely needs 3.26 or newer."
+        raise MinutelyError(cause, "Use a Python that is linked to a newer one.")
+    return sqlite3.sqlite_version
+
+
+def _code(error: sqlite3.Error) -> int:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF
+
+
+def _pause(since: float) -> float:
+    """Sleep briefly at first and longer as the wait goes on. Returns how long it has been."""
+    waited = time.monotonic() - since
+    time.sleep(min(0.02, 0.00005 + waited / 20))
+    return waited

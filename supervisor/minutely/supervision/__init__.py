@@ -1,0 +1,1 @@
+"""The pass that looks after workers and services, and the loop that repeats it."""

@@ -1,0 +1,234 @@
+"""The workers' part of a pass: recover the dead, enforce timeouts, and fill slots for ready work."""
+
+import time
+from collections.abc import Callable
+
+from minutely.problems import Problem
+from minutely.queue import dispatching
+from minutely.queue.settling import settle
+from minutely.runner import leases
+from minutely.site.cluster import cluster
+from minutely.site.context import Context
+from minutely.slots.journal import JournalReader, Start
+from minutely.slots.slot import Slot, SlotRecord, Slots, StopRequest
+from minutely.store import claims
+from minutely.store.claims import ClaimedJob
+from minutely.supervision import retention
+from minutely.supervision.pass_state import Backoff, PassState
+from minutely.supervision.recovery import claimed_by, recover
+from minutely.supervision.takeover import take_over
+from minutely.system import bell, spawning
+from minutely.system.files import private_folder
+from minutely.times import format_duration
+
+Publish = Callable[..., None]
+
+WORKER = "minutely.runner.worker"
+RUNNING_POLL = 1
+ANSWER_TIMEOUT = 5
+"""An idle worker that leaves a ready job for this long may be frozen, and is no longer counted on."""
+
+
+def slot_names(site: Context) -> list[str]:
+    return [f"worker-{number}" for number in range(1, site.config.workers.max + 1)]
+
+
+class Pool:
+    def __init__(self, site: Context, slots: Slots, publish: Publish) -> None:
+        self._site = site
+        self._slots = slots
+        self._publish = publish
+        self._backoff = Backoff()
+        self.occupied: dict[str, Slot] = {}
+        self._claimed: list[ClaimedJob] = []
+        self._first_ready = 0, 0.0
+        self._cut_off_since: float | None = None
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._claimed)
+
+    def check(self, this_pass: PassState) -> None:
+        """End the workers that must end, and recover the jobs of those that are gone."""
+        site, running = self._site, []
+        self._cut_off_since = self._cut_off_since or time.monotonic()
+        # Timeouts need no database, so they hold even while a stuck job has its write lock.
+        with this_pass.step("read the queue"):
+            running = claims.running(site.db)
+            self._cut_off_since = None
+        is_ours = cluster(site).is_ours
+        self._claimed = [job for job in running if is_ours(job)]
+        if self._claimed:
+            this_pass.again_in(RUNNING_POLL)
+        slots = self._slots.recorded("worker-")
+        self.occupied = this_pass.visit(slots, "look after the workers", alive=self._watch, dead=self._reap)
+        with this_pass.step("recover jobs"):
+            if this_pass.acts:
+                self._recover_orphans()
+            if other_hosts := {job.host for job in running if not is_ours(job)}:
+                self._judge_others(this_pass, other_hosts)
+
+    def _judge_others(self, this_pass: PassState, hosts: set[str]) -> None:
+        if not self._site.shared:
+            cause = "Jobs in this database were started from another site folder."
+            cure = (
+                "A SQLite database serves one folder. Stop the other, then run `tick start --take-over` here."
+            )
+            this_pass.report(Problem("second site", cause, cure))
+        elif not this_pass.stopping:
+            take_over(self._site, this_pass, hosts)
+
+    def _watch(self, this_pass: PassState, slot: Slot, record: SlotRecord) -> None:
+        now = time.monotonic()  # Before the journal is read: see Worker._run.
+        journal = JournalReader(slot.journal)
+        start, claimed = journal.in_flight, [job for job in self._claimed if job.slot == slot.name]
+        job = next((job for job in claimed if start and job.id == start.job_id), None)
+        this_pass.log(f"{slot.name}: " + (f"running job {job.id} ({job.name})" if job else "alive"))
+        if not this_pass.acts:
+            return
+        if this_pass.stopping:
+            self._end(this_pass, slot, StopRequest("stopped", "Ended by `tick stop` or `tick restart`."))
+        elif start and (request := self._reason_to_end(this_pass, slot, record, start, job, now)):
+            self._end(this_pass, slot, request)
+        else:
+            if this_pass.winding_up:
+                self._retire(slot)
+            if start and now > start.closes and slot.is_in_sight:
+                self._break_up(this_pass, journal, [job for job in claimed if job.claim == start.claim])
+
+    def _reason_to_end(
+        self,
+        this_pass: PassState,
+        slot: Slot,
+        record: SlotRecord,
+        start: Start,
+        job: ClaimedJob | None,
+        now: float,
+    ) -> StopRequest | None:
+        if job and job.cancelling:
+            return StopRequest("cancelled", "Cancelled while it ran.", job.id)
+        if self._site.shared and (why := self._why_lost(slot, start, job)):
+            return StopRequest("stopped", why, start.job_id)
+        if record.foreground or not slot.is_in_sight:
+            return None
+        this_pass.again_in(left := start.clock + start.timeout - now)
+        if left > 0:
+            return None
+        why, name = f"Timed out after {format_duration(start.timeout)}.", job.name if job else slot.name
+        self._publish("process timed out", name, pid=record.process.pid, job_id=start.job_id, detail=why)
+        return StopRequest("timed out", why, start.job_id)
+
+    def _end(self, this_pass: PassState, slot: Slot, request: StopRequest) -> None:
+        self._retire(slot)
+        this_pass.log(f"{slot.name}: ending it. {request.reason}")
+        this_pass.again_in(0)
+        slot.end(request)
+
+    def _retire(self, slot: Slot) -> None:
+        slot.retire()
+        bell.ring(self._site.workers_bell)
+
+    def _break_up(self, this_pass: PassState, journal: JournalReader, batch: list[ClaimedJob]) -> None:
+        """For a batch that has run long: record what is done, and let other workers have the rest."""
+        if results := journal.results(batch):
+            settle(self._site, results)
+            this_pass.again_in(0)
+
+    def _why_lost(self, slot: Slot, start: Start, job: ClaimedJob | None) -> str | None:
+        """The worker's own keeper sees to this too, unless its job keeps other threads from running."""
+        if self._cut_off_since:
+            return (
+                leases.CUT_OFF if time.monotonic() - self._cut_off_since > self._site.config.lease else None
+            )
+        if (job and start.is_of(job)) or claims.stands(self._site.db, start.job_id, start.claim):
+            return None
+        return leases.TAKEN_OVER if JournalReader(slot.journal).in_flight == start else None
+
+    def _reap(self, this_pass: PassState, slot: Slot, record: SlotRecord) -> None:
+        if not this_pass.acts:
+            this_pass.log(
+                f"{slot.name}: gone; its {len(claimed_by(self._site, slot.name))} job(s) would be recovered"
+            )
+            return
+        request, code = record.stop_request, slot.exit_code()
+        fate = spawning.describe_exit(code) if code is not None else "was killed, or the host went down"
+        if request is None or not request.reason:
+            request = StopRequest("killed", f"Its worker (pid {record.process.pid}) {fate}.")
+        results = recover(self._site, slot, request)
+        started = [result for result in results if result.outcome != "unstarted"]
+        this_pass.log(f"{slot.name}: {fate if code or results else 'left'}")
+        for result in started:
+            if result.outcome != "returned":
+                this_pass.log(f"job {result.job_id}: {result.outcome}. {result.error or ''}")
+        if code and not started and not spawning.was_killed(code):
+            self._backoff.crashed(f"The last {fate}, saying", slot.last_words()[:300])
+        elif code == 0 or started:
+            self._backoff = Backoff()
+        slot.clear()
+        self._claimed = [job for job in self._claimed if job.slot != slot.name]
+        if started:
+            retention.remove_abandoned_files(self._site, older_than=0)
+
+    def _recover_orphans(self) -> None:
+        """A running job whose slot has no record: the database was restored, or a power cut tore it."""
+        for name in {job.slot for job in self._claimed} - self.occupied.keys():
+            if not (name and str(name).replace("-", "").isalnum()):  # Set running by hand, in no slot.
+                settle(self._site, [job.result("unstarted") for job in claimed_by(self._site, name)])
+            elif lock := self._slots[name].take():
+                with lock:
+                    recover(self._site, self._slots[name], StopRequest("killed", "Its worker is gone."))
+
+    def fill(self, this_pass: PassState) -> None:
+        """Start workers for the ready jobs that no idle worker will take, and those of `workers.min`."""
+        site, settings = self._site, self._site.config.workers
+        ready = self._ready(this_pass)
+        room, wanted = settings.max - len(self.occupied), len(ready) - self._rouse_idle(this_pass, ready)
+        if self._backoff.looping and (ready or settings.min) and not self.is_busy:
+            cause = f"Workers keep failing as they start. {self._backoff.cause}"
+            this_pass.report(Problem("workers", cause, quote=self._backoff.last_words))
+        if wanted > room:
+            this_pass.log(f"ready jobs wait: all {settings.max} worker slots are taken (workers.max)")
+        elif not ready and not settings.min:
+            this_pass.log("no job is ready: no worker is started")
+        for number, name in enumerate(slot_names(site)):
+            warm = number < settings.min
+            if name not in self.occupied and room > 0 and (wanted > 0 or warm):
+                self._start(
+                    this_pass, self._slots[name], warm, "jobs are ready" if wanted > 0 else "workers.min"
+                )
+                room, wanted = room - 1, wanted - 1
+
+    def _ready(self, this_pass: PassState) -> list[int]:
+        site = self._site
+        if this_pass.acts and dispatching.route(site):
+            this_pass.again_in(0)
+        ready = [job.id for job in dispatching.ready(site, site.config.workers.max)]
+        if not (this_pass.acts or ready or self.is_busy) and dispatching.has_work(site):
+            this_pass.log("rows from a plain INSERT are ready: a worker would be started")
+        return ready
+
+    def _rouse_idle(self, this_pass: PassState, ready: list[int]) -> int:
+        """Ring for the idle workers, and return how many can be counted on."""
+        first, since = self._first_ready
+        if ready[:1] != [first]:
+            self._first_ready = first, since = next(iter(ready), 0), time.monotonic()
+        idle = len(self.occupied.keys() - {job.slot for job in self._claimed})
+        if ready:
+            this_pass.again_in(RUNNING_POLL)
+            if idle and this_pass.acts:
+                bell.ring(self._site.workers_bell)
+        return idle if time.monotonic() - since <= ANSWER_TIMEOUT else 0
+
+    def _start(self, this_pass: PassState, slot: Slot, warm: bool, reason: str) -> None:
+        this_pass.again_in(self._backoff.remaining or RUNNING_POLL)
+        if not this_pass.starts:
+            this_pass.log(f"{slot.name}: to be started: {reason}")
+        elif not self._backoff.remaining and (lock := this_pass.take(slot)):
+            with lock:
+                slot.clear()
+                env = spawning.scratch_variables(private_folder(slot.scratch))
+                record = SlotRecord("worker", slot.name, grace=float(self._site.config.workers.grace))
+                command = slot.python_command(lock, WORKER, slot.name, "warm" if warm else "")
+                pid = slot.start(record, lock, command, env)
+            self.occupied[slot.name] = slot
+            this_pass.log(f"{slot.name}: started as pid {pid}: {reason}")

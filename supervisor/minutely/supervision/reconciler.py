@@ -1,0 +1,175 @@
+"""The one pass, which a tick makes once and a supervisor repeats."""
+
+import sys
+import time
+from collections import deque
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from minutely import firing
+from minutely.firing import definitions
+from minutely.problems import Problem
+from minutely.queue import admission, enqueueing
+from minutely.site.context import Context
+from minutely.slots import logs
+from minutely.slots.logs import Log
+from minutely.slots.slot import Slots
+from minutely.state import ticks
+from minutely.state.files import PASS_PROBLEMS, SETTINGS_SEEN
+from minutely.store import holds, triggers
+from minutely.store.db.database import lock_timeout
+from minutely.store.events import Event
+from minutely.supervision import retention
+from minutely.supervision.pass_state import PassState
+from minutely.supervision.pool import Pool
+from minutely.supervision.services import Services
+from minutely.system.files import read_file, replace_file
+from minutely.times import MINUTE
+
+WRITE_TIMEOUT = 0.4
+"""A pass that waited longer for the database would be late with timeouts and restarts."""
+LASTING = 30
+RESURVEY_SECONDS = 600
+
+
+class Reconciler:
+    """Makes passes, and remembers what helps the next. All that matters after a kill is in the slots."""
+
+    def __init__(self, site: Context, log: Log, *, acts: bool = True, starts: bool = True) -> None:
+        self.site = site
+        self.slots = Slots(site)
+        self.pool = Pool(site, self.slots, self._publish)
+        self.services = Services(site, self.slots, self._publish)
+        self._log, self._acts, self._starts = log, acts, starts
+        self._history = ticks.history(site.state)
+        self._events: deque[Event] = deque(maxlen=1000)
+        self._paused: dict[str, float] = {}
+        self._passing_since: dict[str, float] = {}
+        self._stored = stored_problems(site)
+        self._settings_seen = ""
+
+    @lock_timeout(WRITE_TIMEOUT)
+    def run(self, *, winding_up: bool = False, stopping: bool = False) -> PassState:
+        """Fire due triggers, recover dead workers' jobs, enforce timeouts, fill slots, tidy up."""
+        site, stopping = self.site, stopping or self.site.stopped
+        this_pass = PassState(
+            self._log, acts=self._acts, starts=self._starts, stopping=stopping, winding_up=winding_up
+        )
+        with this_pass.step("read the site"):
+            refresh(site, exclusive=not self._starts)
+            self._paused = holds.held(site.db, "service") if site.config.services else {}
+        if not this_pass.winding_up:
+            with this_pass.step("fire triggers"):
+                firing.fire(site, this_pass.log, self._history, dry_run=not this_pass.acts)
+                self._history.last = site.time()
+        self.pool.check(this_pass)
+        self.services.check(this_pass, self._paused)
+        with this_pass.step("store events"):
+            self._store_events()
+        if not this_pass.winding_up:
+            with this_pass.step("start workers"):
+                self._retry_mail(this_pass)
+                self.pool.fill(this_pass)
+            with this_pass.step("look ahead"):
+                self._look_ahead(this_pass)
+        if this_pass.acts:
+            with this_pass.step("tidy up"):
+                self._tidy(this_pass)
+            self._store_problems(this_pass)
+        return this_pass
+
+    def _publish(self, kind: str, name: str, **details: Any) -> None:
+        """Events wait in memory, so that a locked database delays no restart."""
+        self._events.append(Event(kind, name, self.site.time(), self.site.host, **details))
+
+    def _store_events(self) -> None:
+        if self._events:
+            with self.site.db.transaction():
+                for event in self._events:
+                    enqueueing.publish(self.site, event)
+            self._events.clear()
+
+    def _retry_mail(self, this_pass: PassState) -> None:
+        """New settings may have cured what held mail back."""
+        site, seen = self.site, self.site.state / SETTINGS_SEEN
+        if this_pass.acts and self._settings_seen != site.plan.settings_stamp:
+            if not seen.exists() or seen.read_text(encoding="ascii") != site.plan.settings_stamp:
+                from minutely.mail import outage
+
+                outage.try_again(site)
+                replace_file(seen, site.plan.settings_stamp.encode())
+            self._settings_seen = site.plan.settings_stamp
+
+    def _look_ahead(self, this_pass: PassState) -> None:
+        site, now = self.site, self.site.time()
+        due = None if site.frozen_at is not None else next_due(site, after=now - 0.05)
+        if due is not None:
+            this_pass.no_later_than(max(0, due - site.time()) + 0.001)
+            if now >= watch_from(site, due):
+                this_pass.log("something is due within a minute")
+                this_pass.watch = True
+
+    def _tidy(self, this_pass: PassState) -> None:
+        site = self.site
+        for slot in (
+            *self.pool.occupied.values(),
+            *self.services.occupied.values(),
+            self.slots["supervisor"],
+        ):
+            logs.rotate(slot.log, site.config.retention.log_size)
+        if not this_pass.winding_up and site.time() >= retention.due_at(site):
+            removed, done = retention.tidy(site)
+            if removed:
+                this_pass.log(f"retention: removed {removed} finished jobs")
+            if not done:
+                this_pass.again_in(0.05)
+
+    def _store_problems(self, this_pass: PassState) -> None:
+        """For the next tick to report, since only it has cron's output."""
+        now = time.monotonic()
+        self._passing_since = {key: self._passing_since.get(key, now) for key in this_pass.passing_problems}
+        for key, since in self._passing_since.items():
+            if now - since > LASTING:
+                this_pass.report(this_pass.passing_problems[key])
+        if this_pass.problems != self._stored:
+            with suppress(OSError):
+                replace_file(self.site.state / PASS_PROBLEMS, msgspec.json.encode(this_pass.problems))
+            self._stored = this_pass.problems
+
+
+def stored_problems(site: Context) -> dict[str, Problem]:
+    """Those that the last pass found."""
+    try:
+        return msgspec.json.decode(read_file(site.state / PASS_PROBLEMS), type=dict[str, Problem])
+    except (OSError, msgspec.MsgspecError):
+        return {}
+
+
+def next_due(site: Context, after: float = -1) -> float | None:
+    """The earliest firing or waiting job, of those later than `after`."""
+    times = [lane.run_at for lane in admission.open_lanes(site)]
+    times += [due for _, due in triggers.upcoming(site.db, 1)]
+    return min((time for time in times if time > after), default=None)
+
+
+def watch_from(site: Context, due: float) -> float:
+    """When a supervisor must start waiting for `due`. Cron itself comes on the minute."""
+    periods = [each.settings.every or 0 for each in definitions.every(site).values() if each.settings]
+    return due - MINUTE if any(length % MINUTE for length in (due, *periods)) else due
+
+
+def refresh(site: Context, exclusive: bool = True) -> None:
+    """Take up changes. A plan from another Python, or with a broken module, is never trusted."""
+    plan = site.plan
+    site.refresh(
+        exclusive=exclusive,
+        distrust=plan.python != sys.prefix
+        or (bool(plan.broken) and abs(time.time() - plan.made_at) > RESURVEY_SECONDS),
+    )
+
+
+def wanted_services(site: Context) -> list[str]:
+    paused = holds.held(site.db, "service")
+    return [name for name, service in site.config.services.items() if service.count and name not in paused]

@@ -1,0 +1,37 @@
+"""Settling the jobs of a worker that is gone."""
+
+import time
+
+from minutely.outcomes import AttemptResult
+from minutely.queue.settling import settle
+from minutely.site.cluster import cluster
+from minutely.site.context import Context
+from minutely.slots import logs
+from minutely.slots.journal import JournalReader
+from minutely.slots.slot import Slot, StopRequest
+from minutely.store import claims
+from minutely.store.claims import ClaimedJob
+
+
+def claimed_by(site: Context, slot: str) -> list[ClaimedJob]:
+    return [job for job in claims.running(site.db) if job.slot == slot and cluster(site).is_ours(job)]
+
+
+def recover(site: Context, slot: Slot, request: StopRequest) -> list[AttemptResult]:
+    """Only the job in flight gets the request's outcome, and not even that if it was meant for another."""
+    cluster(site).lock_slot(slot.name)
+    claimed, journal = claimed_by(site, slot.name), JournalReader(slot.journal)
+    results, start = journal.results(claimed), journal.in_flight
+    for job in claimed:
+        if start and start.is_of(job):
+            result = job.result("stopped")
+            result.started_at, result.finished_at = start.started_at, site.time()
+            if request.job_id in (None, job.id):
+                result.outcome, result.error = request.outcome, request.reason
+            if slot.is_in_sight:
+                result.seconds = max(0, time.monotonic() - start.clock)
+            result.output = site.redact(logs.output_since(slot.log, start.log_offset)) or None
+            results.append(result)
+    if results:
+        settle(site, results)
+    return results

@@ -1,0 +1,150 @@
+"""The supervisor: the pass, repeated while there is something to watch."""
+
+import sys
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, closing, suppress
+
+from minutely.api.site import Site
+from minutely.errors import MinutelyError, Unavailable
+from minutely.queue import dispatching
+from minutely.runner.leases import Keeper
+from minutely.site.plan import ENGINE_FILE
+from minutely.slots.logs import Log
+from minutely.slots.slot import Slot
+from minutely.slots.supervisor_slot import SupervisorSlot, beat
+from minutely.state import stamps
+from minutely.supervision.pass_state import PassState
+from minutely.supervision.reconciler import Reconciler
+from minutely.system import locks, signals
+from minutely.system.bell import Bell
+
+LONGEST_PAUSE = 5
+GATHERING = 0.01
+"""After a ring, a moment for the worker to claim first and for more rings to gather."""
+GIVE_UP_SECONDS = 15
+
+
+class Supervisor:
+    """Repeats the pass. The process must hold the supervisor's slot."""
+
+    def __init__(self, site: Site, log: Log) -> None:
+        self.site = site
+        self._log = log
+        self._said: set[str] = set()
+        self._saying: set[str] = set()
+        self.reconciler = Reconciler(site, self._say)
+
+    def _say(self, line: str) -> None:
+        """What was true in the pass before is not said again."""
+        self._saying.add(line)
+        if line not in self._said:
+            self._log(line)
+            beat(self.site)
+
+    def repeat(
+        self, go_on: Callable[[PassState], bool], *, winding_up: bool = False, stopping: bool = False
+    ) -> PassState:
+        """Make passes for as long as `go_on` says so of the last, and return that one."""
+        site, last_activity = self.site, time.monotonic()
+        kept_for = None
+        with closing(Bell(site.supervisor_bell)) as bell, ExitStack() as keeping:
+            bell.hear_children()
+            signals.let_children_hear()
+            while True:
+                site.follow_clock()
+                this_pass = self.reconciler.run(winding_up=winding_up, stopping=stopping)
+                self._said, self._saying = self._saying, set()
+                beat(site)
+                if not go_on(this_pass):
+                    return this_pass
+                if kept_for != (settings := (site.location, site.config.lease)):
+                    keeping.close()
+                    kept_for = settings
+                    if site.shared and not stopping:
+                        with suppress(MinutelyError):  # The pass has told it.
+                            keeping.callback(Keeper(site, site.supervisor_bell).close)
+                # Things come in bursts, so look again soon after one, and ever later while nothing does.
+                poll_interval = 0.02 if winding_up or stopping else max(0.1, time.monotonic() - last_activity)
+                if bell.wait(min(this_pass.pause, poll_interval, LONGEST_PAUSE), tuple(this_pass.adopted)):
+                    time.sleep(GATHERING)
+                    if this_pass.pause < LONGEST_PAUSE or may_have_work(site):
+                        last_activity = time.monotonic()
+
+    def dismiss_workers(self) -> None:
+        """Let the workers finish their jobs and leave."""
+        pool = self.reconciler.pool
+        self.repeat(
+            lambda _: any(slot.look() != "doubt" and not _is_inline(slot) for slot in pool.occupied.values()),
+            winding_up=True,
+        )
+
+    def end_all(self) -> None:
+        """End every worker and service, and wait for them."""
+        reconciler = self.reconciler
+        deadline = time.monotonic() + self.site.config.longest_grace + GIVE_UP_SECONDS
+
+        def remaining() -> list[str]:
+            return [*reconciler.pool.occupied, *reconciler.services.occupied]
+
+        this_pass = self.repeat(lambda _: bool(remaining()) and time.monotonic() < deadline, stopping=True)
+        if remaining():
+            causes = " ".join(map(str, (this_pass.passing_problems | this_pass.problems).values()))
+            causes = causes or "They cannot be signalled from here; run the command where they were started."
+            raise Unavailable(f"Could not end {', '.join(remaining())}. {causes}")
+
+
+def may_have_work(site: Site) -> bool:
+    with suppress(MinutelyError):
+        return dispatching.has_work(site)
+    return True
+
+
+def _is_inline(slot: Slot) -> bool:
+    return slot.record is not None and slot.record.foreground
+
+
+def wait_beside(supervisor_slot: SupervisorSlot, done: Callable[[], bool]) -> bool:
+    """While another supervisor is at work, wait until `done`. True once the slot is ours instead."""
+    pause = 0.02
+    while not supervisor_slot.take(timeout=0):
+        with suppress(Unavailable):
+            if done():
+                return False
+        time.sleep(pause)
+        pause = min(0.25, pause * 1.3)
+    supervisor_slot.supervise_here()
+    return True
+
+
+def main(root: str, lock: str) -> None:
+    locks.keep_from_children(int(lock))
+    site = Site(root)
+    slot, engine = Slot(site, "supervisor"), stamps.take([ENGINE_FILE])
+    supervisor = Supervisor(site, _log)
+    born = time.monotonic()
+
+    def go_on(this_pass: PassState) -> bool:
+        nonlocal born
+        if born and time.monotonic() - born > 10:
+            born = 0
+            if (record := slot.read()) and record.early_deaths:
+                record.early_deaths = 0
+                with suppress(OSError):
+                    slot.save()
+        # After an upgrade or a move, the next tick starts a supervisor that fits, which adopts the rest.
+        outdated = stamps.changed(engine) or not (site.root / "tick.toml").exists()
+        return this_pass.watch and not outdated and (site.root / "state").resolve() == site.state
+
+    # Work that came just before the bell fell silent was left to us, so look once more after it has.
+    while True:
+        supervisor.repeat(go_on)
+        if not (site.root / "tick.toml").exists() or not go_on(supervisor.reconciler.run()):
+            break
+    site.close()
+    slot.clear()
+
+
+def _log(line: str) -> None:
+    with suppress(OSError):
+        sys.stdout.write(f"{time.strftime('%Y-%m-%dT%H:%M:%S%z')} {line}\n")

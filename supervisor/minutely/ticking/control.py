@@ -1,0 +1,109 @@
+"""Stopping, starting and pausing."""
+
+import time
+
+from minutely import firing
+from minutely.api.site import Site
+from minutely.errors import Unavailable, UsageError, suggestion
+from minutely.firing import definitions
+from minutely.queue.settling import settle
+from minutely.site.cluster import cluster
+from minutely.slots.slot import Slots
+from minutely.slots.supervisor_slot import STUCK_SECONDS, SupervisorSlot
+from minutely.state import ticks
+from minutely.state.files import STOPPED
+from minutely.store import claims, holds, lanes
+from minutely.supervision.supervisor import Supervisor, wait_beside
+from minutely.system.files import remove_file
+
+
+def hold_site(site: Site) -> None:
+    site.require_writable()
+    (site.state / STOPPED).touch()  # Empty, so that a site on a full disk can be stopped.
+
+
+def stop(site: Site) -> None:
+    """Hold the site, end all its processes and wait for them. Their jobs use up no attempt."""
+    hold_site(site)
+    site.share_clock()
+    cluster(site).note_stopped()
+    deadline = time.monotonic() + site.config.longest_grace + 2 * STUCK_SECONDS
+    with SupervisorSlot(site) as supervisor_slot:
+        if not wait_beside(supervisor_slot, lambda: time.monotonic() > deadline):
+            raise Unavailable("The site is held, but its supervisor has not ended.", "See `tick status`.")
+        Supervisor(site, lambda _: None).end_all()
+
+
+def start(site: Site, take_over: bool = False) -> bool:
+    """Lift the hold. True if this also confirmed a clock that was in doubt."""
+    site.require_writable()
+    if take_over:
+        _take_over(site)
+    confirmed = bool(holds.held(site.db, "clock"))
+    if confirmed:
+        ticks.note(site.state, site.time())
+        holds.lift(site.db, "clock", "")
+    _lift_hold(site)
+    return confirmed
+
+
+def _lift_hold(site: Site) -> None:
+    remove_file(site.state / STOPPED)
+    cluster(site).note_stopped()
+
+
+def restart(site: Site) -> bool:
+    """End all processes and start afresh. False if the site was stopped, as it then stays."""
+    if site.stopped:
+        stop(site)
+        return False
+    try:
+        stop(site)
+    finally:
+        _lift_hold(site)
+    site.wake()
+    return True
+
+
+def _take_over(site: Site) -> None:
+    """On the user's word, take the processes of another host or folder for dead."""
+    for slot in Slots(site).recorded():
+        if slot.read() and not slot.is_in_sight:
+            remove_file(slot.record_file)
+    if not site.shared:
+        foreign = [job for job in claims.running(site.db) if not cluster(site).is_ours(job)]
+        settle(site, [job.result("unstarted") for job in foreign])
+
+
+def set_paused(site: Site, name: str, kind: str | None, paused: bool) -> str:
+    """Pause or resume, and return the kind of thing that `name` is."""
+    kind = _kind_of(site, name, kind)
+    if kind == "trigger" and not site.stopped:
+        firing.fire(
+            site, lambda _: None
+        )  # What fell due until now is fired, or skipped, as things stood then.
+    if paused:
+        holds.hold(site.db, kind, name, site.time())
+    else:
+        holds.lift(site.db, kind, name)
+    site.ring()
+    return kind
+
+
+def _kind_of(site: Site, name: str, kind: str | None) -> str:
+    specs = site.plan.jobs
+    queues = {"default", *site.config.queues, *(spec.queue for spec in specs.values())}
+    names = {
+        "trigger": set(definitions.every(site)),
+        "queue": queues | {head.queue for head in lanes.first_heads(site.db) if head.queue},
+        "service": set(site.config.services),
+    }
+    for hold in holds.every(site.db):
+        names.get(hold.kind, set()).add(hold.name)
+    kinds = [each for each in holds.PAUSES if name in names[each] and kind in (None, each)]
+    if len(kinds) > 1:
+        raise UsageError(f"{name} is both a {' and a '.join(kinds)}. Say which, with --kind {kinds[0]}.")
+    if not kinds:
+        hint = suggestion(name, set().union(*names.values()))
+        raise UsageError(f"There is no {kind or 'trigger, queue or service'} named {name!r}.{hint}")
+    return kinds[0]

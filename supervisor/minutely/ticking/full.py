@@ -1,0 +1,95 @@
+"""A full tick, for when the idle gate found something to do."""
+
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+
+from minutely import firing
+from minutely.api.site import Site
+from minutely.errors import Unavailable
+from minutely.firing import definitions
+from minutely.monitor import alerts, chores, health
+from minutely.problems import DATABASE, Problem
+from minutely.site.cluster import cluster
+from minutely.slots.logs import Log
+from minutely.slots.supervisor_slot import SupervisorSlot
+from minutely.state import idle, ticks
+from minutely.store.db.connection import Busy
+from minutely.store.db.database import lock_timeout
+from minutely.supervision.reconciler import WRITE_TIMEOUT, Reconciler, refresh
+from minutely.ticking import gate_note
+
+STOPPED = "The site is stopped: nothing is fired or started until `tick start`."
+
+
+def dry_run(site: Site, log: Log) -> None:
+    site.forbid_writes("A dry run changes nothing.")
+    if site.stopped:
+        log(STOPPED)
+    watch = Reconciler(site, log, acts=False, starts=False).run().watch
+    log("a supervisor would be left to watch" if watch else "nothing to watch: no supervisor is needed")
+
+
+def tick(site: Site, log: Log) -> bool:
+    """One pass, leaving a supervisor behind if there is something to watch. False if it could not work."""
+    try:
+        one_pass(site, log, detach=True)
+    except Unavailable as error:
+        log(str(error))
+        problem = Problem.of("tick", error)
+        return conclude(site, {problem.key: problem})
+    return conclude(site, {})
+
+
+@lock_timeout(WRITE_TIMEOUT)
+def begin(site: Site) -> None:
+    site.require_writable()
+    with suppress(Unavailable):
+        refresh(site)
+        site.db  # noqa: B018  (a database of a newer release is refused before anything is started)
+        cluster(site).check_in(definitions.digest(site))
+    site.share_clock()
+
+
+def one_pass(site: Site, log: Log, *, detach: bool) -> None:
+    """Make the pass, or have a supervisor that is at work make it."""
+    begin(site)
+    if site.stopped:
+        log(STOPPED)
+    with SupervisorSlot(site, log) as supervisor_slot:
+        try:
+            if not supervisor_slot.take(timeout=0.3):
+                log("supervisor: at work, and woken")
+                if not site.stopped:
+                    with suppress(Busy), lock_timeout(WRITE_TIMEOUT):
+                        firing.fire(site, log)
+                return
+            watch = Reconciler(site, log, starts=False).run().watch
+        finally:
+            ticks.note(site.state, site.time())
+        if not watch:
+            log("nothing to watch: no supervisor is left")
+        elif detach:
+            handed_over = time.monotonic()
+            log(f"supervisor: started as pid {supervisor_slot.hand_over()}")
+            # Its first pass may find a problem, which only this tick can report before the next.
+            while (waited := time.monotonic() - handed_over) < 0.4 and idle.beat_age(site.state) > waited:
+                time.sleep(0.005)
+
+
+@lock_timeout(WRITE_TIMEOUT)
+def conclude(site: Site, failures: Mapping[str, Problem], foreground: bool = False) -> bool:
+    """Report what is new, start the chores, and leave the gate its note. False if the tick has failed."""
+    watched = gate_note.settled_stamps(site)  # First, so that no later change is missed.
+    with suppress(Busy):
+        found = health.problems(site)
+        if DATABASE not in found:  # If it is, a failed tick is the same news in other words.
+            found |= failures
+        reported = site.stopped or alerts.report(site, found)
+        chores_due = chores.start_due(site, healthy=not found, wait=foreground)
+        if failures or DATABASE in found:
+            return False
+        if watched and reported:
+            with suppress(OSError):
+                gate_note.leave(site, watched, chores_due)
+    return not failures

@@ -1,0 +1,135 @@
+"""What a new user gets wrong is answered with its cure, and without the engine's noise."""
+
+import subprocess
+import sys
+
+import pytest
+
+from minutely import ConfigError, Site, UsageError
+
+SHOP = """
+    import time
+    from minutely import job
+
+    @job
+    def welcome(user_id): pass
+
+    @job(attempts=1, timeout=2)
+    def hang():
+        time.sleep(600)
+
+    def welcome_back(): pass
+"""
+
+
+@pytest.fixture
+def shop(make_site):
+    return make_site(jobs={"shop": SHOP})
+
+
+def test_a_forgotten_decorator_is_named_even_beside_a_like_name(shop):
+    with pytest.raises(UsageError, match=r"Did you mean 'welcome'.* needs @job"):
+        shop.site.enqueue("welcome_back")
+
+
+def test_enqueueing_as_other_queues_do(shop):
+    def welcome(user_id): ...
+
+    with pytest.raises(UsageError, match="name, such as 'welcome', and not its function"):
+        shop.site.enqueue(welcome, {"user_id": 7})
+    with pytest.raises(TypeError, match="args as a dict"):
+        shop.site.enqueue("welcome", user_id=7)
+
+
+@pytest.mark.parametrize(
+    ("args", "cure"),
+    [
+        ("enqueue welcome user_id=7", 'like {"user_id": 7}'),
+        ("status --site .", "--site goes right after `tick`"),
+        ("run welcome", "tick enqueue welcome"),
+        ("stop web", "tick pause web"),
+    ],
+)
+def test_a_wrong_command_gets_the_right_one(shop, args, cure):
+    done = shop.command(*args.split())
+    assert done.returncode == 2 and cure in done.stderr and not shop.site.stopped
+
+
+def test_help_cuts_no_sentence_short(shop):
+    assert "..." not in shop.command("--help").stdout.partition("Commands:")[2]
+
+
+def test_a_folder_inside_a_site_is_not_told_to_make_another(shop):
+    with pytest.raises(ConfigError) as raised:
+        Site(shop.root / "jobs")
+    assert str(raised.value).endswith(f"Did you mean {shop.root}?")
+
+
+def test_a_whole_command_line_in_one_item(make_site):
+    sandbox = make_site("[jobs.dump]\ncommand = ['php dump.php']\nattempts = 1")
+    sandbox.site.enqueue("dump")
+    sandbox.drain()
+    assert "Make each word an item" in sandbox.jobs()[0]["error"]
+
+
+def test_a_time_of_day_is_sent_to_cron(make_site):
+    with pytest.raises(ConfigError, match=r"triggers.t.at: '09:00' is not allowed.* use cron"):
+        make_site("[triggers.t]\nat = '09:00'\ncommand = 'true'")
+
+
+def test_status_tells_what_should_run_and_does_not(shop):
+    shop.configure("[services.web]\ncommand = 'sleep 60'\ncount = 2")
+    shop.site.enqueue("hang")
+    with shop.site.transaction() as tx:
+        tx.execute("UPDATE jobs SET state = 'running', host = ?, slot = 'worker-1'", (shop.site.host,))
+    said = shop.command("status").stdout
+    assert "Down       service web: 2 of 2" in said and "worker-1, which is gone" in said
+    shop.command("pause", "web")
+    assert "Down" not in shop.command("status").stdout
+
+
+def test_why_names_the_zones_when_they_differ(make_site):
+    sandbox = make_site("[triggers.t]\ncron = '30 2 * * *'\ncommand = 'true'\ntimezone = 'Asia/Tokyo'")
+    assert "(Asia/Tokyo; the times below are in UTC)" in sandbox.command("why", "t").stdout
+
+
+def test_tracebacks_begin_in_the_users_code(shop):
+    id = shop.site.enqueue("hang")
+    shop.command("--wait")
+    output = shop.command("logs", id).stdout
+    assert "time.sleep(600)" in output and output.count('File "') == 1
+    shop.write_job("shop", "def broken(:")
+    shop.site.enqueue("welcome", {"user_id": 7})
+    shop.command("--wait")
+    error = shop.jobs("welcome")[0]["error"]
+    assert "def broken(:" in error and error.count('File "') == 1
+
+
+def test_a_cleared_problem_is_told_without_its_cure(shop):
+    with shop.site.transaction() as tx:
+        tx.report_problem("till", "The till is open.", "Close it.")
+    assert shop.command().stderr == "Problem: The till is open. Close it.\n"
+    with shop.site.transaction() as tx:
+        tx.clear_problem("till")
+    assert shop.command("--wait").stderr == "Cleared: The till is open.\n"
+
+
+def test_a_sandbox_imports_the_apps_own_package(tmp_path):
+    files = {
+        "site/shoplib/prices.py": "NET = 100",
+        "site/jobs/shop.py": "from minutely import job\nfrom shoplib.prices import NET\n"
+        "@job\ndef net(): return NET",
+        "tests/test_shop.py": "from minutely.testing import Sandbox\n"
+        "def test_net(tmp_path):\n"
+        "    with Sandbox(tmp_path, jobs='site/jobs') as sandbox:\n"
+        "        first = sandbox.site.enqueue('net')\n"
+        "        sandbox.drain()\n"
+        "        second = sandbox.site.enqueue('net')\n"
+        "        sandbox.command('--wait')\n"
+        "        assert sandbox.result(first) == sandbox.result(second) == 100",
+    }
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text, encoding="utf-8")
+    done = subprocess.run([sys.executable, "-m", "pytest"], cwd=tmp_path, capture_output=True, text=True)
+    assert "1 passed" in done.stdout, done.stdout

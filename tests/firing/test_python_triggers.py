@@ -1,0 +1,94 @@
+import pytest
+
+from minutely import MinutelyError
+from schedule_support import NOTE, PLANT, dues, fired, periods, problems, tick_at, trigger
+
+MODULE = """
+from datetime import timedelta
+from minutely import At, Cron, Delayed, During, Except, job
+
+class Own:
+    def __init__(self, answer):
+        self.next_after = answer
+
+    def describe(self):
+        return "my own rule"
+
+@job(trigger={}, catch_up="all")
+def mine():
+    pass
+"""
+
+
+def site_with(make_site, rule, config=""):
+    sandbox = make_site(config, jobs={**NOTE, "mine": MODULE.format(rule)}, now="2027-01-04T00:30")
+    sandbox.tick()
+    return sandbox
+
+
+def rewrite(sandbox, rule):
+    (sandbox.root / "jobs" / "mine.py").write_text(MODULE.format(rule), encoding="utf-8")
+
+
+def test_a_function_of_the_site_may_use_its_calendars(make_site):
+    rule = "lambda site: Delayed(During(Cron('0 * * * *'), site.calendar('plant')), delay='5m')"
+    sandbox = site_with(make_site, rule, PLANT)
+    tick_at(sandbox, "2027-01-04T06:05", drain=True)
+    assert dues(sandbox) == ["01-04 01:05", "01-04 02:05", "01-04 03:05", "01-04 06:05"]
+    assert periods(sandbox)[-1] == ("01-04 03:00", "01-04 06:00")
+    assert {job["state"] for job in fired(sandbox)} == {"done"}
+
+
+@pytest.mark.parametrize(
+    ("rule", "cause"),
+    [
+        ("Own(lambda instant: 1 / 0)", "ZeroDivisionError"),
+        ("Own(lambda instant: instant)", "which is not later"),
+        (
+            "Own(lambda instant: instant.replace(tzinfo=None) + timedelta(1))",
+            "not a datetime with a time zone",
+        ),
+        ("Except(Own(lambda instant: instant - timedelta(1)), bool)", "which is not later"),
+        ("Cron('0 0 31 4 *')", "can never fire"),
+        ("lambda site: site.calendar('nowhere')", "no calendar 'nowhere'"),
+        ("'@hourly'", "needs next_after and describe"),
+    ],
+)
+def test_a_broken_trigger_is_named_and_stops_no_other(make_site, rule, cause):
+    sandbox = site_with(make_site, rule, trigger("sound", 'cron = "@hourly"'))
+    tick_at(sandbox, "2027-01-04T01:00")
+    assert [job["trigger_name"] for job in fired(sandbox)] == ["sound"]
+    assert cause in problems(sandbox.site)["trigger:broken:mine"]
+
+
+def test_a_preview_of_a_broken_trigger_names_it(make_site):
+    with pytest.raises(MinutelyError, match="Trigger mine cannot tell when it is due: ZeroDivisionError"):
+        site_with(make_site, "Own(lambda instant: 1 / 0)").site.preview("mine")
+
+
+def test_a_mended_trigger_catches_up(make_site):
+    sandbox = site_with(make_site, "Cron('@hourly')")
+    rewrite(sandbox, "Own(lambda instant: 1 / 0)")
+    tick_at(sandbox, "2027-01-04T01:30")
+    assert dues(sandbox) == []
+    rewrite(sandbox, "Cron('@hourly')")
+    tick_at(sandbox, "2027-01-04T02:30")
+    assert dues(sandbox) == ["01-04 01:00", "01-04 02:00"]
+    assert problems(sandbox.site) == {}
+
+
+def test_edited_code_fires_the_instant_it_owed_and_nothing_new_in_the_past(make_site):
+    sandbox = site_with(make_site, "Cron('@hourly')")
+    tick_at(sandbox, "2027-01-04T01:00")
+    rewrite(sandbox, "Cron('*/20 * * * *')")
+    tick_at(sandbox, "2027-01-04T02:30", "2027-01-04T02:40")
+    assert periods(sandbox)[1:] == [("01-04 01:00", "01-04 02:00"), ("01-04 02:00", "01-04 02:40")]
+
+
+def test_a_trigger_that_hangs_is_set_aside(make_site, monkeypatch):
+    monkeypatch.setattr("minutely.firing.ledger.PYTHON_TIMEOUT", 0.5)
+    rule = "Own(lambda instant: __import__('time').sleep(300))"
+    sandbox = site_with(make_site, rule, trigger("sound", 'cron = "@hourly"'))
+    tick_at(sandbox, "2027-01-04T01:00")
+    assert [job["trigger_name"] for job in fired(sandbox)] == ["sound"]
+    assert "no answer within" in problems(sandbox.site)["trigger:broken:mine"]
