@@ -42,7 +42,7 @@ class Row(NamedTuple):
     result: str = ""
 
 
-def format_duration(value: float, unit: str) -> str:
+def spell(value: float, unit: str) -> str:
     number = f"{value:,.0f}" if value >= 100 or value == int(value) else f"{value:#.3g}"
     return f"{number}{unit}" if unit.startswith("/") else f"{number} {unit}"
 
@@ -54,9 +54,7 @@ def verdict(met: bool) -> str:
 def versus(work: str, unit: str, ours: float, peer: str, theirs: float, target: str = "") -> Row:
     """`target` bounds the ratio of ours to theirs, as in "≥ 5", "≤ 0.5" or "< 1"."""
     ratio = ours / theirs
-    row = Row(
-        work, format_duration(ours, unit), f"{peer}: {format_duration(theirs, unit)}", f"{ratio:.3g}", target
-    )
+    row = Row(work, spell(ours, unit), f"{peer}: {spell(theirs, unit)}", f"{ratio:.3g}", target)
     if not target:
         return row
     bound = float(target[1:])
@@ -68,8 +66,8 @@ def versus(work: str, unit: str, ours: float, peer: str, theirs: float, target: 
 def at_most(work: str, unit: str, ours: float, limit: float) -> Row:
     return Row(
         work,
-        format_duration(ours, unit),
-        target=f"≤ {format_duration(limit, unit)}",
+        spell(ours, unit),
+        target=f"≤ {spell(limit, unit)}",
         result=verdict(ours <= limit),
     )
 
