@@ -23,7 +23,7 @@ from minutely.site.cluster import cluster
 from minutely.site.context import CALLING_JOB
 from minutely.site.declarations import Fail, Snooze
 from minutely.site.plan import JobSpec
-from minutely.store.db.connection import Busy, IdleTransactionTimeout
+from minutely.store.db.connection import Busy, Refused
 from minutely.system.files import PACKAGE_ROOT
 
 if TYPE_CHECKING:
@@ -100,9 +100,7 @@ class Executor:
             result.outcome, result.delay, text = "snoozed", 1, str(error)
         elif isinstance(error, FileInUse):
             result.outcome, result.delay, text = "snoozed", LATER_SECONDS, str(error)
-        elif (
-            isinstance(error, Unavailable) and not isinstance(error, IdleTransactionTimeout)
-        ) or _host_is_exhausted(error):
+        elif (isinstance(error, Unavailable) and not isinstance(error, Refused)) or _host_is_exhausted(error):
             result.outcome, result.delay, text = "postponed", POSTPONE_SECONDS, str(error)
         else:
             result.outcome, result.hopeless = "raised", isinstance(error, Fail)

@@ -32,8 +32,8 @@ class Down(DatabaseUnavailable):
     """The database's server does not answer, or cannot serve."""
 
 
-class IdleTransactionTimeout(DatabaseUnavailable):
-    """The server ended a transaction that stood still. In a job, that is the job's own fault."""
+class Refused(DatabaseUnavailable):
+    """The server is well, but ended one statement or transaction. In a job, that is the job's own fault."""
 
 
 class Connection(ABC):

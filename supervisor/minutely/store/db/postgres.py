@@ -16,8 +16,8 @@ from minutely.store.db.connection import (
     Busy,
     Connection,
     Down,
-    IdleTransactionTimeout,
     Params,
+    Refused,
     Row,
 )
 from minutely.store.db.postgres_url import Address
@@ -35,6 +35,14 @@ _SESSION = """SELECT current_schema(), set_config('idle_in_transaction_session_t
     set_config('jit', 'off', false)"""
 
 _REPEATABLE = ("SELECT", "BEGIN", "DECLARE", "LISTEN")
+_OF_ONE_STATEMENT = {
+    "42501": "Check this user's rights.",
+    "53200": "Check how much memory it needs.",
+    "53400": "Check the server's limits.",
+    "57014": "Check `statement_timeout`.",
+    "58P01": "Check the server's files.",
+    "58P02": "Check the server's files.",
+}
 
 _cursor_numbers = itertools.count()
 _shunned_until: dict[str, tuple[float, str]] = {}
@@ -137,7 +145,7 @@ class Postgres(Connection):
         if connection is None or connection.closed or state == "25006":  # It has become a standby.
             self.close()
             if self.depth and self._idle_for > self._lease:  # The server's last word does not always arrive.
-                return IdleTransactionTimeout(
+                return Refused(
                     f"A transaction stood still for longer than the lease of {self._lease:g}s, and was "
                     "rolled back.",
                     "Do slow work before it, or raise `lease` in tick.toml.",
@@ -148,8 +156,11 @@ class Postgres(Connection):
                 f"Another transaction keeps rows of {self.name} locked.",
                 "End it, for instance in an open psql shell.",
             )
-        if state[:2] in ("53", "57", "58") or state in ("42501", "XX001", "XX002"):
-            return self._down(error, "Check the server's disk space, its log and this user's rights.")
+        if state in _OF_ONE_STATEMENT:
+            words = self.address.without_password(str(error)).strip().partition("\n")[0]
+            return Refused(f"{self.address.shown} refused a statement: {words}.", _OF_ONE_STATEMENT[state])
+        if state[:2] in ("53", "57", "58") or state in ("XX001", "XX002"):
+            return self._down(error, "Check the server's disk space and its log.")
         return error
 
     def _down(self, cause: object, cure: str = "Check the server and the URL.") -> Down:
