@@ -3,6 +3,8 @@
 import re
 from typing import Literal
 
+import msgspec
+
 from minutely.config.base import Settings, Size
 from minutely.config.mail import MailSettings
 from minutely.config.schedule import CalendarSettings, TriggerSettings
@@ -11,6 +13,7 @@ from minutely.times import DAY, HOUR, MINUTE, Duration
 
 NAME = r"\w[\w.:-]{0,99}"
 PRIORITY_LIMIT = 10**9
+DEFAULT_MODULES = ["jobs/*.py"]
 
 
 def check_name(kind: str, name: object) -> None:
@@ -117,6 +120,7 @@ class Config(Settings, frozen=True):
     """The engine's part of tick.toml, with a field for each key and section. See docs/config.md."""
 
     timezone: str = "UTC"
+    modules: list[str] = msgspec.field(default_factory=DEFAULT_MODULES.copy)
     apps: list[str] = []
     sandbox: bool = False
     database: str = "state/tick.db"
@@ -135,6 +139,11 @@ class Config(Settings, frozen=True):
 
     def __post_init__(self) -> None:
         check_range(self, lease=(1, DAY))
+        for pattern in self.modules:
+            if not re.fullmatch(r"(\./)?([\w*-]+/)*[\w*-]+\.py", pattern):
+                raise ValueError(
+                    f'modules: {pattern!r} is not a path inside the site, such as "background/*.py"'
+                )
         for kind, names in (("queue", self.queues), ("job", self.jobs), ("trigger", self.triggers)):
             for name in names:
                 check_name(kind, name)

@@ -10,7 +10,6 @@ import sys
 import sysconfig
 import time
 import tomllib
-import traceback
 import zlib
 from collections.abc import Callable
 from pathlib import Path
@@ -22,17 +21,17 @@ from minutely import firing
 from minutely.api.site import Site
 from minutely.config.base import convert, plain
 from minutely.config.environment import read_env_file, read_text, redact
-from minutely.config.sections import Config, JobOptions
+from minutely.config.sections import DEFAULT_MODULES, Config, JobOptions
 from minutely.errors import ConfigError, UsageError, suggestion
-from minutely.site import loading, plan
+from minutely.site import loading, modules, plan
 from minutely.site.declarations import DECLARED, App, Declaration
+from minutely.site.loading import BUILT_IN
 from minutely.site.plan import JobSpec, Plan
 from minutely.state import stamps, ticks
-from minutely.state.files import BEAT, STATE_ID
+from minutely.state.files import BEAT, IMPORT_FAILURES, STATE_ID
 from minutely.system.files import is_local
 from minutely.times import find_zone
 
-BUILT_IN = ["minutely.mail.sending"]
 LARGEST_CONFIG = 5 * 1024**2
 _UNQUOTED = re.compile("Invalid value|Expected newline")
 
@@ -46,11 +45,12 @@ class Survey:
         self.broken = {
             module: f"{module} cannot be imported: {cause}." for module, cause in crashed_modules.items()
         }
+        self.broken |= loading.reported_failures(self.earlier) if self.earlier else {}
         self.report = report
-        self.sources = sorted(path for path in (self.real / "jobs").glob("*.py") if path.stem[0] not in "._")
+        self.imports: list[str] = []
         # Stamps are taken before reading, so that an edit made meanwhile is noticed next time.
         self.settings_stamps = stamps.take([str(self.real / "tick.toml"), str(self.real / ".env")])
-        code = [self.real / "jobs" / "*.py", *self.sources, plan.ENGINE_FILE, sysconfig.get_path("purelib")]
+        code = [self.real / "state" / IMPORT_FAILURES, plan.ENGINE_FILE, sysconfig.get_path("purelib")]
         self.watched = self.settings_stamps | stamps.take(list(map(str, code)))
         self.variables, self.env_fault = read_env_file(root)
 
@@ -65,7 +65,7 @@ class Survey:
         except ConfigError as error:
             if not (self.earlier and (ticks.history(self.state).times or (self.state / BEAT).exists())):
                 raise
-            fallback = self._plan(self.earlier.values, self._apps(self.earlier.values.get("apps", [])))
+            fallback = self._plan(self.earlier.values, self._apps(self.earlier.values))
             fallback.apps = self.earlier.apps
             fallback.config_error = redact(str(error), self.variables)
             return fallback
@@ -83,9 +83,8 @@ class Survey:
 
     def _checked(self, values: dict[str, Any]) -> Plan:
         try:
-            modules = convert(values.get("apps", []), list[str], "apps")
-            apps = self._apps(modules)
-            for module in modules:
+            apps = self._apps(values)
+            for module in values.get("apps", []):
                 if module in self.broken:
                     raise ConfigError(f"apps: {self.broken[module]}")
             sections = [*Config.__struct_fields__, *apps]
@@ -108,29 +107,31 @@ class Survey:
             ) from None
         return found
 
-    def _apps(self, modules: list[str]) -> dict[str, App[Any]]:
-        for module in [*BUILT_IN, *modules, *(f"jobs.{path.stem}" for path in self.sources)]:
+    def _apps(self, values: dict[str, Any]) -> dict[str, App[Any]]:
+        """Import the apps, and then the job modules."""
+        config = convert({key: values[key] for key in ("apps", "modules") if key in values}, Config)
+        found = modules.find(self.real, config.modules)
+        self.watched = found.watched | self.watched
+        for module in [*BUILT_IN, *config.apps, *(modules.name_of(self.real, file) for file in found.files)]:
             self._import(module)
-        loaded = [sys.modules[module] for module in modules if module not in self.broken]
+        for pattern in config.modules:
+            path = modules.fixed_part(pattern) if "*" in pattern else Path(pattern)
+            if pattern not in DEFAULT_MODULES and not (self.real / path).exists():
+                self.broken[pattern] = f"`modules` in tick.toml names {pattern}, but there is no {path}."
+        loaded = [sys.modules[module] for module in config.apps if module not in self.broken]
         return {app.name: app for module in loaded for app in vars(module).values() if isinstance(app, App)}
 
     def _import(self, module: str) -> None:
-        if module in self.broken:
+        if module in self.broken or module in self.imports:
             return
         self.report(f"importing {module}")
+        if module not in BUILT_IN:
+            self.imports.append(module)
         try:
             loading.import_module(module)
         except BaseException as error:
-            frames = traceback.extract_tb(error.__traceback__)
-            places = [(frame.filename, frame.lineno) for frame in frames if loading.is_users(frame.filename)]
-            if isinstance(error, SyntaxError) and error.filename:
-                places.append((error.filename, error.lineno))
-            self.watched = stamps.take([file for file, _ in places]) | self.watched
-            place = (
-                "{}, line {}".format(*places[-1]).removeprefix(f"{self.real}{os.sep}") if places else module
-            )
-            cause = redact(f"{type(error).__name__}: {getattr(error, 'msg', error)}"[:500], self.variables)
-            self.broken[module] = f"{module} cannot be imported: {place}: {cause.rstrip('.')}."
+            self.watched = stamps.take([file for file, _ in loading.users_places(error)]) | self.watched
+            self.broken[module] = loading.describe_failure(str(self.real), module, error)
         self.report("imported")
 
     def _plan(self, values: dict[str, Any], apps: dict[str, App[Any]]) -> Plan:
@@ -149,11 +150,12 @@ class Survey:
             env_names=sorted(self.variables),
             apps={name: list(app.migrations) for name, app in apps.items()},
             broken=self.broken,
+            imports=self.imports,
         )
         found.jobs = self._jobs(found.config)
-        modules = sorted({spec.module for spec in found.jobs.values() if spec.scheduled and spec.module})
+        names = sorted({spec.module for spec in found.jobs.values() if spec.scheduled and spec.module})
         sources = [
-            Path(str(sys.modules[name].__file__)).read_bytes() for name in modules if name in sys.modules
+            Path(str(sys.modules[name].__file__)).read_bytes() for name in names if name in sys.modules
         ]
         sections = {key: value for key, value in values.items() if key in apps}
         found.contents = _digest([sources, sections])

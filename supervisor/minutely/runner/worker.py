@@ -16,7 +16,7 @@ from minutely.queue import dispatching
 from minutely.queue.settling import settle
 from minutely.runner import batches
 from minutely.runner.execution import Executor, Interrupted, where_interrupted
-from minutely.site import plan
+from minutely.site import loading, plan
 from minutely.site.cluster import cluster
 from minutely.slots import logs
 from minutely.slots.journal import Journal, Start
@@ -120,6 +120,14 @@ class Worker:
         closes, offset = time.monotonic() + batches.BUDGET, self._log_size()
         journal.make_room()
         for job in batch:
+            if loading.must_import(site.plan, job.name):
+                # Imports have a time limit of their own, and what they print is no job's output.
+                limit = plan.IMPORT_TIMEOUT * 2.0
+                start = Start(job.id, self._claim, site.time(), time.monotonic(), limit, closes, offset)
+                journal.note(*results[-1:], start)
+                os.chdir(site.plan.root)
+                loading.import_all(site.plan)
+                offset = self._log_size()
             timeout = float(specs[job.name].timeout) if job.name in specs else 60.0
             start = Start(job.id, self._claim, site.time(), time.monotonic(), timeout, closes, offset)
             journal.note(*results[-1:], start)

@@ -63,6 +63,8 @@ class Plan(msgspec.Struct, dict=True):
     apps: dict[str, list[Migration]] = {}
     broken: dict[str, str] = {}
     """Why each job module could not be imported."""
+    imports: list[str] = []
+    """The modules that the survey imported, in order, with those that raised an error half-way."""
 
     @cached_property
     def config(self) -> Config:
@@ -94,7 +96,8 @@ class Plan(msgspec.Struct, dict=True):
     def hint(self, name: str) -> str:
         """Why there may be no such job, with a leading space. A like name may hide a forgotten decorator."""
         near = suggestion(str(name), (known for known in self.jobs if not known.startswith("minutely.")))
-        return " ".join([near, *(self.broken.values() or ["A function in jobs/*.py needs @job to be one."])])
+        places = ", ".join(self.config.modules) or "a job module"
+        return " ".join([near, *(self.broken.values() or [f"A function in {places} needs @job to be one."])])
 
 
 def read(state: Path) -> Plan | None:

@@ -4,14 +4,23 @@ import os
 
 Stamps = dict[str, str]
 
+MODULES, FOLDERS = "*.py", "*"
+
+
+def listing(folder: str, kind: str) -> list[str]:
+    """The names of the modules, or of the folders that could be packages. `folder` ends in a separator."""
+    names = sorted(name for name in os.listdir(folder) if name[0] != ".")
+    if kind == MODULES:
+        return [name for name in names if name[-3:] == ".py"]
+    return [name for name in names if name.isidentifier() and name[0] != "_" and os.path.isdir(folder + name)]
+
 
 def stamp(path: str) -> str:
-    """Changes with the file. `folder/` stands for which folder it is, and `folder/*.py` for a listing."""
+    """Changes with the file. `folder/` stands for which folder it is, and `folder/KIND` for a listing."""
     try:
-        if path.endswith("*.py"):
-            return repr(
-                sorted(name for name in os.listdir(path[:-4]) if name[0] != "." and name[-3:] == ".py")
-            )
+        folder, star, rest = path.rpartition("*")
+        if star and star + rest in (MODULES, FOLDERS):
+            return repr(listing(folder, star + rest))
         status = os.stat(path)
     except OSError:
         return ""
