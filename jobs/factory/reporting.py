@@ -114,7 +114,9 @@ def _build(site: Site, report: Report) -> Built:
 def _mail(site: Site, tx: Transaction, built: Built) -> int:
     report, (subject, text, html) = built.report, built.letter
     attachment = Attachment(report.filename, built.content, location=str(site.reports / report.path))
-    return tx.send_mail(subject, text, html=html, attachments=[attachment], mailing_list=report.job)
+    return tx.send_mail(
+        subject, text, html=html, attachments=[attachment], mailing_list=report.job, or_default=True
+    )
 
 
 def _sound_workbook(site: Site, report: Report) -> bytes:

@@ -5,7 +5,7 @@ from hashlib import sha256
 
 import pytest
 
-from mail_servers import attachments
+from mail_servers import attachments, problems
 from minutely import Attachment, UsageError
 from minutely.mail import outbox
 from minutely.store import mails
@@ -78,7 +78,7 @@ def test_each_mailbox_is_named_once_and_blind_copies_nowhere(make_site):
     ("named", "expected"),
     [
         ({"mailing_list": "injuries"}, ["safety@example.com"]),
-        ({"mailing_list": "without_a_table"}, EVERYONE),
+        ({"mailing_list": "without_a_table", "or_default": True}, EVERYONE),
         ({"to": "user@example.com"}, ["user@example.com"]),
         ({"bcc": ["user@example.com"]}, ["user@example.com"]),
         ({"cc": "user@example.com", "mailing_list": "injuries"}, ["safety@example.com", "user@example.com"]),
@@ -94,6 +94,32 @@ def test_who_gets_a_mail_with_and_without_a_redirect(make_site, named, expected)
     assert reached(box, direct) == expected
     assert reached(box, redirected) == ["trial@example.com"]
     assert (box.mails()[1]["To"], box.mails()[1]["Cc"]) == ("trial@example.com", None)
+
+
+def test_a_misspelt_list_is_refused(make_site):
+    box = make_site(LISTS.format(more=""))
+    with pytest.raises(UsageError, match=r"no \[mail.lists.injurys\].*Did you mean 'injuries'"):
+        box.site.send_mail("Subject", "text", mailing_list="injurys")
+    assert box.jobs() == []
+    run = box.command("mail", "test", "--list", "injurys")
+    assert (run.returncode, box.mails()) == (2, [])
+
+
+@pytest.mark.parametrize("or_default", [False, True])
+def test_mail_for_a_list_that_has_gone_waits_for_it(make_site, or_default):
+    config = LISTS.format(more="")
+    box = make_site(config)
+    private = box.site.send_mail(
+        "Private", "text", cc="user@example.com", mailing_list="injuries", or_default=or_default
+    )
+    box.configure(config.replace("injuries", "safety"))
+    box.site.send_mail("Other", "text")
+    box.drain()
+    assert [mail["Subject"] for mail in box.mails()] == ["Other"]
+    assert "no [mail.lists.injuries]" in problems(box)["mail:recipients:injuries"]
+    box.configure(config)
+    box.drain()
+    assert (reached(box, private), problems(box)) == (["safety@example.com", "user@example.com"], {})
 
 
 def test_sending_again_leaves_one_file(make_site):
@@ -174,7 +200,7 @@ def test_only_sent_mail_is_pruned(make_site):
 
 def test_the_settings_check_names_each_gap(make_site):
     box = make_site('[mail]\ntransport = "smtp"\nsmtp_user = "u"\n[mail.lists.injurys]\n')
-    box.site.send_mail("Subject", "text", mailing_list="injuries")
+    box.site.send_mail("Subject", "text", mailing_list="injuries", or_default=True)
     faults = " ".join(outbox.check_settings(box.site))
     for cure in ("Add sender", "Add smtp_host", "SMTP_PASSWORD", "under [mail.lists.injurys]"):
         assert cure in faults

@@ -78,19 +78,21 @@ class Access:
         cc: Addresses = None,
         bcc: Addresses = None,
         mailing_list: str | None = None,
+        or_default: bool = False,
     ) -> int:
         """Put a mail in the outbox, and return its id.
 
         html: a second body, for readers who can show it.
         attachments: the files to send with it.
         to, cc, bcc: an address, or a list of them. With none of these, it goes to those of [mail].
-        mailing_list: also send it to those of [mail.lists.NAME].
+        mailing_list: also send it to those of [mail.lists.NAME], which must exist.
+        or_default: if there is no such list, send it to those of [mail] instead.
         """
         from minutely.mail import outbox
 
         named = outbox.named_recipients(to, cc, bcc, mailing_list)
         return self._do(
-            lambda site: outbox.queue(site, subject, text, html, attachments, named, mailing_list)
+            lambda site: outbox.queue(site, subject, text, html, attachments, named, mailing_list, or_default)
         )
 
     def problems(self, prefix: str = "") -> dict[str, str]:

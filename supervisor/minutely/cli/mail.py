@@ -7,7 +7,7 @@ from msgspec.structs import astuple
 
 from minutely.api.site import Site
 from minutely.cli import emit_json, json_option, pass_site, table
-from minutely.errors import UsageError, suggestion
+from minutely.errors import UsageError
 from minutely.mail import outbox
 from minutely.state.files import OUTBOX
 from minutely.store import mails
@@ -40,9 +40,6 @@ def test(site: Site, addresses: tuple[str, ...], mailing_list: str | None) -> No
     from minutely.mail import trial
 
     settings = site.config.mail
-    if mailing_list is not None and mailing_list not in settings.lists:
-        hint = suggestion(mailing_list, settings.lists)
-        raise UsageError(f"tick.toml has no [mail.lists.{mailing_list}].{hint}")
     envelope, outcome = trial.send(site, addresses, mailing_list)
     if settings.transport == "file":
         click.echo(f"Wrote {site.state / OUTBOX / str(outcome.provider_id)}")

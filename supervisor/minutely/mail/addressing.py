@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from minutely.config.addresses import Mailbox, Recipients, distinct, mailbox
 from minutely.config.mail import MailSettings
-from minutely.errors import ConfigError
+from minutely.errors import ConfigError, suggestion
 from minutely.mail.message import Envelope
 
 # `.invalid` is reserved, so these can never be anyone's.
@@ -13,8 +13,21 @@ PLACEHOLDER_SENDER = Mailbox("minutely@site.invalid", "Minutely")
 PLACEHOLDER_RECIPIENT = Mailbox("nobody@site.invalid")
 
 
-def recipients(settings: MailSettings, named: Recipients | None, mailing_list: str | None) -> Recipients:
-    """Who is to get a mail for which the caller `named` some, or none. A ConfigError if nobody is."""
+def require_list(settings: MailSettings, name: str) -> None:
+    if name not in settings.lists:
+        cure = f"Add that list, or correct its name.{suggestion(name, settings.lists)}"
+        raise ConfigError(f"tick.toml has no [mail.lists.{name}].", cure)
+
+
+def recipients(
+    settings: MailSettings, named: Recipients | None, mailing_list: str | None, or_default: bool = False
+) -> Recipients:
+    """Who is to get a mail for which the caller `named` some, or none. A ConfigError if nobody is.
+
+    Only with `or_default` do the recipients of [mail] stand in for a list that does not exist.
+    """
+    if mailing_list is not None and not or_default:
+        require_list(settings, mailing_list)
     if settings.redirect:
         return Recipients((mailbox(settings.redirect),))
     groups = [named] if named else []

@@ -46,11 +46,18 @@ def queue(
     attachments: Iterable[Attachment],
     named: Recipients | None,
     mailing_list: str | None,
+    or_default: bool,
 ) -> int:
     """Store a mail and the job that sends it. Gives the mail's id."""
     from hashlib import sha256
 
+    if mailing_list not in (None, *site.config.mail.lists) and not site.in_transaction:
+        site.refresh()
     settings = site.config.mail
+    # Mail for a list that exists now must not reach the wider circle if that list goes.
+    or_default = or_default and mailing_list not in settings.lists
+    if mailing_list is not None and not or_default:
+        addressing.require_list(settings, mailing_list)
     files = _checked(list(attachments))
     large = _too_large(files, settings.attachment_limit)
     message = Message(
@@ -67,7 +74,9 @@ def queue(
         for name, content, kind, location in files
     ]
     with site.db.transaction() as db:
-        mail_id = mails.add(db, message.message_id, message.subject, mailing_list, message.created_at)
+        mail_id = mails.add(
+            db, message.message_id, message.subject, mailing_list, or_default, message.created_at
+        )
         mails.add_body(db, mail_id, named and msgspec.json.encode(named).decode(), message.text, message.html)
         mails.add_attachments(db, mail_id, stored)
         mails.set_job(db, mail_id, enqueueing.enqueue(site, JOB, {"mail_id": mail_id}, None, {}, site.ring))
@@ -214,10 +223,10 @@ def check_settings(site: Context) -> list[str]:
     # [mail] itself needs no recipient while every mail names its own, or a list.
     for name in sorted(used | set(settings.lists)):
         try:
-            addressing.recipients(settings, None, name)
+            addressing.recipients(settings, None, name, or_default=True)
         except ConfigError as error:
             faults.append(str(error))
-    # A misspelt list is silent, and its mail goes to the wider circle of [mail].
+    # If a table's name is misspelt, mail that may do without the list goes to the wider circle of [mail].
     known = used | set(site.plan.jobs)
     for name in sorted(set(settings.lists) - known):
         if near := get_close_matches(name, known - set(settings.lists), n=1, cutoff=0.8):

@@ -27,7 +27,7 @@ def send(mail_id: int) -> None:
     message, named = outbox.load(site, mail)
     no_recipient = outage.NO_RECIPIENT + (mail.mailing_list or "")
     try:
-        everyone = addressing.recipients(site.config.mail, named, mail.mailing_list)
+        everyone = addressing.recipients(site.config.mail, named, mail.mailing_list, bool(mail.or_default))
     except ConfigError as error:
         with site.db.transaction():
             mails.note_result(site.db, mail_id, str(error))
@@ -46,7 +46,7 @@ def send(mail_id: int) -> None:
 
     # Not the job's final transaction: what the server said must be kept whichever way the job ends.
     with site.db.transaction():
-        if not named:
+        if mail.mailing_list or not named:
             problems.clear(site.db, no_recipient)
         if envelope.pending.everyone:
             _record(site, mail_id, tries, envelope, outcome)

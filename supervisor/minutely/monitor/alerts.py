@@ -45,6 +45,11 @@ def report(site: Site, problems: dict[str, Problem]) -> bool:
         count = f"{len(standing) or 'no'} problem{'' if len(standing) == 1 else 's'}"
         subject = f"Minutely: {count} at {site.root.name}"
         with suppress(MinutelyError):
-            site.send_mail(subject, "\n\n".join([*news, f"The site is {site.root}."]), mailing_list="alerts")
+            site.send_mail(
+                subject,
+                "\n\n".join([*news, f"The site is {site.root}."]),
+                mailing_list="alerts",
+                or_default=True,
+            )
             site.wake()
     return True

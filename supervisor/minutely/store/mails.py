@@ -84,6 +84,7 @@ class Mail(msgspec.Struct):
     error: str | None
     mailing_list: str | None
     subject: str
+    or_default: int
     state: str
     job_state: str | None
     job_error: str | None
@@ -118,10 +119,13 @@ class Recipient(msgspec.Struct):
     detail: str
 
 
-def add(db: Database, message_id: str, subject: str, mailing_list: str | None, now: float) -> int:
+def add(
+    db: Database, message_id: str, subject: str, mailing_list: str | None, or_default: bool, now: float
+) -> int:
     return db.insert(
-        "INSERT INTO mails (message_id, subject, mailing_list, created_at) VALUES (?, ?, ?, ?)",
-        (message_id, subject, mailing_list, now),
+        """INSERT INTO mails (message_id, subject, mailing_list, or_default, created_at)
+        VALUES (?, ?, ?, ?, ?)""",
+        (message_id, subject, mailing_list, int(or_default), now),
     )
 
 

@@ -108,4 +108,6 @@ MIGRATIONS = [
             "DROP TABLE mail_outage",
         ],
     ),
+    # Mail that 0.1.0 queued for a list without a table was promised the recipients of [mail].
+    Migration("0003_strict_lists", ["ALTER TABLE mails ADD COLUMN or_default INTEGER NOT NULL DEFAULT 1"]),
 ]
