@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     from minutely.site.declarations import Snooze as Snooze
     from minutely.site.declarations import hook as hook
     from minutely.site.declarations import job as job
+    from minutely.site.wrappers import around as around
     from minutely.store.db.connection import Row as Row
     from minutely.store.db.migrations import Migration as Migration
     from minutely.store.events import Event as Event
@@ -66,6 +67,7 @@ _NAMES = {
     "schedule.rules": "At Every",
     "schedule.wrappers": "Between Delayed During Except",
     "site.declarations": "App Fail Snooze hook job",
+    "site.wrappers": "around",
     "store.db.connection": "Row",
     "store.db.migrations": "Migration",
     "store.events": "Event",

@@ -18,7 +18,7 @@ from minutely.errors import FileInUse, MinutelyError, Unavailable, UsageError
 from minutely.outcomes import AttemptResult
 from minutely.queue import arguments
 from minutely.runner import threads
-from minutely.site import loading
+from minutely.site import loading, wrappers
 from minutely.site.cluster import cluster
 from minutely.site.context import CALLING_JOB
 from minutely.site.declarations import Fail, Snooze
@@ -46,8 +46,16 @@ class Executor:
         self._site = site
         self._pid = os.getpid()
         self._functions: dict[str, Callable[..., Any]] = {}
+        self._interrupted = False
         self.running: RunningJob | None = None
         threads.follow_jobs()
+
+    def interrupt(self) -> None:
+        """From a signal's handler: end the running job, which is then never done, whatever it catches."""
+        self._interrupted = True
+        cancel = getattr(sys.modules.get("minutely.runner.event_loop"), "interrupt", None)
+        if not (cancel and cancel()):
+            raise Interrupted
 
     def run(self, job: RunningJob, data: bytes, result: AttemptResult) -> None:
         """Run `job` with the args in `data`, and fill in `ending`."""
@@ -64,6 +72,8 @@ class Executor:
             function = self._functions.get(name) or self._load(name, spec)
             # In a context of its own, so that no later job and no write of ours joins what it leaves open.
             returned = copy_context().run(_call, job, function, args)
+            if self._interrupted:
+                raise Interrupted
             try:
                 result.result = None if returned is None else arguments.encode_result(name, returned)
             except UsageError as error:
@@ -71,6 +81,8 @@ class Executor:
         except (Interrupted, KeyboardInterrupt):
             raise
         except BaseException as error:
+            if self._interrupted:
+                raise Interrupted().with_traceback(error.__traceback__) from None
             self._explain(error, result)
         finally:
             self.running, job.is_running = None, False
@@ -88,7 +100,10 @@ class Executor:
         if spec.command is not None:
             self._functions[name] = partial(_run_command, spec.command)
         else:
-            self._functions[name] = loading.declaration(self._site.plan, name).function
+            function = loading.declaration(self._site.plan, name).function
+            if not name.startswith("minutely.") and (outer := wrappers.in_force()):
+                function = partial(_call_wrapped, outer, function)
+            self._functions[name] = function
         return self._functions[name]
 
     def _explain(self, error: BaseException, result: AttemptResult) -> None:
@@ -114,11 +129,18 @@ class Executor:
 def _call(job: RunningJob, function: Callable[..., Any], args: dict[str, Any]) -> object:
     CALLING_JOB.set(job)
     returned = function(**args)
-    if type(returned) is CoroutineType:
-        import asyncio
+    return _awaited(returned) if type(returned) is CoroutineType else returned
 
-        return asyncio.run(returned)
-    return returned
+
+def _call_wrapped(outer: list[wrappers.Wrapper], function: Callable[..., Any], /, **args: Any) -> object:
+    job = current()
+    return wrappers.call_within(outer, job, partial(_call, job, function, args))
+
+
+def _awaited(coroutine: "CoroutineType[Any, Any, object]") -> object:
+    from minutely.runner import event_loop
+
+    return event_loop.run(coroutine)
 
 
 def _host_is_exhausted(error: BaseException) -> bool:
@@ -148,10 +170,11 @@ def _traceback(error: BaseException) -> str:
 
 
 def where_interrupted(error: Interrupted) -> str:
-    """Where a job stood when it was told to end. The last frame is the signal's handler."""
+    """Where a job stood when it was told to end."""
     import traceback
 
-    frames = _from_users_code(traceback.extract_tb(error.__traceback__)[:-1])
+    frames = _from_users_code(traceback.extract_tb(error.__traceback__))
+    frames = [frame for frame in frames if not frame.filename.startswith(os.path.dirname(__file__))]
     return "".join(["It was ended here:\n", *traceback.format_list(frames)]) if frames else ""
 
 

@@ -164,7 +164,7 @@ class Worker:
     def end_on_signal(self, *_: object) -> None:
         again, self.told_to_end = self.told_to_end, True
         if self._executor.running and not again:
-            raise Interrupted
+            self._executor.interrupt()
         bell.ring(self.site.workers_bell)
 
 

@@ -1,0 +1,61 @@
+"""The one event loop of a process's life, to which a module's async clients and pools become bound."""
+
+import asyncio
+import atexit
+import os
+from collections.abc import Coroutine, Iterable
+from contextlib import suppress
+from typing import Any
+
+from minutely.site import loading
+
+_loop = asyncio.new_event_loop()
+_pid = os.getpid()
+_job: "asyncio.Task[object] | None" = None
+
+
+def run(coroutine: Coroutine[Any, Any, object]) -> object:
+    """Run a job, and then cancel the tasks of the user's own that it has left.
+
+    A library's tasks stay, since a connection pool needs them for the next job.
+    """
+    global _job
+    asyncio.set_event_loop(_loop)
+    _job = job = _loop.create_task(coroutine)
+    try:
+        return _loop.run_until_complete(job)
+    finally:
+        _job = None
+        try:
+            _cancel(task for task in asyncio.all_tasks(_loop) if task is job or _is_users(task))
+        finally:
+            asyncio.set_event_loop(None)  # Or a plain job could get hold of it, and close it.
+
+
+def interrupt() -> bool:
+    """From a signal's handler: cancel the job. False if only an exception can end the code that runs now."""
+    job, busy = _job, asyncio.current_task(_loop)
+    if job and busy:
+        busy.add_done_callback(lambda _: job.cancel())  # Any sooner would cut its `finally` short.
+    elif job:
+        _loop.call_soon_threadsafe(job.cancel)
+    return job is not None and busy is None
+
+
+def _is_users(task: "asyncio.Task[Any]") -> bool:
+    code = getattr(task.get_coro(), "cr_code", None)
+    return code is not None and loading.is_users(code.co_filename)
+
+
+def _cancel(tasks: "Iterable[asyncio.Task[Any]]", timeout: float | None = None) -> None:
+    if cancelled := [task for task in tasks if task.cancel()]:
+        _loop.run_until_complete(asyncio.wait(cancelled, timeout=timeout))
+
+
+@atexit.register
+def _close() -> None:
+    if os.getpid() == _pid:
+        with suppress(RuntimeError):
+            _cancel(asyncio.all_tasks(_loop), timeout=1)
+            _loop.run_until_complete(_loop.shutdown_asyncgens())
+        _loop.close()
