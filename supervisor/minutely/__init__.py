@@ -7,6 +7,10 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from minutely.api.creation import create_site as create_site
     from minutely.api.creation import host_timezone as host_timezone
+    from minutely.api.handles import Handle as Handle
+    from minutely.api.handles import JobFailed as JobFailed
+    from minutely.api.jobs import Job as Job
+    from minutely.api.jobs import job as job
     from minutely.api.running import RunningJob as RunningJob
     from minutely.api.running import current as current
     from minutely.api.site import Site as Site
@@ -38,7 +42,6 @@ if TYPE_CHECKING:
     from minutely.site.declarations import Fail as Fail
     from minutely.site.declarations import Snooze as Snooze
     from minutely.site.declarations import hook as hook
-    from minutely.site.declarations import job as job
     from minutely.site.wrappers import around as around
     from minutely.store.db.connection import Row as Row
     from minutely.store.db.migrations import Migration as Migration
@@ -54,6 +57,8 @@ if TYPE_CHECKING:
 
 _NAMES = {
     "api.creation": "create_site host_timezone",
+    "api.handles": "Handle JobFailed",
+    "api.jobs": "Job job",
     "api.running": "RunningJob current",
     "api.site": "Site Transaction",
     "config.base": "Settings Size convert",
@@ -66,7 +71,7 @@ _NAMES = {
     "schedule.protocol": "Trigger",
     "schedule.rules": "At Every",
     "schedule.wrappers": "Between Delayed During Except",
-    "site.declarations": "App Fail Snooze hook job",
+    "site.declarations": "App Fail Snooze hook",
     "site.wrappers": "around",
     "store.db.connection": "Row",
     "store.db.migrations": "Migration",

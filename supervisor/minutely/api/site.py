@@ -5,8 +5,9 @@ from contextlib import contextmanager
 from datetime import datetime
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 
+from minutely.api.handles import Handle, wake
 from minutely.errors import UsageError
 from minutely.mail.message import Attachment
 from minutely.problems import Problem
@@ -14,7 +15,7 @@ from minutely.queue import enqueueing
 from minutely.queue.enqueueing import Args, Options
 from minutely.site.context import Context
 from minutely.site.declarations import App, Section
-from minutely.store import problems
+from minutely.store import jobs, problems
 from minutely.store.db.connection import Params, Row
 from minutely.store.db.database import OpenTransaction
 from minutely.system.files import private_folder
@@ -26,6 +27,9 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 Addresses = str | Sequence[str] | None
+
+SANDBOXES: "list[Site]" = []
+"""The sites of the open Sandboxes. The last catches what this process enqueues or mails on any other site."""
 
 
 class Access:
@@ -111,6 +115,11 @@ class Site(Context, Access):
     def _do(self, act: Callable[["Site"], T]) -> T:
         return act(self)
 
+    def _catcher(self) -> "Site | None":
+        if SANDBOXES and all(self.state != sandbox.state for sandbox in SANDBOXES):
+            return SANDBOXES[-1]
+        return None
+
     def _notify(self, options: Options) -> Callable[[], object]:
         return self.wake if options.get("wake") else self.ring
 
@@ -165,12 +174,13 @@ class Site(Context, Access):
 
         return outbox.lookup(self, id)
 
+    def job(self, id: int) -> Handle[Any] | None:
+        """The handle of a job, or None if there is no such job."""
+        return Handle(self, id) if 0 < id < 2**63 and jobs.standing(self.db, [id]) else None
+
     def wake(self) -> None:
         """Have a supervisor look at the queue now, starting one if need be."""
-        from minutely.slots.supervisor_slot import ensure_supervisor
-
-        self.announce()
-        ensure_supervisor(self)
+        wake(self)
 
 
 class Transaction(Access):

@@ -13,7 +13,7 @@ from minutely.api.site import Site
 from minutely.cli import emit_json, json_option, pass_site, printable, table
 from minutely.errors import MinutelyError, UsageError
 from minutely.outcomes import first_line
-from minutely.queue import arguments
+from minutely.queue import arguments, mending
 from minutely.store import jobs as stored
 from minutely.times import format_duration, iso, readable
 
@@ -174,8 +174,7 @@ def retry(site: Site, ids: tuple[int, ...], every: bool, **match: Any) -> None:
       tick retry 42
       tick retry --name welcome
     """
-    count = stored.retry(site.db, _chosen(ids, every, match, "failed"), site.time())
-    site.ring()
+    count = mending.retry(site, _chosen(ids, every, match, "failed"))
     _report(site, ids, count, "Retrying", "Only a failed or cancelled job whose key is free can be retried")
 
 
@@ -190,10 +189,8 @@ def cancel(site: Site, ids: tuple[int, ...], every: bool, **match: Any) -> None:
       tick cancel 42
       tick cancel --queue imports
     """
-    waiting, running = stored.cancel(site.db, _chosen(ids, every, match), site.time())
-    if running:
-        site.wake()
-    _report(site, ids, waiting + running, "Cancelled", "Only a waiting or running job can be cancelled")
+    count = mending.cancel(site, _chosen(ids, every, match), site.wake)
+    _report(site, ids, count, "Cancelled", "Only a waiting or running job can be cancelled")
 
 
 @click.command()
@@ -206,5 +203,5 @@ def dismiss(site: Site, ids: tuple[int, ...], every: bool, **match: Any) -> None
     Example:
       tick dismiss 42
     """
-    count = stored.dismiss(site.db, _chosen(ids, every, match))
+    count = mending.dismiss(site, _chosen(ids, every, match))
     _report(site, ids, count, "Dismissed", "Only a failed job can be dismissed, and only once")

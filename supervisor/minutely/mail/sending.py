@@ -5,15 +5,13 @@ from minutely.mail import addressing, outage, outbox, transports
 from minutely.mail.delivery import Delivery
 from minutely.mail.message import Envelope, Message
 from minutely.site.context import Context, calling_job
-from minutely.site.declarations import Fail, Snooze, job
+from minutely.site.declarations import Fail, Snooze, declare_job
 from minutely.store import mails, problems
 
 SERVER_FAILURES = ("deferred", "unknown", "blocked")
 INTERRUPTED = "The try was interrupted before its outcome was recorded."
 
 
-# Waiting for a server uses up no attempt: only a killed worker does, and on some hosts that is common.
-@job(name=outage.JOB, queue=outage.QUEUE, attempts=25, timeout="15m")
 def send(mail_id: int) -> None:
     running = calling_job()
     assert running
@@ -88,3 +86,7 @@ def _conclude(site: Context, mail_id: int, tries: int, outcome: Delivery) -> flo
     if retry_at is not None:
         outage.report_if_late(site, outcome.words)
     return retry_at
+
+
+# Waiting for a server uses up no attempt: only a killed worker does, and on some hosts that is common.
+declare_job(send, name=outage.JOB, queue=outage.QUEUE, attempts=25, timeout="15m")

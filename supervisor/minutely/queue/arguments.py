@@ -3,15 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
-import msgspec
-
 from minutely.errors import UsageError, suggestion
+from minutely.queue import values
 from minutely.site.plan import JobSpec
 
 LIMIT = 1024**2
 
-_encode = msgspec.json.Encoder().encode
-_decode = msgspec.json.Decoder().decode
+_encode, _decode = values.write, values.read_plain
 
 
 def encode_args(name: str, spec: JobSpec, args: Mapping[str, Any] | None) -> str:
@@ -23,15 +21,19 @@ def encode_args(name: str, spec: JobSpec, args: Mapping[str, Any] | None) -> str
         args = dict(args)
     if args.keys() != spec.accepted:
         check_names(name, spec, args)
+    place = ""
     try:
         data = _encode(args)
-        if _decode(data) != args:
-            # msgspec writes a date or bytes as text and NaN as null, where this refuses them.
-            import json
+        if (back := _decode(data)) != args:
+            for key in args:
+                place = f"in {key!r:.100}, "
+                values.require_intact(args[key], back[key])
+    except values.FAULTS as error:
+        raise UsageError(f"The args of {name} are not JSON: {place}{error}.") from None
+    return within_limit(name, data)
 
-            json.dumps(args, allow_nan=False)
-    except (TypeError, ValueError, OverflowError, RecursionError) as error:
-        raise UsageError(f"The args of {name} are not JSON: {error}.") from None
+
+def within_limit(name: str, data: bytes) -> str:
     if len(data) > LIMIT:
         raise _too_large(f"The args of {name} are", data)
     return data.decode()
@@ -64,7 +66,9 @@ def decode_args(name: str, data: bytes | str) -> dict[str, Any]:
 def encode_result(name: str, result: object) -> str:
     try:
         data = _encode(result)
-    except (TypeError, ValueError, OverflowError, RecursionError) as error:
+        if b"null" in data and len(data) <= LIMIT:
+            values.require_finite(result)
+    except values.FAULTS as error:
         raise UsageError(f"{name} ran, but what it returned is not JSON: {error}.") from None
     if len(data) > LIMIT:
         raise _too_large(f"{name} ran, but its result is", data)

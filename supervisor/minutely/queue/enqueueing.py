@@ -50,10 +50,19 @@ class Fired(NamedTuple):
 def enqueue(
     site: Context, name: str, args: Args | None, key: str | None, options: Options, notify: Notify
 ) -> int:
-    spec, now = site.spec(name), site.time()
+    spec = site.spec(name)
+    return enqueue_encoded(site, name, spec, arguments.encode_args(name, spec, args), key, options, notify)
+
+
+def enqueue_encoded(
+    site: Context, name: str, spec: JobSpec, text: str, key: str | None, options: Options, notify: Notify
+) -> int:
+    """`enqueue`, for args that have been checked and written as JSON."""
+    now = site.time()
     queue, priority, run_at = _placing(site, spec, now, options)
-    text = arguments.encode_args(name, spec, args)
-    shared_key = _key(options.get("concurrency_key") or arguments.concurrency_key(name, spec, args))
+    shared_key = _key(options.get("concurrency_key") or None)
+    if spec.concurrency_key and not shared_key:
+        shared_key = _key(arguments.concurrency_key(name, spec, arguments.decode_args(name, text)))
     db = site.db
     hurry = site.has_workers and run_at <= now and not (db.shared or site.in_transaction)
     with db.transaction():

@@ -2,6 +2,7 @@
 
 import os
 import time
+import weakref
 from collections.abc import Mapping
 from contextlib import suppress
 from contextvars import ContextVar
@@ -73,7 +74,7 @@ class Context:
         self._checked_at = time.monotonic()
         self._env: Mapping[str, str] | None = None
         self._db: Database | None = None
-        self._scope = object()
+        self._scope = weakref.ref(self)
         self._forbidden: str | None = None
         self.frozen_at: float | None = None if now is None else times.instant(now, self.zone).timestamp()
 

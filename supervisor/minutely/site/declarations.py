@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from datetime import timedelta
-from typing import Any, Generic, NamedTuple, TypeVar, overload
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from minutely import times
 from minutely.config.base import Settings, convert
@@ -46,56 +46,21 @@ DECLARED: dict[tuple[str, str], Declaration] = {}
 """By module and name, as the modules were imported."""
 
 
-@overload
-def job(function: Function, /) -> Function: ...
-@overload
-def job(
-    *,
-    name: str | None = None,
-    attempts: int = ...,
-    timeout: Length = ...,
-    backoff: Length = ...,
-    queue: str = ...,
-    priority: int = ...,
-    concurrency_key: str | None = None,
-    trigger: object = None,
-    catch_up: str | None = None,
-) -> Callable[[Function], Function]: ...
-def job(
-    function: Function | None = None,
-    /,
+def declare_job(
+    function: Callable[..., Any],
     *,
     name: str | None = None,
     trigger: object = None,
     catch_up: str | None = None,
     **options: Any,
-) -> Any:
-    """Declare a function, plain or async, as a job. It can still be called directly.
-
-    Declaring touches no site and no database. Durations are seconds, timedeltas, or text such as "90s".
-
-    name: what it is enqueued as. By default, the function's name.
-    attempts: how often it is tried before it has failed for good. Default 3.
-    timeout: how long one attempt may run. Default "10m".
-    backoff: the wait before the first retry, which doubles with each further one. Default "10s".
-    queue: the queue that it waits in. Default "default".
-    priority: jobs with a higher one run first. Default 0.
-    concurrency_key: jobs that share it run one at a time. `{user_id}` stands for that argument.
-    trigger: a Trigger that enqueues it, or a function that takes the Site and returns one.
-    catch_up: which of the trigger's missed firings are made up for: "all", "latest" (default) or "none".
-    """
-
-    def declare(function: Function) -> Function:
-        job_name = name or function.__name__
-        check_name("job", job_name)
-        checked = convert(options, JobOptions, f"@job {job_name}")
-        module = function.__module__
-        DECLARED[module, job_name] = Declaration(job_name, function, checked, module, trigger, catch_up)
-        return function
-
-    if function is not None and not callable(function):
-        raise ConfigError(f"@job takes only keywords. Write @job(name={function!r}).")
-    return declare if function is None else declare(function)
+) -> Declaration:
+    """The part of `@job` that makes a function known to the survey and the worker."""
+    name = name or function.__name__
+    check_name("job", name)
+    checked = convert(options, JobOptions, f"@job {name}")
+    declared = Declaration(name, function, checked, function.__module__, trigger, catch_up)
+    DECLARED[declared.module, name] = declared
+    return declared
 
 
 def hook(*kinds: str) -> Callable[[Function], Function]:

@@ -20,6 +20,7 @@ TICKS = "ticks"
 TIDIED = "tidied"
 TOLD = "told.json"
 TOLD_LOCK = "told.lock"
+WATCHERS = "watchers"
 WORKERS_BELL = "workers.bell"
 
 OUTDATED_BY_RESTORE = (CLOCK, GATE, PASS_PROBLEMS, PLAN, TICKS, TOLD)

@@ -63,6 +63,20 @@ class Job(msgspec.Struct):
     forgiven: int
 
 
+class Standing(msgspec.Struct):
+    """What a handle tells of a job."""
+
+    id: int
+    name: str
+    state: str
+    result: str | None
+    error: str | None
+
+    @property
+    def has_ended(self) -> bool:
+        return self.state not in ("waiting", "running")
+
+
 class Attempt(msgspec.Struct):
     number: int
     outcome: str
@@ -135,6 +149,10 @@ def insert_fired(db: Database, job: FiredJob) -> int:
 
 def get(db: Database, id: int) -> Job | None:
     return db.row(Job, f"{_SELECT} WHERE id = ?", (id,))
+
+
+def standing(db: Database, ids: Sequence[int]) -> list[Standing]:
+    return db.rows(Standing, f"SELECT {columns(Standing)} FROM jobs WHERE {Filter(ids).where()[0]}")
 
 
 def find(db: Database, which: Filter, limit: int | None = None) -> list[Job]:

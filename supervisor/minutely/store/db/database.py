@@ -316,6 +316,16 @@ def in_transaction(scope: object) -> bool:
     return _joined(scope) is not None
 
 
+def open_scopes() -> list[Any]:
+    """The scopes in which the caller has a transaction open, the latest first."""
+    scopes, each = [], _transaction.get()
+    while each:
+        if each.connection and each.owner == _caller():
+            scopes.append(each.db.scope)
+        each = each.outer
+    return scopes
+
+
 def _joined(scope: object) -> Connection | None:
     """The connection of the caller's own transaction."""
     each = _transaction.get()

@@ -1,0 +1,127 @@
+"""A job that has been enqueued, as the program that enqueued it sees it."""
+
+import time
+from collections.abc import Callable, Generator
+from contextlib import closing
+from functools import partial
+from math import inf
+from typing import Any, Generic, Literal, TypeVar, cast
+
+from minutely import times
+from minutely.errors import MinutelyError, UsageError
+from minutely.outcomes import first_line
+from minutely.queue import mending, values
+from minutely.queue.signatures import Signature
+from minutely.queue.watching import Watcher
+from minutely.site.context import Context
+from minutely.site.declarations import DECLARED, Length
+from minutely.store import jobs
+from minutely.store.jobs import Standing
+
+Result = TypeVar("Result", covariant=True)
+State = Literal["waiting", "running", "done", "failed", "cancelled"]
+
+
+def wake(site: Context) -> None:
+    """Have a supervisor look at the queue now, starting one if need be."""
+    from minutely.slots.supervisor_slot import ensure_supervisor
+
+    site.announce()
+    ensure_supervisor(site)
+
+
+class JobFailed(MinutelyError):
+    """The job that was waited for has failed for good, or was cancelled. It has `id`, `state` and `error`."""
+
+    id: int
+    state: str
+    error: str | None
+
+
+class Handle(Generic[Result]):
+    """One job, by its `id`. All else is read afresh each time. `await handle` waits for its result."""
+
+    __slots__ = ("_before_wait", "_signature", "_site", "id")
+
+    def __init__(self, site: Context, id: int, signature: Signature | None = None) -> None:
+        self.id = id
+        self._site = site
+        self._signature = signature
+        self._before_wait: Callable[[], object] | None = None
+
+    def __repr__(self) -> str:
+        return f"<Handle of job {self.id}>"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Handle) and (self.id, self._site.state) == (other.id, other._site.state)
+
+    def __hash__(self) -> int:
+        return hash(self.id)
+
+    @property
+    def state(self) -> State:
+        return cast(State, self._read().state)
+
+    @property
+    def error(self) -> str | None:
+        """The error of its latest attempt, with any traceback."""
+        return self._read().error
+
+    def wait(self, timeout: Length | None = None) -> Result:
+        """Wait for the job to end, through any retries, and return its result.
+
+        It raises JobFailed if the job fails or is cancelled, and TimeoutError after `timeout`, such as "5s".
+        """
+        deadline = inf if timeout is None else time.monotonic() + times.seconds(timeout)
+        if not (job := self._read()).has_ended:
+            self._begin_wait()
+            with closing(Watcher(self._site)) as watcher:
+                while not (job := self._read()).has_ended:
+                    if (left := deadline - time.monotonic()) <= 0:
+                        raise TimeoutError(f"Job {self.id} ({job.name}) is still {job.state}.")
+                    watcher.sleep(left)
+        return self._outcome(job)
+
+    def __await__(self) -> Generator[Any, None, Result]:
+        from minutely.queue.awaiting import ending
+
+        self._begin_wait()
+        job = yield from ending(self._site, self.id).__await__()
+        return self._outcome(job or self._read())
+
+    def cancel(self) -> bool:
+        """Cancel it if it waits, and have it ended if it runs. False if it has ended already."""
+        return mending.cancel(self._site, jobs.Filter([self.id]), partial(wake, self._site)) > 0
+
+    def retry(self) -> bool:
+        """Run a failed or cancelled job again with a full set of attempts, or make a waiting one ready.
+
+        False if it is running or done, or if another job has its key.
+        """
+        return mending.retry(self._site, jobs.Filter([self.id])) > 0
+
+    def _read(self) -> Standing:
+        for job in jobs.standing(self._site.db, [self.id]):
+            return job
+        raise UsageError(f"There is no job {self.id}. It was rolled back, or retention has removed it.")
+
+    def _begin_wait(self) -> None:
+        if self._site.in_transaction:
+            raise UsageError(f"Job {self.id} cannot be waited for inside a transaction.", "Wait after it.")
+        if self._before_wait:
+            self._before_wait()
+
+    def _outcome(self, job: Standing) -> Result:
+        if job.state != "done":
+            what = "was cancelled." if job.state == "cancelled" else f"failed: {first_line(job.error)}"
+            failure = JobFailed(f"Job {job.id} ({job.name}) {what}")
+            failure.id, failure.state, failure.error = job.id, job.state, job.error
+            raise failure
+        signature = self._signature or self._imported_signature(job.name)
+        read = signature.decode_result if signature and job.result else values.read_plain
+        return cast(Result, read(job.result or "null"))
+
+    def _imported_signature(self, name: str) -> Signature | None:
+        spec = self._site.plan.jobs.get(name)
+        declared = spec and DECLARED.get((spec.module or "", name))
+        return Signature(name, declared.function) if declared else None
