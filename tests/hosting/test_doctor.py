@@ -48,7 +48,7 @@ def test_a_broken_database_stops_no_other_check(sqlite_site, tick):
     box.site.close()
     (box.root / "state" / "tick.db").write_bytes(b"garbage " * 1000)
     code, out, _ = tick(box, "doctor")
-    assert code == 1 and "Restore it from a backup" in out and all(check in out for check in CHECKS)
+    assert code == 1 and "tick restore" in out and all(check in out for check in CHECKS)
 
 
 def test_jobs_commands_and_mail_are_checked(make_site, tick):

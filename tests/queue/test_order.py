@@ -11,16 +11,27 @@ from minutely.store import claims
 from process_support import JOBS, lines, outcomes
 
 
-def test_jobs_run_by_priority_then_oldest_first_across_queues(make_site):
+def test_jobs_run_by_priority_then_queues_take_turns_each_oldest_first(make_site):
     sandbox, chance, expected = make_site(jobs=JOBS), random.Random(1), []
     for n in range(300):
         priority, minute = chance.randrange(-1, 3), chance.randrange(50)
         options = {"queue": chance.choice("abc"), "priority": priority, "at": f"2027-01-03T00:{minute:02}"}
         sandbox.site.enqueue("quick", {"n": n}, **options)
-        expected.append((-priority, minute, n))
+        expected.append((-priority, minute, n, options["queue"]))
     sandbox.site.enqueue("quick", {"n": -1}, priority=99, delay="1s")
     sandbox.drain()
-    assert lines(sandbox.root / "quick.ran") == [str(n) for *_, n in sorted(expected)]
+    ran = [expected[int(n)] for n in lines(sandbox.root / "quick.ran")]
+    assert [job[0] for job in ran] == sorted(job[0] for job in expected)
+    for queue in "abc":
+        assert [job for job in ran if job[3] == queue] == sorted(job for job in expected if job[3] == queue)
+
+
+def test_queues_take_turns_though_each_job_has_a_new_worker(make_site):
+    sandbox = make_site("[workers]\nmax = 1\nmax_memory = '1MB'", JOBS)
+    for queue, count in (("backlog", 3), ("b", 2), ("c", 1)):
+        sandbox.site.enqueue_many("quick", [{"n": queue}] * count, queue=queue)
+    sandbox.command("--wait")
+    assert lines(sandbox.root / "quick.ran") == ["backlog", "b", "c", "backlog", "b", "backlog"]
 
 
 def start(site, id, claim=1):

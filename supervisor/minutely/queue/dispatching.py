@@ -1,15 +1,17 @@
 """Which jobs run next."""
 
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from contextlib import suppress
+from heapq import merge
+from itertools import chain
 
 from minutely.errors import UsageError
-from minutely.queue import admission, arguments
+from minutely.queue import admission, arguments, turns
 from minutely.site.context import Context
 from minutely.site.plan import JobSpec
 from minutely.store import claims, lanes
-from minutely.store.lanes import UNROUTED, ReadyJob, UnroutedJob
+from minutely.store.lanes import UNROUTED, Head, ReadyJob, UnroutedJob
 
 ROUTING_STEP = 5000
 
@@ -17,22 +19,26 @@ ROUTING_STEP = 5000
 def ready(site: Context, most: int, locking: bool = False) -> list[ReadyJob]:
     """Up to `most` jobs that could all start now, in the order they should. It changes nothing."""
     db, now = site.db, site.time()
-    found: list[ReadyJob] = []
-    for queue in admission.waiting_queues(site):
-        room = 0 if queue.first.queue == UNROUTED else queue.room(site, now, most)
-        for lane in lanes.heads(db, queue.first) if room > 0 else ():
+    firsts = [queue for queue in admission.waiting_queues(site) if queue.first.queue != UNROUTED]
+    room = {queue.first.queue: queue.room(site, now, most) for queue in firsts}
+
+    def due_lanes(first: Head) -> Iterator[Head]:
+        for lane in lanes.heads(db, first) if room[first.queue] > 0 else ():
             if lane.run_at <= now:
-                jobs = lanes.ready(db, lane, now, room, locking)
-                found += jobs
-                room -= len(jobs)
-            if not room:
-                break
-    if found and found[0].queue != found[-1].queue:
-        found.sort(key=lambda job: (-job.priority, job.run_at, job.id))
-    first_with_key = {job.concurrency_key: job for job in reversed(found)}
-    return [
-        job for job in found if job.concurrency_key is None or first_with_key[job.concurrency_key] is job
-    ][:most]
+                yield lane
+            if not room[first.queue]:
+                return
+
+    each = [due_lanes(queue.first) for queue in firsts]
+    found: dict[int | str, ReadyJob] = {}  # Of the jobs with one concurrency key, only the first.
+    for lane in merge(*each, key=turns.order(site)) if len(each) > 1 else chain(*each):
+        jobs = lanes.ready(db, lane, now, room[lane.queue], locking)
+        room[lane.queue] -= len(jobs)
+        for job in jobs:
+            found.setdefault(job.id if job.concurrency_key is None else job.concurrency_key, job)
+        if len(found) >= most:
+            break
+    return list(found.values())[:most]
 
 
 def is_counted(job: ReadyJob, limits: Collection[str]) -> bool:
@@ -42,10 +48,14 @@ def is_counted(job: ReadyJob, limits: Collection[str]) -> bool:
 
 def reserve(site: Context, most: int) -> list[ReadyJob]:
     """`ready`, and until this transaction ends no other can take the jobs or the room that they need."""
-    db, limits = site.db, site.plan.limits
-    if not db.shared:
-        return ready(site, most)
+    found = _reserve_on_server(site, most) if site.db.shared else ready(site, most)
+    if found:
+        turns.take(site, found[0].queue)
+    return found
 
+
+def _reserve_on_server(site: Context, most: int) -> list[ReadyJob]:
+    db, limits = site.db, site.plan.limits
     first = ready(site, 1)
     if first and is_counted(first[0], limits):
         # Who counts against a limit or a key must see all earlier claims, and may pass over no job.

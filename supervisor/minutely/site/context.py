@@ -141,7 +141,7 @@ class Context:
         else:
             file = opening.sqlite(self.root / self.location, self.plan.local)
             db = Database(file, self._scope, self.read_only_reason)
-        self._db = opening.up_to_date(db, self.plan.apps)
+        self._db = opening.of_site(db, self.plan.apps, self.state, self.location)
         return db
 
     @property

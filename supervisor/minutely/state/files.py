@@ -2,11 +2,13 @@
 
 BEAT = "beat"
 CLOCK = "clock"
+DATABASES = "databases"
 DOCTOR_LOCK = "doctor.lock"
 GATE = "gate"
 IMPORT_FAILURES = "import-failures.json"
 LOGS = "logs"
 OUTBOX = "outbox"
+PASS_MEMORY = "doubts.json"
 PASS_PROBLEMS = "troubles.json"
 PLAN = "plan.json"
 PLAN_LOCK = "plan.lock"
@@ -20,7 +22,9 @@ TICKS = "ticks"
 TIDIED = "tidied"
 TOLD = "told.json"
 TOLD_LOCK = "told.lock"
+TURNS = "turns"
+UNMAILED = "unmailed.json"
 WATCHERS = "watchers"
 WORKERS_BELL = "workers.bell"
 
-OUTDATED_BY_RESTORE = (CLOCK, GATE, PASS_PROBLEMS, PLAN, TICKS, TOLD)
+OUTDATED_BY_RESTORE = (CLOCK, GATE, PASS_MEMORY, PASS_PROBLEMS, PLAN, TICKS, TOLD)

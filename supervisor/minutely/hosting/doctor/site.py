@@ -52,8 +52,15 @@ def jobs(site: Site) -> Iterator[Finding]:
 
 
 def database(site: Site) -> Iterator[Finding]:
-    with Site(site.root, plan=site.plan) as writable, lock_timeout(5), writable.transaction():
-        yield Finding("ok", "It opens, is up to date and can be locked for writing.")
+    try:
+        with Site(site.root, plan=site.plan) as writable, lock_timeout(5):
+            writable.db.use(lambda connection: connection.check(thorough=True))
+            with writable.transaction():
+                yield Finding("ok", "It opens, is up to date and can be locked for writing.")
+    except MinutelyError as error:
+        if not error.cure:
+            raise
+        yield Finding("problem", error.cause, error.cure)
 
 
 def other_hosts(site: Site) -> Iterator[Finding]:

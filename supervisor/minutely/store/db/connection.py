@@ -36,6 +36,14 @@ class Refused(DatabaseUnavailable):
     """The server is well, but ended one statement or transaction. In a job, that is the job's own fault."""
 
 
+def lost(name: str) -> DatabaseUnavailable:
+    return DatabaseUnavailable(
+        f"The database {name} has vanished or been emptied, and no new one is made in its place.",
+        "Put it back, or run `tick restore --force BACKUP`. To begin again with no jobs and no history, "
+        "run `tick stop` and move the folder state/ away.",
+    )
+
+
 class Connection(ABC):
     """It connects when first used. A Database lends it to one user at a time, who holds `mutex`."""
 
@@ -92,6 +100,13 @@ class Connection(ABC):
 
     @abstractmethod
     def apply_migration(self, owner: str, name: str, statements: Sequence[str]) -> None: ...
+
+    def query(self, sql: str, params: Params) -> list[Row]:
+        rows: list[Row] = self.run(sql, params).fetchall()
+        return rows
+
+    def check(self, thorough: bool) -> None:  # noqa: B027
+        """Raise if the database is damaged, where that is ours to find out."""
 
     def run_set(self, sql: str, kinds: Sequence[type], rows: Sequence[Params]) -> int:
         return self.run_many(sql, rows)

@@ -83,8 +83,7 @@ class Database:
         return self._rendered[sql]
 
     def query(self, sql: str, params: Params = ()) -> list[Row]:
-        rows: list[Row] = self.use(lambda connection: connection.run(sql, params).fetchall())
-        return rows
+        return self.use(lambda connection: connection.query(sql, params))
 
     def query_one(self, sql: str, params: Params = ()) -> Row | None:
         def first(connection: Connection) -> Row | None:

@@ -5,9 +5,16 @@ from operator import methodcaller
 from typing import NamedTuple
 
 from minutely.errors import MinutelyError
-from minutely.store.db.database import Database
+from minutely.store.db.connection import LOCK_TIMEOUT
+from minutely.store.db.database import Database, lock_timeout
 
 ENGINE = "minutely"
+
+
+class TooNew(MinutelyError):
+    """The database was written by a newer release."""
+
+    problem_key = "release"
 
 
 class Migration(NamedTuple):
@@ -20,11 +27,12 @@ class Migration(NamedTuple):
 def migrate(db: Database, known: Mapping[str, Sequence[Migration]]) -> None:
     """Apply what is missing of each owner's migrations. A newer database is refused, unchanged."""
     if _pending(db, known):
-        with db.transaction():
+        with lock_timeout(LOCK_TIMEOUT), db.transaction():
             db.lock("migrations")
             for owner, migration in _pending(db, known):
                 db.use(methodcaller("apply_migration", owner, *migration))
-    db.use(lambda connection: connection.prepare(len(known[ENGINE])))
+    with lock_timeout(LOCK_TIMEOUT):
+        db.use(lambda connection: connection.prepare(len(known[ENGINE])))
 
 
 def _pending(db: Database, known: Mapping[str, Sequence[Migration]]) -> list[tuple[str, Migration]]:
@@ -36,8 +44,8 @@ def _pending(db: Database, known: Mapping[str, Sequence[Migration]]) -> list[tup
     if (version := db.use(lambda connection: connection.format_version())) > len(known[ENGINE]):
         unknown.append(f"format version {version}")
     if unknown:
-        raise MinutelyError(
-            f"The database was written by a newer release (it has {unknown[0]}), and was left unchanged. "
-            "Upgrade, or restore a backup made by this release."
+        raise TooNew(
+            f"The database was written by a newer release (it has {unknown[0]}), and was left unchanged.",
+            "Upgrade, or restore a backup made by this release.",
         )
     return [(key[0], step) for key, step in ours.items() if key not in applied]

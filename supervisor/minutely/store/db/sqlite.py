@@ -11,7 +11,7 @@ from typing import Any
 
 from minutely.errors import MinutelyError, Unavailable
 from minutely.store.db import dialect
-from minutely.store.db.connection import Busy, Connection, DatabaseUnavailable, Params, Row
+from minutely.store.db.connection import Busy, Connection, DatabaseUnavailable, Params, Row, lost
 from minutely.system.locks import Lock
 
 OLDEST = (3, 26, 0)
@@ -21,6 +21,8 @@ CHECKPOINT_BYTES = 600 * 4096
 MEASURE_EVERY = 0.003
 # A process that stands frozen at the turnstile is passed after this long.
 TURNSTILE_TIMEOUT = 0.25
+# A file up to this size is checked for damage in a few milliseconds, so it needs no suspicion.
+SMALL_BYTES = 4 * 2**20
 
 _TROUBLES = {
     sqlite3.SQLITE_FULL: "Free some disk space.",
@@ -28,8 +30,6 @@ _TROUBLES = {
     sqlite3.SQLITE_CANTOPEN: "Check the folder, its permissions and the disk space.",
     sqlite3.SQLITE_READONLY: "Check its permissions.",
     sqlite3.SQLITE_PROTOCOL: "Check that the disk's locks work.",
-    sqlite3.SQLITE_CORRUPT: "Restore it from a backup.",
-    sqlite3.SQLITE_NOTADB: "Restore it from a backup.",
 }
 
 
@@ -45,7 +45,8 @@ class Sqlite(Connection):
         self._relaxed = False
         self._wal = f"{path}-wal"
         self._checkpoint_at = CHECKPOINT_BYTES
-        self._measure_at = 0.0
+        self._measure_at = self._identify_at = 0.0
+        self._inode: int | None = None
         self._turnstile: Lock | None = None
         self._checkpointer: sqlite3.Connection | None = None
 
@@ -84,6 +85,13 @@ class Sqlite(Connection):
                     "End its transaction, for instance in an open sqlite3 shell.",
                 )
 
+    def query(self, sql: str, params: Params) -> list[Row]:
+        try:
+            rows: list[Row] = self.run(sql, params).fetchall()
+        except sqlite3.DatabaseError as error:  # Any row may lie on a damaged page.
+            raise self._explained(error) from None
+        return rows
+
     def run_many(self, sql: str, rows: Iterable[Params]) -> int:
         try:
             return self._usable().executemany(sql, rows).rowcount
@@ -91,6 +99,10 @@ class Sqlite(Connection):
             raise self._explained(error) from None
 
     def _usable(self) -> sqlite3.Connection:
+        if not (self.depth or self.streams) and (
+            self._driver is None or time.monotonic() > self._identify_at
+        ):
+            self._follow_file()
         connection: sqlite3.Connection = self._driver or self._reconnect()
         if self.depth and not connection.in_transaction:
             # SQLite rolls back by itself on a full disk, and what followed would commit piecemeal.
@@ -99,7 +111,39 @@ class Sqlite(Connection):
             )
         return connection
 
+    def _follow_file(self) -> None:
+        """An open connection would go on working in a file that has been deleted or replaced."""
+        try:
+            status = os.stat(self.name)
+            inode = status.st_ino if status.st_size else None
+        except OSError:
+            inode = None
+        if self._inode not in (None, inode):
+            self._disconnect()
+            if inode is None:
+                raise lost(self.name)
+        self._inode, self._identify_at = inode, time.monotonic() + MEASURE_EVERY
+
+    def check(self, thorough: bool) -> None:
+        """Reading the whole file takes long, so a large one is read only once someone has met damage."""
+        mark = damage_mark(self.name)
+        if thorough or mark.exists() or self.path.stat().st_size <= SMALL_BYTES:
+            if self.query("PRAGMA quick_check(1)", ())[0][0] != "ok":
+                raise self._damaged()
+            mark.unlink(missing_ok=True)
+
+    def _damaged(self) -> DatabaseUnavailable:
+        with suppress(OSError):
+            damage_mark(self.name).touch(0o600, exist_ok=False)
+        return DatabaseUnavailable(
+            f"The database {self.path} is damaged.",
+            "Run `tick restore --force BACKUP`, which keeps the damaged file aside. With no backup, run "
+            "`tick stop` and save what is left with the `.recover` command of sqlite3.",
+        )
+
     def _explained(self, error: sqlite3.DatabaseError) -> Exception:
+        if _code(error) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+            return self._damaged()
         cure = _TROUBLES.get(_code(error))
         return DatabaseUnavailable(f"Cannot use {self.path}: {error}.", cure) if cure else error
 
@@ -177,7 +221,10 @@ class Sqlite(Connection):
                 sql, params = "SELECT * FROM temp.streamed", ()
             cursor = self.run(sql, params)
         with closing(cursor):
-            yield from cursor
+            try:
+                yield from cursor
+            except sqlite3.DatabaseError as error:
+                raise self._explained(error) from None
 
     def applied_migrations(self) -> set[tuple[str, str]]:
         if not self._value("SELECT count(*) FROM sqlite_master WHERE name = '_sqlite_migrations'"):
@@ -222,11 +269,20 @@ class Sqlite(Connection):
 
     def close(self) -> None:
         with self.mutex:
-            for held in (self._checkpointer, self._turnstile):
-                if held:
-                    held.close()
-            self._checkpointer = self._turnstile = None
-            super().close()
+            if self._turnstile:
+                self._turnstile.close()
+            self._turnstile = None
+            self._disconnect()
+
+    def _disconnect(self) -> None:
+        if self._checkpointer:
+            self._checkpointer.close()
+        self._checkpointer = None
+        super().close()
+
+
+def damage_mark(database: str) -> Path:
+    return Path(f"{database}-damaged")
 
 
 def require_version() -> str:
