@@ -1,3 +1,4 @@
+import psutil
 import pytest
 
 from minutely import MinutelyError
@@ -5,7 +6,7 @@ from schedule_support import NOTE, PLANT, dues, fired, periods, problems, tick_a
 
 MODULE = """
 from datetime import timedelta
-from minutely import At, Cron, Delayed, During, Except, job
+from minutely import At, Between, Cron, Delayed, During, Except, job
 
 class Own:
     def __init__(self, answer):
@@ -43,6 +44,7 @@ def test_a_function_of_the_site_may_use_its_calendars(make_site):
     ("rule", "cause"),
     [
         ("Own(lambda instant: 1 / 0)", "ZeroDivisionError"),
+        ("Own(lambda instant: __import__('os')._exit(3))", "exited with status 3"),
         ("Own(lambda instant: instant)", "which is not later"),
         (
             "Own(lambda instant: instant.replace(tzinfo=None) + timedelta(1))",
@@ -77,16 +79,46 @@ def test_a_mended_trigger_catches_up(make_site):
     assert problems(sandbox.site) == {}
 
 
-def test_edited_code_fires_the_instant_it_owed_and_nothing_new_in_the_past(make_site):
+def test_edited_code_is_asked_for_all_that_it_owed(make_site):
+    sandbox = site_with(make_site, "Cron('0 * * * *')")
+    tick_at(sandbox, "2027-01-04T01:00")
+    rewrite(sandbox, "Cron('45 * * * *')")
+    tick_at(sandbox, "2027-01-04T04:30")
+    assert dues(sandbox) == ["01-04 01:00", "01-04 01:45", "01-04 02:45", "01-04 03:45"]
+
+
+def test_edited_code_that_owed_nothing_fires_nothing_in_the_past(make_site):
     sandbox = site_with(make_site, "Cron('@hourly')")
     tick_at(sandbox, "2027-01-04T01:00")
     rewrite(sandbox, "Cron('*/20 * * * *')")
-    tick_at(sandbox, "2027-01-04T02:30", "2027-01-04T02:40")
-    assert periods(sandbox)[1:] == [("01-04 01:00", "01-04 02:00"), ("01-04 02:00", "01-04 02:40")]
+    tick_at(sandbox, "2027-01-04T01:50", "2027-01-04T02:00")
+    assert periods(sandbox)[1:] == [("01-04 01:00", "01-04 02:00")]
+
+
+def test_a_trigger_runs_apart_with_the_sites_environment_and_folder(make_site):
+    source = "import os\nprint('noise')\n" + MODULE.format(
+        "lambda site: open('asked', 'a').write(f'{os.getpid()} ') and Cron(os.environ['RULE'])"
+    )
+    sandbox = make_site(jobs={"mine": source}, now="2027-01-04T00:30", env={"RULE": "@hourly"})
+    tick_at(sandbox, "2027-01-04T00:30", "2027-01-04T01:00", "2027-01-04T02:00")
+    assert dues(sandbox) == ["01-04 01:00", "01-04 02:00"]
+    (pid,) = map(int, set((sandbox.root / "asked").read_text().split()))
+    sandbox.close()
+    assert not psutil.pid_exists(pid)
+
+
+def test_the_bounds_and_exceptions_of_a_trigger_are_explained(make_site):
+    rule = "Between(Except(Cron('@hourly'), lambda at: at.hour == 3, 'tea'), '2027-01-04T02:00')"
+    sandbox = site_with(make_site, rule)
+    tick_at(sandbox, "2027-01-04T04:00")
+    assert periods(sandbox) == [("01-04 01:00", "01-04 02:00"), ("01-04 02:00", "01-04 04:00")]
+    told = sandbox.command("why", "mine", "2027-01-04").stdout
+    assert "runs only from 2027-01-04T02:00" in told
+    assert "because it excepts tea" in told
 
 
 def test_a_trigger_that_hangs_is_set_aside(make_site, monkeypatch):
-    monkeypatch.setattr("minutely.firing.ledger.PYTHON_TIMEOUT", 0.5)
+    monkeypatch.setattr("minutely.firing.asking.ANSWER_TIMEOUT", 0.5)
     rule = "Own(lambda instant: __import__('time').sleep(300))"
     sandbox = site_with(make_site, rule, trigger("sound", 'cron = "@hourly"'))
     tick_at(sandbox, "2027-01-04T01:00")

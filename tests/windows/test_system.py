@@ -4,12 +4,11 @@ import os
 import subprocess
 import sys
 import threading
-import time
 from contextlib import closing
 
 import pytest
 
-from minutely.system import access, alarm, bell, files, spawning
+from minutely.system import access, bell, files, spawning
 from minutely.system.locks import Lock
 from support import wait_until
 
@@ -63,13 +62,6 @@ def test_a_passing_reader_keeps_no_file_from_being_replaced_or_removed(tmp_path,
         files.replace_file(path, left["record"]) if left else files.remove_file(path)
         leaving.join()
     assert {file.name: files.read_file(file) for file in tmp_path.iterdir()} == left
-
-
-def test_a_time_limit_wakes_a_sleeper():
-    with alarm.time_limit(300):
-        pass
-    with pytest.raises(TimeoutError), alarm.time_limit(0.05):
-        time.sleep(300)
 
 
 def test_a_new_site_is_closed_to_other_users(tmp_path):

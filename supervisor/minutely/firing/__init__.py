@@ -34,12 +34,17 @@ def fire(
     if doubt := clock_check.doubt(site, history.last, dry_run):
         log(str(doubt))
         return
-    state = store.state(site.db)
-    due = state.next_due_at is not None and state.next_due_at <= site.time()
-    if due or state.digest != definitions.digest(site):
+    if is_due(site):
         from minutely.firing.catch_up import catch_up
 
         catch_up(site, log, history, dry_run)
+
+
+def is_due(site: Context) -> bool:
+    """Whether any trigger is due, or may have been edited."""
+    state = store.state(site.db)
+    due = state.next_due_at is not None and state.next_due_at <= site.time()
+    return due or state.digest != definitions.digest(site)
 
 
 def preview(site: Context, name: str, after: datetime | str | None = None, count: int = 5) -> list[Firing]:

@@ -67,13 +67,16 @@ def moment(site: Context, when: str | datetime | None) -> float:
     return found.timestamp()
 
 
+def any_in_python(site: Context) -> bool:
+    return site.plan.derive("in Python", lambda: any(job.scheduled for job in site.plan.jobs.values()))
+
+
 def digest(site: Context) -> str:
     """Changes when any trigger may have. It is the same on hosts that share a database and a release."""
 
     def make() -> str:
         plan, config = site.plan, site.config
-        in_python = any(each.settings is None for each in every(site).values())
-        code = (plan.contents if site.shared else plan.stamp) if in_python else ""
+        code = (plan.contents if site.shared else plan.stamp) if any_in_python(site) else ""
         text = msgspec.json.encode(plain([config.timezone, config.calendars, config.triggers, code]))
         # Two checksums, since hashlib would add OpenSSL to the supervisor's memory.
         return f"{crc32(text):08x}{crc32(text[::-1]):08x}"

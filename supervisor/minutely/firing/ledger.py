@@ -1,11 +1,11 @@
 """What has been decided about triggers and is yet to be written.
 
-Deciding may run a user's code, so it is done outside any transaction. The write goes through only if nobody
-else has written since we read, which is what keeps ticks that overlap, on any hosts, from firing twice.
+Deciding may wait for users' code, so it is done outside any transaction. The write goes through only if
+nobody else has written since we read, which is what keeps ticks that overlap, on any host, from firing twice.
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from math import inf
 from typing import TypeVar
 
@@ -19,14 +19,11 @@ from minutely.site.cluster import cluster
 from minutely.site.context import Context
 from minutely.store import triggers as store
 from minutely.store.triggers import Skip, TriggerRow
-from minutely.system.alarm import time_limit
 from minutely.times import MINUTE, readable
 
 T = TypeVar("T")
 
 _MOST_RACES = 100
-
-PYTHON_TIMEOUT = 5.0  # seconds that a trigger in Python may keep the pass waiting
 
 
 class _Overtaken(Exception):
@@ -86,11 +83,8 @@ class Ledger:
     def changing(self, row: TriggerRow) -> Iterator[None]:
         """Around a decision. A trigger that fails is set aside for a minute, and the others go on."""
         self._changed[row.name] = row
-        limit = (
-            nullcontext() if definitions.find(self.site, row.name).settings else time_limit(PYTHON_TIMEOUT)
-        )
         try:
-            with timetables.blaming(row.name), limit:
+            with timetables.blaming(row.name):
                 yield
             row.error = None
         except timetables.BrokenTrigger as error:
@@ -175,12 +169,16 @@ class Ledger:
             self._notes.append(f"trigger {name}: new, {table.describe()}; {self._next(row)}")
 
     def _follow_edit(self, row: TriggerRow) -> None:
-        """An edited rule holds up to now, so that it still fires or records what it owed."""
+        """An edited rule holds up to now, so that it still fires or records what it owed.
+
+        Code cannot be kept, so a Python trigger that owes anything is asked for that in its new form.
+        """
         timing = timetables.stored_timing(self.site, row.name)
         with self.changing(row):
             old = row.timing if row.timing != timing else ""
             if not row.timing and (timing or self._code_differs(row)):
-                old = timetables.owing(self.site, row.next_at)
+                owes = row.next_due_at is not None and (row.next_due_at <= self.now or row.error is not None)
+                old = "" if owes else timetables.owing(self.site, row.next_at)
                 row.known_since = max(row.known_since, row.cursor_at)
             if old:
                 rules = self._rules.setdefault(row.name, [])
@@ -190,7 +188,7 @@ class Ledger:
                 rules.append((until, old))
                 self._retired.append((row, until, old))
                 self._tables.pop(row.name, None)
-                row.timing = timing
+            row.timing = timing
             self.look_ahead(row)
             if old:
                 self._notes.append(f"trigger {row.name}: edited; {self._next(row)}")

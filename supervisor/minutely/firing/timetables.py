@@ -5,16 +5,14 @@ from contextlib import contextmanager
 
 import msgspec
 
-from minutely import times
-from minutely.errors import ConfigError, MinutelyError, UsageError
+from minutely.errors import ConfigError, MinutelyError
 from minutely.firing import definitions
 from minutely.queue import arguments
 from minutely.schedule import build
 from minutely.schedule.calendars import blame
 from minutely.schedule.timetable import Era, Timetable
-from minutely.schedule.wrappers import Delayed
+from minutely.schedule.wrappers import Between
 from minutely.site.context import Context
-from minutely.site.loading import declaration
 
 
 class BrokenTrigger(MinutelyError):
@@ -32,9 +30,13 @@ def blaming(name: str) -> Iterator[None]:
         yield
     except BrokenTrigger:
         raise
-    except (Exception, SystemExit) as error:
-        cause = str(error) if isinstance(error, MinutelyError) else f"{type(error).__name__}: {error}"
-        raise BrokenTrigger(name, cause[:500].rstrip(". ")) from error
+    except Exception as error:
+        raise BrokenTrigger(name, describe_fault(error)[:500].rstrip(". ")) from error
+
+
+def describe_fault(error: BaseException) -> str:
+    text = str(error) if isinstance(error, MinutelyError) else f"{type(error).__name__}: {error}"
+    return text.encode(errors="replace").decode().replace("\0", "\ufffd")
 
 
 def timetable(site: Context, name: str) -> Timetable:
@@ -42,13 +44,13 @@ def timetable(site: Context, name: str) -> Timetable:
     if settings := definitions.find(site, name).settings:
         rule = build.era(name, build.timing(site.config, name, settings))
         return Timetable(name, [rule], settings.delay, settings.jitter)
-    given = declaration(site.plan, name).trigger
-    if callable(given) and not hasattr(given, "next_after"):
-        given = given(site)
-    trigger, delay, jitter = given if isinstance(given, Delayed) else Delayed(given)
-    if not (hasattr(trigger, "next_after") and hasattr(trigger, "describe")):
-        raise UsageError(f"a trigger needs next_after and describe methods, which {trigger!r} lacks")
-    return Timetable(name, [Era(trigger, site.zone)], times.seconds(delay), times.seconds(jitter))
+    if cause := site.plan.broken.get(site.plan.jobs[name].module or ""):
+        raise MinutelyError(cause)
+    from minutely.firing.asking import Remote
+
+    remote = Remote(site, name)
+    _, delay, jitter, between = remote.open()
+    return Timetable(name, [Era(Between(remote, *between) if between else remote, site.zone)], delay, jitter)
 
 
 def stored_timing(site: Context, name: str) -> str:

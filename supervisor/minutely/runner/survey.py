@@ -3,6 +3,7 @@
 It reports on standard output, a line each: `importing MODULE` and `imported`, then `plan` or `refused`.
 """
 
+import faulthandler
 import inspect
 import os
 import re
@@ -231,6 +232,7 @@ def main(root: str, crashed_modules: str) -> None:
     def report(line: str) -> None:
         print(line, file=channel, flush=True)
 
+    faulthandler.dump_traceback_later(2 * plan.IMPORT_TIMEOUT, exit=True)  # in case its parent is killed
     plan.being_made = True
     survey = Survey(Path(root), msgspec.json.decode(crashed_modules), report)
     try:

@@ -30,7 +30,7 @@ class Timing(msgspec.Struct, frozen=True, omit_defaults=True):
     until: str | None = None
     calendar_name: str = ""
     calendar: CalendarSettings | None = None
-    # Code cannot be stored. Of a Python trigger that was edited, only the instant it owed next is kept.
+    # Code cannot be stored. Of a Python trigger that was edited, only its next instant is kept.
     owed: float | None = None
 
 

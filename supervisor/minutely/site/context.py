@@ -10,7 +10,7 @@ from datetime import datetime, tzinfo
 from functools import cached_property
 from pathlib import Path
 from threading import current_thread
-from typing import Self
+from typing import Protocol, Self
 
 from minutely import times
 from minutely.config.environment import redact, site_variables
@@ -25,6 +25,10 @@ from minutely.system import bell
 from minutely.system.files import private_folder, read_file, remove_file, replace_file
 
 RECHECK_SECONDS = 1
+
+
+class Closable(Protocol):
+    def close(self) -> None: ...
 
 
 class Claim:
@@ -74,6 +78,8 @@ class Context:
         self._checked_at = time.monotonic()
         self._env: Mapping[str, str] | None = None
         self._db: Database | None = None
+        self.kept: dict[type, Closable] = {}
+        """What higher layers keep open, by its class. It is closed with the site."""
         self._scope = weakref.ref(self)
         self._forbidden: str | None = None
         self.frozen_at: float | None = None if now is None else times.instant(now, self.zone).timestamp()
@@ -230,6 +236,8 @@ class Context:
 
     def close(self) -> None:
         """Let go of the database. It is opened again if the site is used again."""
+        for each in list(self.kept.values()):
+            each.close()
         db, self._db = self._db, None
         if db:
             db.close()

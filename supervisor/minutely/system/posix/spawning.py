@@ -51,6 +51,12 @@ def run_aside(
     return subprocess.run(command, env=env, stdin=subprocess.DEVNULL, capture_output=True, timeout=timeout)
 
 
+def start_aside(command: Sequence[str], env: Mapping[str, str]) -> subprocess.Popen[bytes]:
+    """Start `command` with pipes to its input and from its output."""
+    pipe = subprocess.PIPE
+    return subprocess.Popen(command, env=env, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL)
+
+
 def start_attached(command: str | Sequence[str], env: Mapping[str, str]) -> subprocess.Popen[bytes]:
     """Start `command` as part of this process's family, with a pipe to its input."""
     return subprocess.Popen(command, shell=isinstance(command, str), stdin=subprocess.PIPE, env=env)

@@ -78,6 +78,17 @@ def run_aside(
     )
 
 
+def start_aside(command: Sequence[str], env: Mapping[str, str]) -> subprocess.Popen[bytes]:
+    """Start `command` with pipes to its input and from its output."""
+    return subprocess.Popen(
+        **_launch(command, env, Path.cwd()),
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        creationflags=subprocess.CREATE_NO_WINDOW,
+    )
+
+
 def start_attached(command: str | Sequence[str], env: Mapping[str, str]) -> subprocess.Popen[bytes]:
     """Start `command` as part of this process's family, with a pipe to its input."""
     return subprocess.Popen(**_launch(command, env, Path.cwd()), stdin=subprocess.PIPE)
