@@ -20,6 +20,14 @@ class Duration(float):
     """Seconds. As the type of a setting, it is read from `90s`, `1h30m` or ISO 8601."""
 
 
+class Timeout(Duration):
+    """A Duration that may also be `never`, which is kept as the longest there is."""
+
+
+class Interval(Duration):
+    """A Duration between two firings."""
+
+
 def seconds(duration: str | float | timedelta) -> float:
     """The length of `90s`, `1h30m`, `7d`, `PT10M`, a timedelta or a number of seconds."""
     length = -1.0
@@ -34,6 +42,37 @@ def seconds(duration: str | float | timedelta) -> float:
     if not (0 <= length <= LONGEST and isfinite(length)):
         raise UsageError(f"{duration!r} is not a duration. Write it like 90s, 10m, 1h30m, 7d or PT10M.")
     return float(length)
+
+
+def refuse_months(rule: object) -> None:
+    """Months and years have no fixed length, so name the rule that does what was meant."""
+    text = rule.strip().lower()[:100] if isinstance(rule, str) else ""
+    count = int(match[0]) if (match := re.search("[0-9]+", text)) else 1
+    if re.search(r"(?<![a-z])(years?|yearly|annually)$|^p?[0-9]+ ?y$", text):
+        count *= 12
+    elif not re.search(r"(?<![a-z])(months?|monthly|mo)$|^p[0-9]+m$", text):
+        return
+    if side := re.search(r"(first|last) (working|business|week) ?day", text):
+        cure = f'Write at = "{side[1]} working day", with a calendar.'
+    elif day := re.search(r"(first|last) (sun|mon(?!th)|tue|wed|thu|fri|sat)", text):
+        number = ["sun", "mon", "tue", "wed", "thu", "fri", "sat"].index(day[2])
+        cure = f'Write cron = "0 0 * * {number}{"L" if day[1] == "last" else "#1"}".'
+    elif re.search(r"\b(last|end)\b", text):
+        cure = (
+            'Write cron = "0 0 31 12 *".'
+            if count == 12
+            else 'Write cron = "0 0 L * *" for the start of that day, or at = "month end" for its end.'
+        )
+    elif count in (2, 3, 4, 6, 12):
+        cure = f'Write cron = "0 0 1 {"1" if count == 12 else f"*/{count}"} *".'
+    else:
+        cure = 'Once a month is at = "month end", or cron = "0 0 1 * *", whose fourth field can list months.'
+    raise UsageError(f"{rule!r} goes by the calendar, whose months differ in length. {cure}")
+
+
+def interval(length: str | float | timedelta) -> float:
+    refuse_months(length)
+    return seconds(length)
 
 
 def format_duration(length: float) -> str:

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from minutely.errors import ConfigError, UsageError, suggestion
-from minutely.times import Duration, seconds
+from minutely.times import LONGEST, Duration, Interval, Timeout, interval, seconds
 
 T = TypeVar("T")
 
@@ -57,6 +57,10 @@ def plain(settings: object) -> Any:
 def read_value(kind: type, value: Any) -> object:
     if kind is Duration:
         return Duration(seconds(value))
+    if kind is Timeout:
+        return Timeout(LONGEST if value == "never" else seconds(value))
+    if kind is Interval:
+        return Interval(interval(value))
     if kind is Size and isinstance(value, int) and value > 0:
         return Size(value)
     if kind is Size and (match := re.fullmatch(r"([1-9][0-9]*) ?([kmg])i?b?", str(value).lower())):

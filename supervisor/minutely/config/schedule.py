@@ -6,14 +6,16 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from minutely.config.base import Settings
-from minutely.times import Duration
+from minutely.times import Duration, Interval, Timeout
 
 WEEKDAYS = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
 
 CatchUp = Literal["all", "latest", "none"]
+Tell = Literal["failure", "stderr", "output"]
 Moment = Literal[
     "shift start", "shift end", "day end", "week end", "month end", "first working day", "last working day"
 ]
+_OTHER_MOMENTS = 'For a time of day, use cron. The last day is at = "month end", or cron = "0 0 L * *".'
 
 
 class CalendarSettings(Settings, frozen=True):
@@ -31,10 +33,31 @@ class CalendarSettings(Settings, frozen=True):
             msgspec.structs.force_setattr(self, key, _as_text(getattr(self, key)))
 
 
-class TriggerSettings(Settings, frozen=True, rename={"from_": "from"}):
+class CommandOverrides(Settings, frozen=True):
+    """The options of [jobs.NAME], as a trigger gives them to its own command. None leaves the default."""
+
+    attempts: int | None = None
+    timeout: Timeout | None = None
+    backoff: Duration | None = None
+    queue: str | None = None
+    priority: int | None = None
+    concurrency_key: str | None = None
+    env: dict[str, str] | None = None
+    inherit_env: bool | None = None
+    cwd: str | None = None
+    stdin: str | None = None
+    tell: Tell | None = None
+
+    @property
+    def overrides(self) -> dict[str, Any]:
+        given = {key: getattr(self, key) for key in CommandOverrides.__struct_fields__}
+        return {key: value for key, value in given.items() if value is not None}
+
+
+class TriggerSettings(CommandOverrides, frozen=True, rename={"from_": "from"}):
     cron: str | None = None
-    every: Duration | None = None
-    at: Annotated[Moment, msgspec.Meta(description="For a time of day, use cron.")] | None = None
+    every: Interval | None = None
+    at: Annotated[Moment, msgspec.Meta(description=_OTHER_MOMENTS)] | None = None
     job: str | None = None
     command: str | list[str] | None = None
     args: dict[str, Any] = msgspec.field(default_factory=dict)
@@ -55,8 +78,22 @@ class TriggerSettings(Settings, frozen=True, rename={"from_": "from"}):
             raise ValueError("give exactly one of job and command")
         if self.command is not None and not self.command:
             raise ValueError("the command is empty")
+        if self.job is not None and self.overrides:
+            raise ValueError(
+                f"{next(iter(self.overrides))} is an option of the job. Give it where {self.job} is declared"
+            )
+        if self.at_boot and (self.calendar or self.from_ or self.until or self.delay or self.jitter):
+            raise ValueError("@reboot takes no calendar, from, until, delay or jitter")
         for key in ("from_", "until"):
             msgspec.structs.force_setattr(self, key, _as_text(getattr(self, key)))
+
+    @property
+    def at_boot(self) -> bool:
+        return is_reboot(self.cron)
+
+
+def is_reboot(cron: str | None) -> bool:
+    return cron is not None and cron.strip().lower() == "@reboot"
 
 
 def _as_text(value: Any) -> Any:

@@ -7,9 +7,9 @@ import msgspec
 
 from minutely.config.base import Settings, Size
 from minutely.config.mail import MailSettings
-from minutely.config.schedule import CalendarSettings, TriggerSettings
+from minutely.config.schedule import CalendarSettings, Tell, TriggerSettings
 from minutely.errors import UsageError
-from minutely.times import DAY, HOUR, MINUTE, Duration
+from minutely.times import DAY, HOUR, MINUTE, Duration, Timeout
 
 NAME = r"\w[\w.:-]{0,99}"
 PRIORITY_LIMIT = 10**9
@@ -52,7 +52,7 @@ class JobOptions(Settings, frozen=True):
     """What `@job(...)` and `[jobs.NAME]` have in common."""
 
     attempts: int = 3
-    timeout: Duration = Duration(10 * MINUTE)
+    timeout: Timeout = Timeout(10 * MINUTE)
     backoff: Duration = Duration(10)
     queue: str = "default"
     priority: int = 0
@@ -65,12 +65,28 @@ class JobOptions(Settings, frozen=True):
         check_name("queue", self.queue)
 
 
-class CommandSettings(JobOptions, frozen=True, kw_only=True):
+class CommandOptions(JobOptions, frozen=True):
+    """With what only a command takes."""
+
+    env: dict[str, str] = {}
+    inherit_env: bool = True
+    cwd: str = "."
+    stdin: str | None = None
+    """In place of the job's args as JSON."""
+    tell: Tell = "failure"
+
+
+class CommandSettings(CommandOptions, frozen=True, kw_only=True):
     command: str | list[str]
 
     def __post_init__(self) -> None:
         JobOptions.__post_init__(self)
         _check_command(self.command)
+        for name, value in self.env.items():
+            if not name or "=" in name or "\0" in name + value:
+                raise ValueError(f"env: {name!r} cannot name a variable, or its value has a NUL in it")
+        if "\0" in self.cwd:
+            raise ValueError("cwd has a NUL in it")
 
 
 class ServiceSettings(Settings, frozen=True):

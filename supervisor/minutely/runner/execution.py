@@ -10,14 +10,13 @@ from itertools import dropwhile
 from types import CoroutineType
 from typing import TYPE_CHECKING, Any
 
-import msgspec
-
 from minutely.api.running import RunningJob, current
 from minutely.api.site import Site
 from minutely.errors import FileInUse, MinutelyError, Unavailable, UsageError
 from minutely.outcomes import AttemptResult
 from minutely.queue import arguments
-from minutely.runner import threads
+from minutely.runner import commands, threads
+from minutely.runner.commands import LATER_SECONDS
 from minutely.site import loading, wrappers
 from minutely.site.cluster import cluster
 from minutely.site.context import CALLING_JOB
@@ -29,8 +28,6 @@ from minutely.system.files import PACKAGE_ROOT
 if TYPE_CHECKING:
     from traceback import FrameSummary
 
-EXIT_LATER = 75
-LATER_SECONDS = 60
 POSTPONE_SECONDS = 5
 ERROR_LIMIT = 16 * 1024
 
@@ -98,7 +95,7 @@ class Executor:
 
     def _load(self, name: str, spec: JobSpec) -> Callable[..., Any]:
         if spec.command is not None:
-            self._functions[name] = partial(_run_command, spec.command)
+            self._functions[name] = partial(commands.run, spec)
         else:
             function = loading.declaration(self._site.plan, name).function
             if not name.startswith("minutely.") and (outer := wrappers.in_force()):
@@ -187,24 +184,3 @@ def _from_users_code(stack: "list[FrameSummary]") -> "list[FrameSummary]":
         return not (installed or loading.is_users(frame.filename))
 
     return list(dropwhile(is_ours, stack))
-
-
-def _run_command(command: str | list[str], /, **args: Any) -> None:
-    from minutely.system.spawning import describe_exit, describe_refusal, start_attached
-
-    job = current()
-    facts = {"JOB_ID": job.id, "ATTEMPT": job.attempt, "DUE": job.due and job.due.isoformat()}
-    if job.period:
-        facts |= {"PERIOD_START": job.period.start.isoformat(), "PERIOD_END": job.period.end.isoformat()}
-    env = os.environ | {f"TICK_{name}": str(value) for name, value in facts.items() if value}
-    sys.stdout.flush()
-    try:
-        child = start_attached(command, env)
-    except (FileNotFoundError, PermissionError) as error:
-        raise MinutelyError(f"Cannot run {describe_refusal(error, command)} PATH is {env['PATH']}.") from None
-    # If this is interrupted the child is left alone, to use its grace time.
-    child.communicate(msgspec.json.encode(args))
-    if child.returncode == EXIT_LATER:
-        raise Snooze(LATER_SECONDS)
-    if child.returncode:
-        raise MinutelyError(f"The command {describe_exit(child.returncode)}.")

@@ -22,7 +22,7 @@ from minutely import firing
 from minutely.api.site import Site
 from minutely.config.base import convert, plain
 from minutely.config.environment import read_env_file, read_text, redact
-from minutely.config.sections import DEFAULT_MODULES, Config, JobOptions
+from minutely.config.sections import DEFAULT_MODULES, CommandSettings, Config, JobOptions
 from minutely.errors import ConfigError, UsageError, suggestion
 from minutely.site import loading, modules, plan
 from minutely.site.declarations import DECLARED, App, Declaration
@@ -188,19 +188,21 @@ class Survey:
                     jobs.pop(name, None)
             else:
                 owners[name], jobs[name] = module, _spec(declared)
-        commands = {name: JobSpec(**msgspec.structs.asdict(job)) for name, job in config.jobs.items()}
+        commands = dict(config.jobs)
         for name, trigger in config.triggers.items():
             if trigger.command is not None:
                 if name in commands:
                     raise ConfigError(f"triggers.{name}: [jobs.{name}] has this name. Write job = {name!r}.")
-                commands[name] = JobSpec(command=trigger.command)
+                # As under cron, a line that has failed is not run again unless it asks to be.
+                table = {"attempts": 1, "command": trigger.command} | plain(trigger.overrides)
+                commands[name] = convert(table, CommandSettings, f"triggers.{name}")
         for name in commands:
             if name in owners or name.startswith("minutely."):
-                table = "jobs" if name in config.jobs else "triggers"
+                kind = "jobs" if name in config.jobs else "triggers"
                 raise ConfigError(
-                    f"{table}.{name}: {owners.get(name, 'the engine')} has a job of this name. Rename one."
+                    f"{kind}.{name}: {owners.get(name, 'the engine')} has a job of this name. Rename one."
                 )
-        return jobs | commands
+        return jobs | {name: JobSpec(**msgspec.structs.asdict(job)) for name, job in commands.items()}
 
 
 def _spec(declared: Declaration) -> JobSpec:

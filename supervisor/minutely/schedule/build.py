@@ -7,7 +7,7 @@ from math import inf
 import msgspec
 
 from minutely import times
-from minutely.config.schedule import CalendarSettings, Moment, TriggerSettings
+from minutely.config.schedule import CalendarSettings, Moment, TriggerSettings, is_reboot
 from minutely.config.sections import Config
 from minutely.errors import UsageError, suggestion
 from minutely.schedule import protocol
@@ -65,7 +65,9 @@ def era(name: str, timing: Timing, until: float = inf) -> Era:
     if timing.calendar is not None:
         days = _calendar(timing.calendar_name, msgspec.json.encode(timing.calendar), timing.zone)
     trigger: Trigger = _Once(timing.owed)
-    if timing.cron is not None:
+    if is_reboot(timing.cron):
+        trigger = _AtBoot()
+    elif timing.cron is not None:
         with blame(f"{place}.cron"):
             trigger = Cron(timing.cron, name=name)
     elif timing.every is not None:
@@ -83,6 +85,8 @@ def era(name: str, timing: Timing, until: float = inf) -> Era:
 
 def require_firing(rule: Era, now: float) -> None:
     """Refuse a trigger that can never fire. One whose firings are all past has merely finished."""
+    if isinstance(rule.trigger, _AtBoot):
+        return
     if isinstance(rule.trigger, Between) and rule.trigger.end:
         now = min(now, times.instant(rule.trigger.end, rule.zone).timestamp())
     if protocol.following(rule.trigger, max(0, now - 5 * 365 * times.DAY), rule.zone) is None:
@@ -101,6 +105,16 @@ def _calendar(name: str, encoded: bytes, default_zone: str) -> Calendar:
     settings = msgspec.json.decode(encoded, type=CalendarSettings)
     with blame(f"calendars.{name}.timezone"):
         return Calendar(name, settings, times.find_zone(settings.timezone or default_zone))
+
+
+class _AtBoot:
+    """No clock can tell when it is due. See firing/boot.py."""
+
+    def next_after(self, instant: datetime) -> None:
+        return None
+
+    def describe(self) -> str:
+        return "at the first tick after each boot"
 
 
 class _Once:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from minutely.errors import UsageError, suggestion
 from minutely.schedule.hashing import pick
 from minutely.schedule.wall import last_of_month
+from minutely.times import refuse_months
 
 MINUTE, HOUR, DAY, MONTH, WEEKDAY = range(5)
 MONTHS = (
@@ -63,7 +64,11 @@ def parse(expression: str, name: str | None) -> list[Field]:
         raise UsageError(f"a cron expression may have at most {_LONGEST} characters")
     text = expression.strip().lower()
     words = _ALIASES.get(text, text).split()
+    if text[:1] not in "@#":
+        refuse_months(expression)
     try:
+        if text == "@reboot":
+            raise UsageError("it names no time, and works only as a trigger's cron in tick.toml")
         if len(words) == 1 and text[0] in "@#":
             raise UsageError(f"there is no such alias.{suggestion(text, _ALIASES)}")
         if len(words) != len(_TITLES):

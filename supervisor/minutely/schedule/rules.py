@@ -26,7 +26,7 @@ class Every:
     """Multiples of `interval` in elapsed time, either side of `anchor` (by default a local midnight)."""
 
     def __init__(self, interval: str | float | timedelta, *, anchor: str | datetime | None = None) -> None:
-        self._interval, self._anchor = times.seconds(interval), anchor
+        self._interval, self._anchor = times.interval(interval), anchor
         if self._interval < 1 or self._interval % 1:
             raise UsageError(
                 f"the interval must be a whole number of seconds, at least 1s, not {self._interval:g}s"

@@ -232,7 +232,7 @@ class Context:
 
     def redact(self, text: str) -> str:
         """`text` without the site's secrets."""
-        return redact(text, {**self.env, "database": self.config.database})
+        return redact(text, {**self.env, **self.plan.variables, "database": self.config.database})
 
     def close(self) -> None:
         """Let go of the database. It is opened again if the site is used again."""

@@ -13,7 +13,7 @@ import msgspec
 
 from minutely.config.base import convert, read_value
 from minutely.config.environment import child_environment, read_text
-from minutely.config.sections import Config, JobOptions
+from minutely.config.sections import CommandOptions, Config
 from minutely.errors import ConfigError, MinutelyError, Unavailable, UsageError, suggestion
 from minutely.state import stamps
 from minutely.state.files import PLAN, PLAN_LOCK
@@ -29,7 +29,7 @@ being_made = False
 """True in the process that makes the plan, which must not wait for one."""
 
 
-class JobSpec(JobOptions, frozen=True):
+class JobSpec(CommandOptions, frozen=True, omit_defaults=True):
     """A job as the survey found it declared."""
 
     module: str | None = None
@@ -75,6 +75,12 @@ class Plan(msgspec.Struct, dict=True):
         """Mail and hooks go one at a time, in order, unless the config says otherwise."""
         configured = {name: queue.limit for name, queue in self.config.queues.items() if queue.limit}
         return {"mail": 1, "hooks": 1} | configured
+
+    @cached_property
+    def variables(self) -> dict[str, str]:
+        """Those that commands are given by `env`, which may be secrets. Equal names are numbered apart."""
+        tables = [job.env for job in self.jobs.values()] + [one.env for one in self.config.services.values()]
+        return {f"{name} {n}": value for n, table in enumerate(tables) for name, value in table.items()}
 
     def derive(self, key: object, make: Callable[[], T]) -> T:
         """What `make` returns, worked out once for as long as this plan holds."""

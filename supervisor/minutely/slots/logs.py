@@ -32,12 +32,16 @@ def tail(log: Path, start: int, limit: int) -> bytes:
 
 
 def output_since(log: Path, start: int) -> str:
-    data = tail(log, start, OUTPUT_LIMIT)
+    return as_text(tail(log, start, OUTPUT_LIMIT), OUTPUT_LIMIT)
+
+
+def as_text(data: bytes, limit: int) -> str:
+    """The end of some output, which was cut if it has `limit` bytes."""
     text = data.decode(errors="replace").replace("\0", "\ufffd")
     # The cut line goes too, since half a secret could not be recognised and blotted out.
     return (
         f"[earlier output is cut]\n{text.split(chr(10), 1)[-1] or text[1000:]}"
-        if len(data) == OUTPUT_LIMIT
+        if len(data) >= limit
         else text
     )
 

@@ -1,9 +1,11 @@
 """The names of the files and folders under state/. docs/architecture.md says what each is for."""
 
 BEAT = "beat"
+BOOT = "boot"
 CLOCK = "clock"
 DATABASES = "databases"
 DOCTOR_LOCK = "doctor.lock"
+DRAIN = "drain"
 GATE = "gate"
 IMPORT_FAILURES = "import-failures.json"
 LOGS = "logs"
@@ -25,6 +27,7 @@ TOLD_LOCK = "told.lock"
 TURNS = "turns"
 UNMAILED = "unmailed.json"
 WATCHERS = "watchers"
+UNTOLD = "untold"
 WORKERS_BELL = "workers.bell"
 
 OUTDATED_BY_RESTORE = (CLOCK, GATE, PASS_MEMORY, PASS_PROBLEMS, PLAN, TICKS, TOLD)

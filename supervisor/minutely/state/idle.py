@@ -49,6 +49,15 @@ def beat_age(state: "str | os.PathLike[str]") -> float:
         return float("inf")
 
 
-def _identity(root: str) -> tuple[str, str, bool]:
+def _identity(root: str) -> tuple[str, str, bool, bytes | float]:
     # The note may have been copied with the site, or left by the release that a link led to before.
-    return stamps.stamp(f"{root}/"), sys.prefix, "TICK_DATABASE" in os.environ
+    return stamps.stamp(f"{root}/"), sys.prefix, "TICK_DATABASE" in os.environ, _boot()
+
+
+def _boot() -> bytes | float:
+    """Differs after a reboot, which `@reboot` waits for. Differing needlessly costs one full tick."""
+    try:
+        with open("/proc/sys/kernel/random/boot_id", "rb", buffering=0) as file:
+            return file.read(64)
+    except OSError:
+        return (time.time() - time.monotonic()) // 10

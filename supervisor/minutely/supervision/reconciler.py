@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from minutely import firing
-from minutely.firing import definitions
+from minutely.firing import boot, definitions
 from minutely.problems import Problem
 from minutely.queue import admission, enqueueing
 from minutely.site.context import Context
@@ -49,6 +49,7 @@ class Reconciler:
         self._passing_since: dict[str, float] = {}
         self._stored = stored_problems(site)
         self._settings_seen = ""
+        self._seen_boot = False
 
     @lock_timeout(WRITE_TIMEOUT)
     def run(self, *, winding_up: bool = False, stopping: bool = False) -> PassState:
@@ -64,6 +65,9 @@ class Reconciler:
             with this_pass.step("fire triggers"):
                 firing.fire(site, this_pass.log, self._history, dry_run=not this_pass.acts)
                 self._history.last = site.time()
+                if not self._seen_boot:
+                    boot.fire(site, this_pass.log, dry_run=not this_pass.acts)
+                    self._seen_boot = True
         self.pool.check(this_pass)
         self.services.check(this_pass, self._paused)
         with this_pass.step("store events"):

@@ -8,7 +8,7 @@ from minutely import firing
 from minutely.api.site import Site
 from minutely.errors import Unavailable
 from minutely.firing import definitions
-from minutely.monitor import alerts, chores, health
+from minutely.monitor import alerts, chores, health, outputs
 from minutely.problems import DATABASE, Problem
 from minutely.site.cluster import cluster
 from minutely.slots.logs import Log
@@ -86,6 +86,7 @@ def conclude(site: Site, failures: Mapping[str, Problem], foreground: bool = Fal
         if DATABASE not in found:  # If it is, a failed tick is the same news in other words.
             found |= failures
         reported = site.stopped or alerts.report(site, found)
+        reported = outputs.tell(site) and reported
         chores_due = chores.start_due(site, healthy=not found, wait=foreground)
         if failures or DATABASE in found:
             return False

@@ -1,5 +1,6 @@
 """Checks of what the site runs, and of what runs the site."""
 
+import os
 import time
 from collections.abc import Iterator
 from datetime import UTC
@@ -38,7 +39,10 @@ def jobs(site: Site) -> Iterator[Finding]:
     cure = "Mend it. Jobs have a bare environment, plus .env."
     faults = [Finding("problem", cause, cure) for cause in site.plan.broken.values()]
     path = child_environment(site.root, site.config.pass_env)["PATH"]
-    commands = [(f"job {name}", spec.command, site.root, path) for name, spec in site.plan.jobs.items()]
+    commands = [
+        (f"job {name}", spec.command, site.root / os.path.expanduser(spec.cwd), spec.env.get("PATH", path))
+        for name, spec in site.plan.jobs.items()
+    ]
     commands += [
         (f"service {name}", each.command, site.root / each.cwd, each.env.get("PATH", path))
         for name, each in site.config.services.items()

@@ -57,9 +57,19 @@ def start_aside(command: Sequence[str], env: Mapping[str, str]) -> subprocess.Po
     return subprocess.Popen(command, env=env, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL)
 
 
-def start_attached(command: str | Sequence[str], env: Mapping[str, str]) -> subprocess.Popen[bytes]:
+def start_attached(
+    command: str | Sequence[str], env: Mapping[str, str], cwd: Path, stdout: int | None, stderr: int | None
+) -> subprocess.Popen[bytes]:
     """Start `command` as part of this process's family, with a pipe to its input."""
-    return subprocess.Popen(command, shell=isinstance(command, str), stdin=subprocess.PIPE, env=env)
+    return subprocess.Popen(
+        command,
+        shell=isinstance(command, str),
+        env=env,
+        cwd=cwd,
+        stdin=subprocess.PIPE,
+        stdout=stdout,
+        stderr=stderr,
+    )
 
 
 def spawn(

@@ -89,9 +89,11 @@ def start_aside(command: Sequence[str], env: Mapping[str, str]) -> subprocess.Po
     )
 
 
-def start_attached(command: str | Sequence[str], env: Mapping[str, str]) -> subprocess.Popen[bytes]:
+def start_attached(
+    command: str | Sequence[str], env: Mapping[str, str], cwd: Path, stdout: int | None, stderr: int | None
+) -> subprocess.Popen[bytes]:
     """Start `command` as part of this process's family, with a pipe to its input."""
-    return subprocess.Popen(**_launch(command, env, Path.cwd()), stdin=subprocess.PIPE)
+    return subprocess.Popen(**_launch(command, env, cwd), stdin=subprocess.PIPE, stdout=stdout, stderr=stderr)
 
 
 def spawn(
