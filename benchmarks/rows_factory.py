@@ -1,15 +1,20 @@
 """The factory: a large report, large imports, and a simulated year."""
 
 import sqlite3
+import sys
 from collections.abc import Iterator
 from contextlib import closing
 from datetime import date, datetime, timedelta
 from pathlib import Path
 
 import workbook
-from harness import Bench, Row, Timed, spell, tick, verdict, versus
+from harness import Bench, Row, Timed, at_most, in_turns, run, spell, tick, typical, verdict, versus
+from openpyxl import Workbook
 
 START = date(2027, 1, 1)
+READ_ONLY = """import openpyxl, sys
+for row in openpyxl.load_workbook(sys.argv[1], read_only=True).active.values: pass"""
+FIRST_RELEASE_MIB = 87  # what release 0.1.0 took for the same workbook
 
 
 def timed_row(work: str, took: Timed) -> Row:
@@ -24,19 +29,40 @@ def report(bench: Bench) -> Iterator[Row]:
     yield versus(f"{work}, peak memory", "MiB", ours.peak_mib, peer, usual.peak_mib, "≤ 0.2")
 
 
-def _import(bench: Bench, rows: int) -> Timed:
-    site, start = bench.folder(), datetime(2026, 1, 1)
+def _production(rows: int) -> Iterator[tuple]:
+    yield "Time", "Product", "Quantity"
+    for n in range(rows):
+        yield datetime(2026, 1, 1) + timedelta(seconds=30 * n), ("Food", "Beverage")[n % 2], 100 + n % 9973
+
+
+def _import_file(bench: Bench, file: Path) -> Timed:
+    site = bench.folder()
     tick(site, "factory", "init", "--timezone", "UTC")
-    with open(site / "production.csv", "w", encoding="utf-8") as file:
-        file.write("Time,Product,Quantity\n")
-        for n in range(rows):
-            file.write(
-                f"{start + timedelta(seconds=30 * n)},{('Food', 'Beverage')[n % 2]},{100 + n % 9973}\n"
-            )
-    return tick(site, "factory", "import", "production", "production.csv")
+    return tick(site, "factory", "import", "production", file)
+
+
+def _import(bench: Bench, rows: int) -> Timed:
+    file = bench.folder() / "production.csv"
+    file.write_text("".join("{},{},{}\n".format(*row) for row in _production(rows)), encoding="utf-8")
+    return _import_file(bench, file)
+
+
+def _import_workbook(bench: Bench) -> Iterator[Row]:
+    rows, file, book = bench.size(100_000), bench.folder() / "production.xlsx", Workbook()
+    for row in _production(rows):
+        book.active.append(row)
+    book.save(file)
+    ways = {
+        "import": lambda: _import_file(bench, file),
+        "read": lambda: run(file.parent, sys.executable, "-c", READ_ONLY, file),
+    }
+    took, work = in_turns(bench.runs, ways, typical), f"Import {rows:,} rows of xlsx"
+    yield versus(work, "s", took["import"].seconds, "openpyxl, only reading", took["read"].seconds, "≤ 0.5")
+    yield at_most(f"{work}, peak memory", "MiB", took["import"].mib, FIRST_RELEASE_MIB)
 
 
 def imports(bench: Bench) -> Iterator[Row]:
+    yield from _import_workbook(bench)
     few = bench.size(50_000)
     small, large = _import(bench, few), _import(bench, few * 10)
     yield timed_row(f"Import {few:,} rows of CSV", small)

@@ -8,7 +8,9 @@ from typing import Any
 import msgspec
 
 from jobs.factory import settlement
+from jobs.factory.completeness import missing_files
 from jobs.factory.plant import Reader, lock_plant, since
+from jobs.factory.records import changing
 from jobs.factory.reports import Kind, Report, file_stem, find_reports, versions
 from jobs.factory.rota import rota_of
 from jobs.factory.snapshots import latest_batch
@@ -34,6 +36,7 @@ def draft(site: Site, db: Reader, kind: Kind, period: Period, trigger: str = "")
         rota=None if rota is None else msgspec.json.encode(rota).decode(),
         path=f"{file_stem(kind, period)}_{'on-demand' if finished else 'preview'}.xlsx",
         closed_at=site.time(),
+        missing=missing_files(site, kind),
     )
 
 
@@ -41,8 +44,10 @@ def close(site: Site, kind: Kind, period: Period, trigger: str) -> list[Report]:
     """Close the period unless it is closed already. Returns its versions."""
     start, end = period.start.timestamp(), period.end.timestamp()
     with site.transaction() as tx:
-        lock_plant(site, tx)
+        settings = lock_plant(site, tx)
         if kind == "compensation":
+            with changing(site, tx, "pricing of unpaid incidents", simulated=settings.simulate) as batch:
+                batch.price_unpaid()
             # Months settle in order, even if an earlier month's job is waiting for a retry.
             for row in tx.query(
                 """SELECT period_start, period_end, period_label, trigger_name FROM jobs
@@ -67,7 +72,11 @@ def close_revision(site: Site, report_id: int) -> list[Report]:
         if not found:
             raise UsageError(f"There is no report with the id {report_id}.")
         known = versions(tx, found[0].kind, found[0].period_start, found[0].period_end)
-        unbuilt: dict[str, Any] = {"id": None, **Report._field_defaults}
+        unbuilt: dict[str, Any] = {
+            "id": None,
+            "missing": missing_files(site, found[0].kind),
+            **Report._field_defaults,
+        }
         revision = known[-1]._replace(
             revision=known[-1].revision + 1, batch=latest_batch(tx), closed_at=site.time(), **unbuilt
         )

@@ -5,7 +5,7 @@ from datetime import date
 from pathlib import Path
 
 from jobs.factory import simulation
-from jobs.factory.intake.inbox import make_folders
+from jobs.factory.intake.folders import make_folders
 from jobs.factory.records import changing
 from jobs.factory.settings import FactorySettings
 from jobs.factory.templates import render

@@ -30,10 +30,14 @@ def compose(report: Report, content: workbook.Report) -> Letter:
     money = Currency("", *content.currency)
     period = report.label.replace("T", " ") or f"{report.period.start:%Y-%m-%d %H:%M}"
     subject = f"{content.title} {period}" + (f" ({content.marker.lower()})" if content.marker else "")
+    subject += " (incomplete)" if report.missing else ""
     values = {
         "content": content,
         "empty": "" if report.records else content.empty,
-        "figures": [(figure.label, _shown(figure.value, figure.kind, money)) for figure in content.figures],
+        "figures": [
+            (figure.label, _shown(figure.value, figure.kind, money, figure.unit))
+            for figure in content.figures
+        ],
         "tables": [_table(table, money) for table in content.tables if table.rows],
         "filename": report.filename,
         "timezone": report.timezone,
@@ -48,7 +52,7 @@ def _table(table: workbook.Table, money: Currency) -> _Table:
         kept = [(index, column) for index, column in kept if index < 2 or column.kind != "quantity"]
 
     def cells(row: workbook.Row) -> list[str]:
-        return [_shown(row[index], column.kind, money) for index, column in kept]
+        return [_shown(row[index], column.kind, money, table.unit) for index, column in kept]
 
     return _Table(
         table.title,
@@ -59,11 +63,12 @@ def _table(table: workbook.Table, money: Currency) -> _Table:
     )
 
 
-def _shown(value: workbook.Value, kind: workbook.Kind, money: Currency) -> str:
+def _shown(value: workbook.Value, kind: workbook.Kind, money: Currency, unit: str) -> str:
     if value is None or isinstance(value, str):
         return " ".join((value or "").split())
     if kind == "money" and isinstance(value, int):
         return money.spell(value)
     if isinstance(value, Decimal):
         value = exact(value)  # A sum of fractions keeps their zeros.
-    return format(value, {"percent": ".1%", "change": "+.1%"}.get(kind, ","))
+    number = format(value, {"percent": ".1%", "change": "+.1%"}.get(kind, ","))
+    return f"{number} {unit}" if unit and kind == "quantity" else number

@@ -10,6 +10,7 @@ Quantity = int | Decimal
 
 # A spreadsheet cell and an SQLite REAL both keep 15 digits.
 MOST_DIGITS = 15
+TOO_LARGE = 10**MOST_DIGITS
 QUANTITY_DECIMALS = 6
 
 
@@ -59,15 +60,15 @@ def exact(number: float | Decimal) -> Quantity:
 
 
 def checked_quantity(number: float | Decimal) -> Quantity:
-    """`number` as a quantity that can be stored and shown without rounding."""
-    if type(number) is int and 0 <= number < 10**MOST_DIGITS:
+    """`number` as a quantity that can be stored and shown without rounding. Below 0 it is a reversal."""
+    if type(number) is int and abs(number) < TOO_LARGE:
         return number
     if isinstance(number, int | float | Decimal) and not isinstance(number, bool):
         value = Decimal(str(number))
-        if any(_fits(value, places) for places in range(QUANTITY_DECIMALS + 1)) and value >= 0:
+        if any(_fits(value, places) for places in range(QUANTITY_DECIMALS + 1)):
             return exact(value)
     raise UsageError(
-        f"{number} is not a quantity. It must be 0 or more, with at most {QUANTITY_DECIMALS} decimals "
+        f"{number} is not a quantity. It may have at most {QUANTITY_DECIMALS} decimals "
         f"and {MOST_DIGITS} digits."
     )
 

@@ -2,10 +2,13 @@
 
 import re
 from collections.abc import Iterator
-from datetime import datetime, timedelta
+from datetime import date, datetime, timedelta
 
-from jobs.factory.reports import Kind, find_reports
-from minutely import Period, Site, UsageError, instant
+from jobs.factory.plant import settings_of
+from jobs.factory.reports import Kind, Report, find_reports
+from minutely import DAY, Period, Site, UsageError, instant
+
+_WEEK = re.compile(r"([0-9]{4})-?[Ww]([0-9]{1,2})")
 
 
 def trigger_of(site: Site, kind: Kind) -> str | None:
@@ -34,14 +37,47 @@ def period_at(site: Site, kind: Kind, trigger: str | None, moment: float) -> Per
     return None
 
 
+def period_before(site: Site, report: Report) -> Period | None:
+    if week := _WEEK.fullmatch(report.label):
+        return _week(
+            site, report.kind, date.fromisocalendar(int(week[1]), int(week[2]), 1) - timedelta(weeks=1)
+        )
+    trigger = report.trigger_name or trigger_of(site, report.kind)
+    return period_at(site, report.kind, trigger, report.period_start - 0.001)
+
+
+def _week(site: Site, kind: Kind, monday: date) -> Period:
+    """The period of a weekly trigger, or else the production days from Monday to Sunday."""
+    label, calendar = "{}-W{:02}".format(*monday.isocalendar()), site.calendar(settings_of(site).calendar)
+    start, end = (calendar.day_end(monday + timedelta(days)).astimezone(site.zone) for days in (-1, 6))
+    for name, trigger in site.config.triggers.items():
+        period = (
+            period_at(site, kind, name, start.timestamp() + DAY / 2)
+            if trigger.job == f"{kind}_report"
+            else None
+        )
+        if period and period.label == label:
+            return period
+    return Period(start, end, label)
+
+
 def periods_named(site: Site, kind: Kind, when: str) -> list[Period]:
-    """The periods for a month, a day or a time. A day that has no report of its own gives the next."""
+    """The periods for a month, a week, a day or a time. A day without a report gives the next."""
     text = re.sub(r"_([0-9]{2})([0-9]{2})$", r"T\1:\2", when.strip())
+    if week := _WEEK.fullmatch(text):
+        if kind == "compensation":
+            raise UsageError("Compensation is settled by the month. Write it like 2027-01.")
+        year, number = int(week[1]), int(week[2])
+        if not (1902 <= year <= 2198 and 1 <= number <= date(year, 12, 28).isocalendar().week):
+            raise UsageError(f"{when!r} is not a week of the years 1902 to 2198.")
+        return [_week(site, kind, date.fromisocalendar(year, number, 1))]
     whole_month = re.fullmatch(r"[0-9]{4}-[0-9]{2}", text)
     try:
         start = instant(f"{text}-01" if whole_month else text, site.zone)
     except UsageError:
-        raise UsageError(f"{when!r} is not a date. Write 2027-01, 2027-01-09 or 2027-01-09T06:00.") from None
+        raise UsageError(
+            f"{when!r} is not a date. Write 2027-01, 2027-W01, 2027-01-09 or 2027-01-09T06:00."
+        ) from None
     if not 1902 <= start.year <= 2198:
         raise UsageError(f"{when!r} is not between the years 1902 and 2198.")
     found = []

@@ -10,23 +10,25 @@ Leaving the block queues one revision for each report that the batch touched. Se
 nothing: the next month end pays the difference. For a dry run, roll the transaction back.
 
 To learn what is already known, voided and corrected rows too, query the views `production_versions`
-and `incidents_versions` by `fingerprint`, by `source` and `external_id`, by `id` or by `occurred_at`.
+and `incidents_versions` by `source` and `external_id`, by `id` or by `occurred_at`.
 """
 
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import date, datetime, timedelta
-from functools import cached_property
-from itertools import islice
+from functools import cached_property, lru_cache
+from itertools import chain, islice
 from math import inf
 from typing import Any, Literal, NamedTuple
-from zlib import crc32
 
-from jobs.factory.money import MOST_DIGITS, Quantity, checked_quantity
+from jobs.factory import unpaid
+from jobs.factory.money import MOST_DIGITS, TOO_LARGE, Quantity, checked_quantity
 from jobs.factory.plant import Reader, lock_plant, since
+from jobs.factory.roster import Roster
+from jobs.factory.seals import seal, seals
 from jobs.factory.settings import folded
-from jobs.factory.tables import COLUMNS, ORIGIN, VALUES
+from jobs.factory.tables import COLUMNS, EXTRAS, FIELDS
 from minutely import Site, Transaction, UsageError
 
 Table = Literal["production", "incidents"]
@@ -46,7 +48,9 @@ class Production(NamedTuple):
     quantity: Quantity
     source: str = ""
     external_id: str | None = None  # the row's own id, unique within its source
-    fingerprint: str | None = None  # the importer's to choose; indexed, and need not be unique
+    fingerprint: str | None = None  # the importer's to choose, and need not be unique
+    details: str | None = None  # the row's other cells, as a JSON object of texts by header
+    unit: str | None = None
 
 
 class Incident(NamedTuple):
@@ -57,6 +61,8 @@ class Incident(NamedTuple):
     source: str = ""
     external_id: str | None = None
     fingerprint: str | None = None
+    details: str | None = None
+    employee_name: str | None = None  # in place of an id: whom the row names, if that is no known employee
 
 
 class Employee(NamedTuple):
@@ -83,12 +89,6 @@ def load_employees(db: Reader) -> dict[str, Employee]:
     return {row[0]: Employee(row[0], row[1], day(row[2]), row[3], day(row[4])) for row in rows}
 
 
-def seal(values: Iterable[Any], batch: int) -> int:
-    """A checksum that shows a row changed by hand. It stops slips, and is no defence against forgery."""
-    plain = [value if value is None or isinstance(value, str | bytes) else float(value) for value in values]
-    return crc32(ascii((batch, plain)).encode())
-
-
 @contextmanager
 def changing(site: Site, tx: Transaction, origin: str, *, simulated: bool = False) -> Iterator["Batch"]:
     """A batch of changes inside `tx`. `origin` says where they came from, for the audit."""
@@ -108,7 +108,8 @@ class Batch:
         self.new_names: dict[Table, list[str]] = {"production": [], "incidents": []}
         self.revised: list[str] = []  # on leaving the block: the paths of the reports to be revised
         self._written = {"production": 0, "incidents": 0, "employees": 0}
-        self._touched: dict[Table, set[float]] = {"production": set(), "incidents": set()}
+        self._touched: dict[Table, list[float]] = {"production": [], "incidents": []}
+        self._repriced = self._staff_changed = False
         self._spellings: dict[Table, dict[str, str]] = {}
         self._unsaved: set[tuple[Table, str]] = set()
 
@@ -121,6 +122,22 @@ class Batch:
     @cached_property
     def employees(self) -> dict[str, Employee]:
         return load_employees(self.tx)
+
+    @cached_property
+    def roster(self) -> Roster:
+        return Roster({employee.id: employee.name for employee in self.employees.values()})
+
+    @property
+    def is_empty(self) -> bool:
+        return "id" not in vars(self)
+
+    def unit(self, product: str) -> str | None:
+        """The product's one unit, if any of its records has given it."""
+        row = self.tx.query_one(
+            "SELECT unit FROM production WHERE product = ? AND unit IS NOT NULL LIMIT 1",
+            (self.spelling("production", product),),
+        )
+        return None if row is None else str(row[0])
 
     def check_nature(self) -> None:
         """Refuse real records on a simulated site and the reverse. Every write but a void calls it."""
@@ -138,62 +155,104 @@ class Batch:
             stored = [
                 row[0] for row in self.tx.query("SELECT name FROM spellings WHERE subject = ?", (table,))
             ]
-            self._spellings[table] = {folded(known): known.strip() for known in (*listed, *stored)}
-        if (spelled := self._spellings[table].get(folded(name))) is None:
+            names = [known.strip() for known in (*listed, *stored)]
+            # A full stop after a name makes no other name, unless the site already has both.
+            self._spellings[table] = {folded(known).rstrip("."): known for known in names}
+            self._spellings[table] |= {folded(known): known for known in names}
+        spellings, key = self._spellings[table], folded(name)
+        if (spelled := spellings.get(key) or spellings.get(key.rstrip("."))) is None:
             spelled = _checked_name("product" if table == "production" else "type", name)
-            self._spellings[table][folded(name)] = spelled
+            spellings[key.rstrip(".")] = spelled
             self._unsaved.add((table, spelled))
             self.new_names[table].append(spelled)
         return spelled
 
     def values(self, record: Production | Incident) -> tuple[Any, ...]:
         """The record as it would be stored, in the order of tables.VALUES. Call it to check one row."""
-        if not EARLIEST <= record.occurred_at < LATEST:
-            raise RecordError("The time is not between the years 1901 and 2199.")
+        _check_time(record.occurred_at)
         if isinstance(record, Production):
-            try:
-                quantity = checked_quantity(record.quantity)
-            except UsageError as error:
-                raise RecordError(str(error)) from None
-            number = quantity if isinstance(quantity, int) else float(quantity)
-            return record.occurred_at, self.spelling("production", record.product), number
+            quantity = _stored_quantity(record.quantity)
+            return record.occurred_at, self.spelling("production", record.product), quantity
         kind, cost = self.spelling("incidents", record.type), record.cost
-        if cost is not None and not (type(cost) is int and 0 <= cost < 10**MOST_DIGITS):
+        if cost is not None and not (type(cost) is int and 0 <= cost < TOO_LARGE):
             raise RecordError(f"The cost must be 0 or more, with at most {MOST_DIGITS} digits.")
-        if record.employee_id is None:
-            return record.occurred_at, kind, None, cost, None, None
-        if (employee := self.employees.get(record.employee_id)) is None:
-            raise RecordError(f"There is no employee {record.employee_id!r}. Import the employees first.")
-        if cost is None and (cost := self.settings.tariff(kind)) is None:
-            raise RecordError(f"{kind!r} has no tariff. Give a cost, or add it to [factory.tariffs].")
+        named = record.employee_name
+        if (employee_id := record.employee_id or (named and self.roster.find(named))) is None:
+            return record.occurred_at, kind, None, cost, named, None
+        if (employee := self.employees.get(employee_id)) is None:
+            raise RecordError(f"There is no employee {employee_id!r}. Import the employees first.")
+        cost = self.settings.tariff(kind) if cost is None else cost
         age = employee.age_at(datetime.fromtimestamp(record.occurred_at, self.site.zone).date())
         if age is not None and age < 0:
             raise RecordError(f"The incident is from before {employee.name} was born.")
         return record.occurred_at, kind, employee.id, cost, employee.name, age
 
     def add_production(self, records: Iterable[Production]) -> int:
-        """Add any number of records, in bounded memory. Returns how many."""
-        return self._add("production", records)
+        return self.add_all("production", records)
 
     def add_incidents(self, records: Iterable[Incident]) -> int:
-        return self._add("incidents", records)
+        return self.add_all("incidents", records)
+
+    def add_all(self, table: Table, records: Iterable[Production | Incident]) -> int:
+        """Add any number of records, in bounded memory. Returns how many."""
+        rest, count = iter(records), 0
+        while some := list(islice(rest, 2000)):
+            _insert(self.tx, table, self._new_columns(table, some))
+            count += len(some)
+        return count
 
     def add(self, record: Production | Incident) -> int:
         """Add one record. Returns its id."""
         table = _table_of(record)
-        return self.tx.insert(_insertion(table), self._new_row(table, record))
+        row = [cell for (cell,) in self._new_columns(table, [record])]
+        return self.tx.insert(_insertion(table, FIELDS[table]), row)
 
-    def correct(self, record_id: int, record: Production | Incident, reason: str = "") -> None:
-        """Replace every field of a record, its source and fingerprint too. It keeps its id."""
+    def correct(
+        self, record_id: int, record: Production | Incident, reason: str = "", *, revise: bool = True
+    ) -> None:
+        """Replace every field of a record, its source and fingerprint too. It keeps its id.
+
+        `revise` is False for a change that no report shows.
+        """
         table = _table_of(record)
-        row = self._row(table, record)
-        self._retire(table, record_id, "corrected", reason)
-        assignments = ", ".join(f"{column} = ?" for column in (*VALUES[table], *ORIGIN))
+        row = [cell for (cell,) in self._columns(table, [record])]
+        was_at = self._retire(table, record_id, "corrected", reason)
+        assignments = ", ".join(f"{column} = ?" for column in FIELDS[table])
         self.tx.execute(f"UPDATE {table} SET {assignments} WHERE id = ?", (*row, record_id))
+        self._touched[table] += [was_at, record.occurred_at] if revise else []
 
     def void(self, table: Table, record_id: int, reason: str = "") -> None:
-        self._retire(table, record_id, "voided", reason)
+        self._touched[table].append(self._retire(table, record_id, "voided", reason))
         self.tx.execute(f"DELETE FROM {table} WHERE id = ?", (record_id,))
+
+    def restore(self, record_id: int, record: Production | Incident) -> None:
+        """Bring a voided record back under its id, so that what was paid for it still counts."""
+        table = _table_of(record)
+        row = [cell for (cell,) in self._new_columns(table, [record])]
+        self.tx.execute(_insertion(table, [*FIELDS[table], "id"]), (*row, record_id))
+        if table == "incidents":
+            self.tx.execute(
+                "UPDATE incidents SET compensation_id = ? WHERE id = ?", (self._paid_by(record_id), record_id)
+            )
+
+    def stored(
+        self, table: Table, condition: str, *params: object
+    ) -> list[tuple[int, Production | Incident]]:
+        """The versions of records that meet a condition, each with its id."""
+        kind = Production if table == "production" else Incident
+        rows = self.tx.query(
+            f"SELECT id, {', '.join(kind._fields)} FROM {table}_versions WHERE {condition}", params
+        )
+        return [(record_id, kind(*fields)) for record_id, *fields in rows]
+
+    def price_unpaid(self) -> None:
+        """Give incidents the employees and tariffs that have become known since they were stored."""
+        for record_id, incident in self.stored("incidents", f"ending IS NULL AND {unpaid.PENDING}"):
+            assert isinstance(incident, Incident)
+            with suppress(RecordError):  # It is from before this employee's birth, so it stays a problem.
+                if self.values(incident)[2:4] != (incident.employee_id, incident.cost):
+                    self.correct(record_id, incident, "its employee or tariff became known")
+        self._repriced = True
 
     def save_employees(self, employees: Iterable[Employee]) -> tuple[int, int]:
         """Add employees, or update those whose id is known. Returns how many were added and changed."""
@@ -219,13 +278,20 @@ class Batch:
             )
             self._written["employees"] += not (row and row[0])
             self.employees[employee.id] = employee
+            self._staff_changed = True
+            vars(self).pop("roster", None)
             if old:
                 self._follow(employee)
             added, changed = added + (old is None), changed + (old is not None)
         return added, changed
 
     def finish(self) -> None:
-        if "id" not in vars(self):
+        if not self._simulated:
+            if self._staff_changed:
+                self.price_unpaid()
+            if self._repriced or self._touched["incidents"]:
+                unpaid.report_unpaid(self.site, self.tx)
+        if self.is_empty:
             return
         self.tx.execute(
             "UPDATE batches SET production = ?, incidents = ?, employees = ? WHERE id = ?",
@@ -242,37 +308,54 @@ class Batch:
             if touched:
                 self._queue_revisions(REPORT_KINDS[table], sorted(touched))
 
-    def _row(self, table: Table, record: Production | Incident) -> tuple[Any, ...]:
+    def _columns(self, table: Table, records: Sequence[Production | Incident]) -> list[Sequence[Any]]:
+        """What records store, for each of tables.FIELDS. Column by column is twice as fast as row by row."""
         self.check_nature()
-        values = self.values(record)
-        self._written[table] += 1
-        self._touched[table].add(record.occurred_at)
-        return *values, record.source, record.external_id, record.fingerprint, self.id, seal(values, self.id)
+        given = dict(zip(records[0]._fields, zip(*records, strict=True), strict=True))
+        if table == "incidents":
+            values: list[Sequence[Any]] = list(zip(*map(self.values, records), strict=True))
+        else:
+            _check_time(min(given["occurred_at"]))
+            _check_time(max(given["occurred_at"]))
+            names = {product: self.spelling(table, product) for product in dict.fromkeys(given["product"])}
+            quantities = list(map(_stored_quantity, given["quantity"]))
+            values = [given["occurred_at"], list(map(names.get, given["product"])), quantities]
+        self._written[table] += len(records)
+        extras = [given[name] for name in EXTRAS[table]]
+        origin = [given["source"], given["external_id"], given["fingerprint"], [self.id] * len(records)]
+        return [*values, *extras, *origin, seals(values, self.id, extras)]
 
-    def _new_row(self, table: Table, record: Production | Incident) -> tuple[Any, ...]:
-        self.history += table == "incidents" and record.occurred_at < self.since
-        return self._row(table, record)
+    def _new_columns(self, table: Table, records: Sequence[Production | Incident]) -> list[Sequence[Any]]:
+        instants = [record.occurred_at for record in records]
+        self.history += sum(instant < self.since for instant in instants) if table == "incidents" else 0
+        self._touched[table] += instants
+        return self._columns(table, records)
 
-    def _add(self, table: Table, records: Iterable[Production | Incident]) -> int:
-        rest, count = iter(records), 0
-        while rows := [self._new_row(table, record) for record in islice(rest, 5000)]:
-            self.tx.execute_many(_insertion(table), rows)
-            count += len(rows)
-        return count
+    def _paid_by(self, incident_id: int) -> int | None:
+        """The compensation that last began to pay an incident, unless that payment was taken back."""
+        row = self.tx.query_one(
+            """SELECT compensation_id, reason FROM compensation_items
+            WHERE incident_id = ? AND reason <> 'corrected'
+            ORDER BY (SELECT report_id FROM compensations WHERE id = compensation_id) DESC,
+            reason = 'withdrawn' LIMIT 1""",
+            (incident_id,),
+        )
+        return row[0] if row and row[1] != "withdrawn" else None
 
-    def _retire(self, table: Table, record_id: int, ending: str, reason: str) -> None:
+    def _retire(self, table: Table, record_id: int, ending: str, reason: str) -> float:
+        """Copy a record to its table's history. Returns its instant."""
         known = 0 < record_id < 2**63
         row = known and self.tx.query_one(f"SELECT occurred_at FROM {table} WHERE id = ?", (record_id,))
         if not row:
             voided = known and self.tx.query_one(f"SELECT 1 FROM {table}_history WHERE id = ?", (record_id,))
             state = "has been voided" if voided else "does not exist"
             raise RecordError(f"Record {record_id} of {table} {state}.")
-        self._touched[table].add(row[0])
         self.tx.execute(
             f"""INSERT INTO {table}_history (id, {COLUMNS[table]}, ended_batch, ending, reason)
             SELECT id, {COLUMNS[table]}, ?, ?, ? FROM {table} WHERE id = ?""",
             (self.id, ending, reason, record_id),
         )
+        return float(row[0])
 
     def _follow(self, employee: Employee) -> None:
         """Carry an employee's new details into their incidents.
@@ -306,13 +389,41 @@ class Batch:
                 self.revised.append(path)
 
 
+def _check_time(instant: float) -> None:
+    if not EARLIEST <= instant < LATEST:
+        raise RecordError("The time is not between the years 1901 and 2199.")
+
+
+@lru_cache(2**14, typed=True)
+def _stored_quantity(number: Quantity) -> float:
+    try:
+        quantity = checked_quantity(number)
+    except UsageError as error:
+        raise RecordError(str(error)) from None
+    return quantity if isinstance(quantity, int) else float(quantity)
+
+
 def _table_of(record: Production | Incident) -> Table:
     return "production" if isinstance(record, Production) else "incidents"
 
 
-def _insertion(table: Table) -> str:
-    marks = ", ".join("?" * (len(VALUES[table]) + len(ORIGIN)))
-    return f"INSERT INTO {table} ({COLUMNS[table]}) VALUES ({marks})"
+def _insertion(table: Table, fields: Sequence[str], rows: int = 1) -> str:
+    marks = f"({', '.join('?' * len(fields))})"
+    return f"INSERT INTO {table} ({', '.join(fields)}) VALUES {', '.join([marks] * rows)}"
+
+
+def _insert(tx: Transaction, table: Table, columns: list[Sequence[Any]]) -> None:
+    """Many rows to a statement, and without the columns that are empty, take a third of the time."""
+    used = {
+        name: cells
+        for name, cells in zip(FIELDS[table], columns, strict=True)
+        if cells.count(None) < len(cells)
+    }
+    cells = list(chain.from_iterable(zip(*used.values(), strict=True)))
+    size = 50 * len(used)  # SQLite 3.26 takes 999 parameters.
+    for start in range(0, len(cells), size):
+        some = cells[start : start + size]
+        tx.execute(_insertion(table, list(used), len(some) // len(used)), some)
 
 
 def _checked_name(field: str, name: str) -> str:

@@ -8,7 +8,7 @@ from hashlib import sha256
 from pathlib import Path
 from typing import NamedTuple
 
-from jobs.factory import closing, letter, simulation, workbook
+from jobs.factory import closing, completeness, letter, simulation, workbook
 from jobs.factory.content import Digest, content_of
 from jobs.factory.periods import period_at, periods_named, trigger_of
 from jobs.factory.plant import check_plant, settings_of
@@ -33,6 +33,8 @@ def run(kind: Kind) -> dict[str, object]:
         return {"preview": str(site.reports / built.report.path), "records": built.report.records}
     if settings_of(site).simulate:
         simulation.wait_for(site, kind, period)
+    elif not versions(site, kind, period.start.timestamp(), period.end.timestamp()):
+        completeness.wait_for_files(site, kind, period)
     return _deliver(site, closing.close(site, kind, period, job.trigger))
 
 
@@ -97,7 +99,8 @@ def _deliver(site: Site, known: list[Report]) -> dict[str, object]:
             ):
                 continue
             tx.execute("INSERT INTO workbooks (report_id, content) VALUES (?, ?)", (report.id, built.content))
-            if report.records or report.revision > 1 or getattr(when_empty, report.job) == "send":
+            is_news = report.records or report.revision > 1 or report.missing
+            if is_news or getattr(when_empty, report.job) == "send":
                 tx.execute("UPDATE reports SET mail_id = ? WHERE id = ?", (_mail(site, tx, built), report.id))
     return {built.report.path: built.report.records for built in files}
 

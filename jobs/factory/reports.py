@@ -27,6 +27,7 @@ class Report(NamedTuple):
     rota: str | None  # a production report's Rota, as JSON
     path: str  # below reports/
     closed_at: float
+    missing: str | None  # the files that were rejected or unread when it closed, in words
     built_at: float | None = None
     host: str | None = None
     sha256: str | None = None

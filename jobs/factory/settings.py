@@ -42,6 +42,7 @@ class FactorySettings(Settings, frozen=True):
     products: list[str] = field(default_factory=lambda: list(PRODUCTS))
     tariffs: dict[str, Decimal] = field(default_factory=lambda: {k: Decimal(v) for k, v in TARIFFS.items()})
     targets: dict[str, Decimal] = field(default_factory=dict)
+    outsiders: list[str] = []
     when_empty: WhenEmpty = WhenEmpty()
     inbox: IntakeSettings = field(default_factory=IntakeSettings)
 
@@ -58,7 +59,8 @@ class FactorySettings(Settings, frozen=True):
         if self.simulate and not (self.products and self.tariffs):
             raise ValueError("a simulated plant needs at least one product and one tariff.")
         for target in self.targets.values():
-            checked_quantity(target)
+            if checked_quantity(target) < 0:
+                raise ValueError("a target cannot be negative.")
 
     @property
     def money(self) -> Currency:

@@ -22,7 +22,8 @@ def run(table: Table) -> dict[str, object]:
     key = f"{settings.seed} {table} {due:.3f}" + (f" job {job.id}" if job.by_hand else "")
     random = Random(key)
     with job.transaction() as tx, changing(site, tx, job.name, simulated=True) as batch:
-        if tx.query_one(f"SELECT 1 FROM {table}_versions WHERE fingerprint = ?", (key,)):
+        made = f"SELECT 1 FROM {table}_versions WHERE occurred_at BETWEEN ? AND ? AND fingerprint = ?"
+        if tx.query_one(made, (due - 1, due + 1, key)):
             return {"records": 0}
         if table == "production":
             added = batch.add_production(

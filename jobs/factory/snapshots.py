@@ -41,6 +41,20 @@ class Snapshot(NamedTuple):
     def has_sources(self, db: Reader) -> bool:
         return db.query_one(*self._select("AND source <> ''", "LIMIT 1")) is not None
 
+    def has_units(self, db: Reader) -> bool:
+        return self.table == "production" and self.unit(db) is not None
+
+    def unit(self, db: Reader, product: str | None = None) -> str | None:
+        """A product's one unit, which any of its records may have given, or else some product's."""
+        where = "WHERE unit IS NOT NULL AND batch <= ?" + (" AND product = ?" if product else "")
+        params = (self.batch, product) if product else (self.batch,)
+        row = db.query_one(
+            f"""SELECT unit FROM production {where}
+            UNION ALL SELECT unit FROM production_history {where} AND ended_batch > ? LIMIT 1""",
+            (*params, *params, self.batch),
+        )
+        return None if row is None else str(row[0])
+
     def changes(self, db: Reader, earlier: int) -> Iterator[Change]:
         """How the records differ from those after the batch `earlier`."""
         ended = db.query(

@@ -34,7 +34,10 @@ ORIGIN = {
     "batch": "BIGINT NOT NULL DEFAULT 0",
     "seal": "BIGINT",
 }
-COLUMNS = {table: ", ".join([*values, *ORIGIN]) for table, values in VALUES.items()}
+# What the first release did not keep. The seal covers these too, where a row has any.
+EXTRAS = {"production": ["unit", "details"], "incidents": ["details"]}
+FIELDS = {table: [*values, *EXTRAS[table], *ORIGIN] for table, values in VALUES.items()}
+COLUMNS = {table: ", ".join(fields) for table, fields in FIELDS.items()}
 
 
 def _record_tables(table: str, extra: str = "") -> list[str]:
@@ -55,11 +58,35 @@ def _record_tables(table: str, extra: str = "") -> list[str]:
                     WHERE external_id IS NOT NULL""",
             )
         ),
-        f"""CREATE VIEW {table}_versions AS
-            SELECT id, {COLUMNS[table]}, CAST(NULL AS BIGINT) AS ended_batch, CAST(NULL AS TEXT) AS ending
-            FROM {table}
-            UNION ALL SELECT id, {COLUMNS[table]}, ended_batch, ending FROM {history}""",
+        _versions_view(table, ", ".join([*VALUES[table], *ORIGIN])),
     ]
+
+
+def _versions_view(table: str, columns: str) -> str:
+    return f"""CREATE VIEW {table}_versions AS
+        SELECT id, {columns}, CAST(NULL AS BIGINT) AS ended_batch, CAST(NULL AS TEXT) AS ending
+        FROM {table}
+        UNION ALL SELECT id, {columns}, ended_batch, ending FROM {table}_history"""
+
+
+def _add_columns(table: str, *added: str) -> list[str]:
+    both = table, f"{table}_history"
+    return [
+        f"DROP VIEW {table}_versions",
+        *(f"ALTER TABLE {name} ADD COLUMN {column} TEXT" for name in both for column in added),
+        # Rows are matched by their span of time, and this index took a third of the time to store them.
+        *(f"DROP INDEX {name}_by_fingerprint" for name in both),
+        _versions_view(table, ", ".join([*VALUES[table], *added, *ORIGIN])),
+    ]
+
+
+def _earlier_imports(table: str) -> str:
+    """Their batch's origin was `import of FILE [MARK]`, with a mark of 16 letters."""
+    return f"""SELECT b.made_at, b.made_at, '{table}', min(v.source), substr(origin, 11, length(origin) - 29),
+        min(v.occurred_at), max(v.occurred_at), b.{table}, b.id, substr(origin, length(origin) - 16, 16)
+        FROM batches b JOIN {table}_versions v ON v.batch = b.id
+        WHERE substr(origin, 1, 10) = 'import of ' AND substr(origin, length(origin)) = ']'
+        GROUP BY b.id, b.made_at, origin, b.{table}"""
 
 
 _TABLES = [
@@ -133,4 +160,35 @@ _TABLES = [
         PRIMARY KEY (compensation_id, incident_id))""",
 ]
 
-MIGRATIONS = [Migration("0001_tables", _TABLES)]
+_IMPORTS = [
+    *_add_columns("production", "unit", "details"),
+    *_add_columns("incidents", "details"),
+    *(
+        f"CREATE INDEX {name}_by_unit ON {name} (product) WHERE unit IS NOT NULL"
+        for name in ("production", "production_history")
+    ),
+    # The files that were rejected or unread when the report closed, in words.
+    "ALTER TABLE reports ADD COLUMN missing TEXT",
+    # See imports.Import.
+    """CREATE TABLE imports (
+        id {id},
+        made_at {time} NOT NULL,
+        received_at {time} NOT NULL,
+        kind TEXT NOT NULL,
+        source TEXT NOT NULL,
+        file TEXT NOT NULL,
+        first_at {time},
+        last_at {time},
+        added BIGINT NOT NULL,
+        corrected BIGINT NOT NULL DEFAULT 0,
+        voided BIGINT NOT NULL DEFAULT 0,
+        batch BIGINT,
+        mark TEXT,
+        open_end TEXT,
+        undone_at {time},
+        undone_batch BIGINT)""",
+    f"""INSERT INTO imports (made_at, received_at, kind, source, file, first_at, last_at, added, batch, mark)
+        {_earlier_imports("production")} UNION ALL {_earlier_imports("incidents")} ORDER BY 9""",
+]
+
+MIGRATIONS = [Migration("0001_tables", _TABLES), Migration("0002_imports", _IMPORTS)]

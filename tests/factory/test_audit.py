@@ -154,7 +154,7 @@ def test_random_imports_corrections_and_voids_keep_the_books_right(make_site, tm
         header = "id,time,product,quantity" if table == "production" else "id,time,type,employee,cost"
         lines = [",".join(map(str, (key, *row))) for key, row in rows.items()]
         (tmp_path / "in.csv").write_text("\n".join([header, *lines]), encoding="utf-8")
-        import_file(plant.site, table, tmp_path / "in.csv")
+        import_file(plant.site, table, tmp_path / "in.csv", mode="add", stamped="start")
         truth[table] |= {key: row for key, row in rows.items() if (table, key) not in voided}
         if truth[table] and random.random() < 0.4:
             key = random.choice(list(truth[table]))

@@ -28,7 +28,7 @@ def test_a_plain_sum_is_right_after_corrections_and_voids(plant):
 
 
 def test_the_first_spelling_of_a_name_stands(plant):
-    for name in ("Sewing ", "SEWING", " food"):
+    for name in ("Sewing ", "SEWING.", " food"):
         plant.produce("2027-01-04T01:00", 1, name)
     assert plant.rows("SELECT product FROM production ORDER BY id") == [("Sewing",), ("Sewing",), ("Food",)]
 
@@ -36,7 +36,6 @@ def test_the_first_spelling_of_a_name_stands(plant):
 @pytest.mark.parametrize(
     ("record", "cause"),
     [
-        (Production(0, "Food", -1), "not a quantity"),
         (Production(0, "Food", Decimal("0.0000001")), "not a quantity"),
         (Production(0, "Food", float("nan")), "not a quantity"),
         (Production(0, "Food", 10**15), "not a quantity"),
@@ -44,7 +43,6 @@ def test_the_first_spelling_of_a_name_stands(plant):
         (Production(0, "a\0b", 1), "not text"),
         (Production(1e12, "Food", 1), "between the years"),
         (Incident(1.8e9, "Burn", "9"), "no employee '9'"),
-        (Incident(1.8e9, "Fall", "1"), "has no tariff"),
         (Incident(1.8e9, "Burn", "1", -1), "0 or more"),
         (Incident(0, "Burn", "1"), "before First Worker was born"),
     ],

@@ -70,9 +70,9 @@ def test_the_mail_has_the_key_figures_and_the_file(make_site):
 def test_an_empty_period_says_so_and_counts_the_days_since_the_last_incident(plant):
     plant.injure("2027-01-01T03:00")
     plant.run_until("2027-01-04T04:00")
-    assert "no incidents" in plant.summary("incident/2027-01-04_0000.xlsx")
+    assert "No incidents have been recorded" in plant.summary("incident/2027-01-04_0000.xlsx")
     text = plant.text("Incident Report 2027-01-04 00:00")
-    assert "no incidents" in text and "Days since the last: 3" in text
+    assert "No incidents have been recorded" in text and "Days since the last: 3" in text
 
 
 def test_each_report_has_its_own_recipients_and_may_skip_an_empty_mail(make_site):
@@ -212,7 +212,7 @@ def test_any_period_can_be_had_on_demand(plant, kind, when, names):
     assert all((plant.site.reports / report.path).is_file() for report in made)
 
 
-@pytest.mark.parametrize("when", ["yesterday", "2027-13", "0001-01-01", "9999-12"])
+@pytest.mark.parametrize("when", ["yesterday", "2027-13", "0001-01-01", "9999-12", "2027-W53"])
 def test_a_wrong_date_is_refused(plant, when):
     with pytest.raises(UsageError, match=when):
         reporting.on_demand(plant.site, "production", when, send=False)
@@ -232,6 +232,49 @@ def test_a_revision_keeps_the_shifts_and_targets_of_its_day(make_site):
     text = plant.text("Production Report 2027-01-04 (revision 2)")
     assert "Total quantity: 50\n" in text and "Of target: 50.0%" in text
     assert "morning: quantity 50," in text and "Outside shifts" not in text
+
+
+def test_nothing_is_added_up_across_units(make_site):
+    plant = real_plant(
+        make_site, only=["production"], edit=lambda text: text.replace('# "Food" = 400000', "tea = 1000")
+    )
+    at = plant.at("2027-01-04T07:00")
+    made = [("Tea", 500, "kg"), ("Tea", 100, None), ("Salt", 30, "kg"), ("Oil", 7, "l"), ("Tins", 9000, None)]
+    plant.change(lambda batch: batch.add_production(Production(at, *each[:2], unit=each[2]) for each in made))
+    plant.run_until("2027-01-05T00:00")
+    text, summary = plant.text("Production Report 2027-01-04"), plant.summary("production/2027-01-04.xlsx")
+    assert {
+        "Total quantity (kg): 630 kg",
+        "Total quantity (l): 7 l",
+        "Total quantity (no unit): 9,000",
+        "Of target (kg): 60.0%",
+        "- morning: quantity 7 l, share 100.0%",
+    } <= set(text.splitlines())
+    assert "By product (kg)" in summary and "9637" not in summary and "9,637" not in text
+    assert [row[-1] for row in plant.sheet("production/2027-01-04.xlsx")] == [
+        "Unit",
+        "kg",
+        "kg",
+        "kg",
+        "l",
+        None,
+    ]
+    assert plant.differences() == []
+
+
+def test_a_week_gives_one_report_beside_the_week_before(make_site):
+    plant = real_plant(make_site, "2027-01-20T00:00", edit=night_shifts, only=["production"])
+    for when, quantity in (
+        ("04T05:00", 1),
+        ("04T07:00", 2),
+        ("10T12:00", 4),
+        ("11T07:00", 8),
+        ("02T07:00", 16),
+    ):
+        plant.produce(f"2027-01-{when}", quantity)
+    (report,) = reporting.on_demand(plant.site, "production", "2027-W01", send=False)
+    assert report.path == "production/2027-W01_on-demand.xlsx"
+    assert "Total quantity Previous period Change 7 16" in plant.summary(report.path)
 
 
 def night_shifts(text):

@@ -3,8 +3,9 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from jobs.factory.records import Employee, seal
-from jobs.factory.tables import VALUES
+from jobs.factory.records import Employee
+from jobs.factory.seals import seal
+from jobs.factory.tables import EXTRAS, VALUES
 from minutely import Site, readable
 
 _SEALED = {
@@ -23,15 +24,18 @@ def check(site: Site, last_batch: int) -> Iterator[str]:
     for table, (source, columns) in _SEALED.items():
         found: Counter[int] = Counter()
         ended = "NULL" if table == "employees" else "ended_batch"
+        extras = EXTRAS.get(table, [])
         for row_id, batch, stored_seal, ended_batch, *values in site.stream(
-            f"SELECT id, batch, seal, {ended}, {', '.join(columns)} FROM {source} WHERE batch <= ?",
+            f"SELECT id, batch, seal, {ended}, {', '.join(columns + extras)} FROM {source} WHERE batch <= ?",
             (last_batch,),
         ):
             found[batch] += 1
             # A row that has since been voided or corrected in the proper way needs no more attention.
             if ended_batch is None and batch not in known:
                 yield f"Row {row_id} of {table} was added by hand. Delete it, and import or record it."
-            elif ended_batch is None and stored_seal != seal(values, batch):
+            elif ended_batch is None and stored_seal != seal(
+                values[: len(columns)], batch, values[len(columns) :]
+            ):
                 yield f"Row {row_id} of {table} was changed by hand. Put its old values back."
         for batch in batches:
             if (number := found[batch["id"]]) != batch[table]:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 import click
 
-from jobs.factory.commands.intake import KindChoice, import_, record, void
+from jobs.factory.commands.intake import KindChoice, import_, imports, record, undo, void
 from minutely import Site, UsageError
 from minutely.cli import Group, emit_json, options, pass_site, shell_word, table
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-@click.group(cls=Group, commands=[import_, record, void])
+@click.group(cls=Group, commands=[import_, imports, undo, record, void])
 def factory() -> None:
     """A plant's records in, three reports out.
 
@@ -103,11 +103,12 @@ def demo(folder: Path) -> None:
 def report(site: Site, kind: "Kind", date: str, send: bool) -> None:
     """Print the path of the workbook for any period, making it if need be. It settles nothing.
 
-    DATE is a month, a day or a time. A period that was reported gives its latest revision. Any other
+    DATE is a month, a week, a day or a time. A period that was reported gives its latest revision. Any other
     gives a marked copy under another name.
 
     \b
     tick factory report production 2027-01-09
+    tick factory report production 2027-W01
     tick factory report incident 2027-01-09T06:00 --send
     tick factory report compensation 2027-01
     """

@@ -1,4 +1,4 @@
-"""`tick factory import`, `record` and `void`: parse, call, print."""
+"""`tick factory import`, `imports`, `undo`, `record` and `void`: parse, call, print."""
 
 import sys
 from collections.abc import Callable
@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from jobs.factory import intake
-from jobs.factory.intake.settings import FIELDS, Kind
-from minutely import Site, UsageError
-from minutely.cli import emit_json, pass_site
+from jobs.factory.intake.settings import FIELDS, OPTIONS, Kind
+from minutely import Site, UsageError, readable
+from minutely.cli import emit_json, pass_site, table
 
 if TYPE_CHECKING:
     from jobs.factory.intake.by_hand import Recorded
@@ -30,43 +30,63 @@ _source = click.option(
 )
 
 
+def _reading_options(command: Callable[..., None]) -> Callable[..., None]:
+    for key, (usage, purpose) in reversed(OPTIONS.items()):
+        flag, _, value = usage.partition(" ")
+        if not value:
+            for each, text in reversed(list(zip(flag.split("|"), purpose.split("|"), strict=True))):
+                command = click.option(each, is_flag=True, help=text)(command)
+        elif "|" in value:
+            command = click.option(flag, key, type=click.Choice(value.split("|")), help=purpose)(command)
+        else:
+            command = click.option(flag, key, metavar=value, multiple="=" in value, help=purpose)(command)
+    return command
+
+
+def _as_keywords(options: dict[str, Any]) -> dict[str, Any]:
+    """The command's options as `import_file` takes them."""
+    modes = [mode for mode in ("replace", "add") if options.pop(mode)]
+    if len(modes) > 1:
+        raise UsageError("Give --replace or --add, not both.")
+    for key, (usage, _) in OPTIONS.items():
+        if "=" in usage:
+            values: dict[str, list[str]] = {}
+            for pair in options[key]:
+                name, equals, value = map(str.strip, pair.partition("="))
+                if not equals:
+                    raise UsageError(f"{usage.split()[0]} {pair!r} must be {usage.split()[1]}.")
+                values.setdefault(name.lower() if "FIELD" in usage else name, []).append(value)
+            options[key] = {name: each if key == "where" else each[-1] for name, each in values.items()}
+    return options | {"mode": modes[0] if modes else None}
+
+
 @click.command("import")
 @click.argument("kind", type=KindChoice(list(FIELDS)))
 @click.argument("file", type=click.Path(path_type=Path))
 @click.option("--dry-run", is_flag=True, help="Say what would happen, and store nothing.")
-@click.option("--column", "pairs", metavar="FIELD=HEADER", multiple=True, help="The column of a field.")
-@click.option("--date-order", type=click.Choice(["dmy", "mdy", "ymd"]), help="For dates like 03/04/2027.")
-@click.option("--decimal", type=click.Choice(["point", "comma"]), help="For numbers like 1.234.")
-@click.option("--encoding", metavar="NAME", help="Of a CSV file that is not UTF-8, such as cp1252.")
-@click.option("--sheet", metavar="NAME", help="Where several sheets hold records.")
-@_source
+@_reading_options
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @pass_site
-def import_(
-    site: Site, kind: Kind, file: Path, pairs: tuple[str, ...], as_json: bool, **options: Any
-) -> None:
-    """Import a CSV or xlsx file: all of it, or nothing. Rows that are already known add nothing.
+def import_(site: Site, kind: Kind, file: Path, as_json: bool, **options: Any) -> None:
+    """Import a CSV file or a workbook: all of it, or nothing. Rows that are already known add nothing.
+
+    Try it without options. It asks about anything that could change a total, and names the options that
+    answer.
 
     \b
     The fields, whose headers may be in any case and order:
-      employees   id, name, and birth_date or age
-      production  date and/or time, product, quantity; optionally id
-      incidents   date and/or time, type; optionally employee, cost, id
+      employees   id, name; optionally birth_date or age
+      production  date and/or time, product, quantity; optionally shift, unit, id
+      incidents   date and/or time, type; optionally employee, cost, shift, id
 
     \b
     tick factory import employees staff.xlsx
-    tick factory import production march.csv --column product=Article --source line2
+    tick factory import production march.csv --column product=Article --replace
     """
     import msgspec
 
     from jobs.factory.plant import settings_of
 
-    columns = {}
-    for pair in pairs:
-        field, equals, header = pair.partition("=")
-        if not equals:
-            raise UsageError(f"--column {pair!r} must be FIELD=HEADER, such as product=Article.")
-        columns[field.strip().lower()] = header.strip()
     with click.progressbar(
         length=100, label="Importing", file=sys.stderr, hidden=not sys.stderr.isatty()
     ) as bar:
@@ -74,13 +94,74 @@ def import_(
         def progress(share: float) -> None:
             bar.update(max(0, round(share * 100) - bar.pos))
 
-        done = intake.import_file(site, kind, file, columns=columns, progress=progress, **options)
+        done = intake.import_file(site, kind, file, progress=progress, **_as_keywords(options))
     currency = settings_of(site).money
     if as_json:
-        total = currency.major(int(done.total)) if kind == "incidents" else done.total
-        emit_json({**msgspec.to_builtins(done), "known": done.known, "total": str(total)})
+        totals = {
+            unit: str(currency.major(int(total)) if kind == "incidents" else total)
+            for unit, total in (done.totals or {"": 0}).items()
+        }
+        total = None if done.total is None else next(iter(totals.values()))
+        emit_json({**msgspec.to_builtins(done), "known": done.known, "total": total, "totals": totals})
     else:
         click.echo("\n".join(done.lines(currency)))
+
+
+@click.command()
+@click.option("--limit", type=click.IntRange(1, 2**31), default=50, help="How many. The default is 50.")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@pass_site
+def imports(site: Site, limit: int, as_json: bool) -> None:
+    """List the latest imports, each with the number that `undo` takes.
+
+    \b
+    tick factory imports
+    """
+    from jobs.factory.imports import find_imports
+    from jobs.factory.plant import settings_of
+
+    settings_of(site)
+    keys = ["number", "time", "kind", "source", "file", "added", "corrected", "voided", "undone"]
+    rows = [
+        [
+            *(each.id, readable(each.made_at, site.zone)[:16], each.kind, each.source, each.file),
+            *(
+                each.added,
+                each.corrected,
+                each.voided,
+                each.undone_at and readable(each.undone_at, site.zone)[:16],
+            ),
+        ]
+        for each in find_imports(site, last=limit)
+    ]
+    if as_json:
+        emit_json([dict(zip(keys, row, strict=True)) for row in rows])
+    elif rows:
+        table([key.capitalize() for key in keys], rows)
+    else:
+        click.echo("Nothing has been imported.")
+
+
+@click.command()
+@click.argument("number", type=int)
+@pass_site
+def undo(site: Site, number: int) -> None:
+    """Take an import back: void what it added, and restore what it corrected or voided.
+
+    NUMBER is from `tick factory imports`. Reports are revised, and the file can be imported again.
+
+    \b
+    tick factory undo 12
+    """
+    from jobs.factory.wording import counted, listed
+
+    done = intake.undo(site, number)
+    click.echo(
+        f"Import {number}, {done.file}, is undone: "
+        f"{counted(done.voided, 'record')} voided, {done.restored:,} restored."
+    )
+    if done.revised:
+        click.echo(f"To be revised by the next tick: {listed(done.revised, 5)}.")
 
 
 @click.group()
@@ -100,9 +181,11 @@ def _occurrence(command: Callable[..., None]) -> Callable[..., None]:
     return at(own_id(_source(command)))
 
 
-@record.command()
+# So that -20, a reversal, is not taken for an option.
+@record.command(context_settings={"ignore_unknown_options": True})
 @click.argument("product")
 @click.argument("quantity")
+@click.option("--unit", help="Such as kg. The default is the product's own.")
 @_occurrence
 @pass_site
 def production(site: Site, product: str, quantity: str, **options: Any) -> None:

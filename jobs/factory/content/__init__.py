@@ -5,7 +5,7 @@ from hashlib import sha256
 
 import msgspec
 
-from jobs.factory import workbook
+from jobs.factory import completeness, workbook
 from jobs.factory.content import compensation, incidents, production, words
 from jobs.factory.plant import settings_of
 from jobs.factory.reports import Report
@@ -35,7 +35,10 @@ def content_of(site: Site, report: Report) -> workbook.Report:
     figures, tables, notes = _KINDS[report.kind].summary(site, report)
     # A revision's changes come last, as a long list is cut off at the foot of the page.
     notes = [*notes, *words.standing(site, report)]
-    return records_of(site, report)._replace(figures=figures, tables=tables, notes=notes)
+    content = records_of(site, report)
+    empty = f"{content.empty} {completeness.last_import(site, report)}".strip()
+    warning = completeness.warning(site, report)
+    return content._replace(figures=figures, tables=tables, notes=notes, empty=empty, warning=warning)
 
 
 class Digest:

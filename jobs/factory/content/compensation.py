@@ -5,11 +5,13 @@ from jobs.factory.content.words import history_note
 from jobs.factory.money import Currency
 from jobs.factory.plant import settings_of
 from jobs.factory.reports import Report
+from jobs.factory.settings import folded
 from jobs.factory.settlement import PAYMENTS, Compensation, Item, compensations_of, last_settlement
+from jobs.factory.wording import listed
 from jobs.factory.workbook import Column, Figure, Row, Table
 from minutely import Site
 
-EMPTY = "There were no incidents to compensate in this period."
+EMPTY = "No incidents to compensate have been recorded for this period."
 MOST_ADJUSTMENTS_LISTED = 20
 LABELS = {
     "late": "from an earlier period",
@@ -90,6 +92,14 @@ def _notes(site: Site, report: Report, pays: bool) -> list[str]:
         notes.append("A later month end has settled whatever was owed for this period.")
     elif report.id is None:
         notes.append("Nothing here has been settled. Do not pay from this report.")
+    owed = report.snapshot._replace(start=report.since or report.period_start)
+    outsiders = set(map(folded, settings_of(site).outsiders))
+    if unpaid := [
+        f"{name} ({kind}, record {record_id})"
+        for record_id, _, kind, employee_id, cost, name, *_ in owed.records(site)
+        if (cost is None if employee_id else name and folded(name) not in outsiders)
+    ]:
+        notes.append(f"Unpaid, as the employee or the tariff is not known: {listed(unpaid, 5)}.")
     if report.since is not None and report.since > report.period_start:
         history = report.snapshot._replace(end=min(report.since, report.period_end))
         if number := sum(1 for _ in history.records(site)):

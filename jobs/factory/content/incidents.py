@@ -7,11 +7,11 @@ from jobs.factory.content.words import history_note
 from jobs.factory.plant import since
 from jobs.factory.records import EARLIEST
 from jobs.factory.reports import Report
-from jobs.factory.wording import counted
+from jobs.factory.wording import counted, listed
 from jobs.factory.workbook import Column, Figure, Row, Table
 from minutely import DAY, Site
 
-EMPTY = "There were no incidents in this period."
+EMPTY = "No incidents have been recorded for this period."
 
 
 def records(site: Site, report: Report) -> Records:
@@ -38,11 +38,13 @@ def records(site: Site, report: Report) -> Records:
 
 def summary(site: Site, report: Report) -> Summary:
     types, employees, unassigned, history = Tally(), set(), 0, 0
-    paid_from = since(site, site)
-    for _, occurred_at, kind, employee_id, cost, *_ in report.snapshot.records(site):
+    paid_from, unpaid = since(site, site), []
+    for _, occurred_at, kind, employee_id, cost, name, *_ in report.snapshot.records(site):
         types.add(kind, cost or 0)
-        employees.add(employee_id)
-        unassigned += employee_id is None
+        employees.add(employee_id or name)
+        unassigned += employee_id is None and name is None
+        if name is not None and (employee_id is None or cost is None) and occurred_at >= paid_from:
+            unpaid.append(f"{name} ({kind})")
         history += occurred_at < paid_from
     last = report.snapshot._replace(start=EARLIEST).last(site)
     until = min(report.period_end, report.closed_at)
@@ -64,6 +66,8 @@ def summary(site: Site, report: Report) -> Summary:
     notes = []
     if unassigned:
         notes.append(f"Without an employee, and so not compensated: {counted(unassigned, 'incident')}.")
+    if unpaid:
+        notes.append(f"Unpaid, as the employee or the tariff is not known: {listed(unpaid, 5)}.")
     if history:
         notes.append(history_note(report, paid_from, history))
     return figures, [by_type], notes

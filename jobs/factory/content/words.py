@@ -62,7 +62,9 @@ def standing(site: Site, report: Report) -> list[str]:
     for change in report.snapshot.changes(site, earlier.batch):
         counts[_verb(change)] += 1
         if len(lines) < MOST_CHANGES_LISTED:
-            shown = [_record(report, record, money) for record in (change.after, change.before) if record]
+            shown = [
+                _record(site, report, record, money) for record in (change.after, change.before) if record
+            ]
             record_id = (change.after or change.before or ())[0]
             lines.append(f"Record {record_id} {_verb(change)}: {'; was '.join(shown)}.")
     total = ", ".join(f"{counted(number, 'record')} {verb}" for verb, number in counts.items())
@@ -80,13 +82,13 @@ def _verb(change: Change) -> str:
     return "voided" if change.voided else "moved to another period"
 
 
-def _record(report: Report, record: Record, money: Currency) -> str:
+def _record(site: Site, report: Report, record: Record, money: Currency) -> str:
     parts = [f"{report.local(record[1]):%Y-%m-%d %H:%M}", record[2]]
     if report.kind == "production":
-        parts.append(f"{exact(record[3]):,}")
+        parts.append(f"{exact(record[3]):,} {report.snapshot.unit(site, record[2]) or ''}".strip())
     else:
         _, _, _, employee_id, cost, name, age, _ = record
-        parts.append("no employee" if employee_id is None else f"{name} ({employee_id})")
+        parts.append((name or "no employee") if employee_id is None else f"{name} ({employee_id})")
         parts += [] if age is None else [f"age {age}"]
         parts += [] if cost is None else [money.spell(cost)]
     return ", ".join(parts)

@@ -1,22 +1,34 @@
 """A real plant's records in: files, the inbox and single records.
 
-A file goes through grid (its cells, from delimited or xlsx, under its headers), entries (their values, by
-dates and numbers) and matching (what is new). The names below are imported on first use.
+A file goes through three steps, and `importing` leads it. The names below are imported on first use.
+
+    read      files, workbooks, survey    its sheets, as rows of cells
+    settle    layout, entries             the grid of its fields, then their values, or the open questions
+    store     matching                    what is new, known, corrected or gone
 """
 
 from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from jobs.factory.imports import undo
     from jobs.factory.intake.by_hand import record_employee, record_incident, record_production, void
-    from jobs.factory.intake.cells import Refused
     from jobs.factory.intake.importing import import_file
+    from jobs.factory.intake.questions import Refused
 
-__all__ = ["Refused", "import_file", "record_employee", "record_incident", "record_production", "void"]
+__all__ = [
+    "Refused",
+    "import_file",
+    "record_employee",
+    "record_incident",
+    "record_production",
+    "undo",
+    "void",
+]
 
 
 def __getattr__(name: str) -> object:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    module = {"Refused": "cells", "import_file": "importing"}.get(name, "by_hand")
-    return getattr(import_module(f"{__name__}.{module}"), name)
+    modules = {"Refused": "intake.questions", "import_file": "intake.importing", "undo": "imports"}
+    return getattr(import_module(f"jobs.factory.{modules.get(name, 'intake.by_hand')}"), name)

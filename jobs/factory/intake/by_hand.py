@@ -6,15 +6,18 @@ from datetime import date, datetime
 from decimal import Decimal
 from typing import Literal, NamedTuple
 
-from jobs.factory.intake.cells import Cell, Fault, Sheet, shown
-from jobs.factory.intake.entries import id_key, read_entries
+from jobs.factory import unpaid
+from jobs.factory.intake.cells import Cell, Fault, shown
+from jobs.factory.intake.entries import Entry, read_entries
 from jobs.factory.intake.grid import Grid
-from jobs.factory.intake.importing import source_key
-from jobs.factory.intake.matching import Matcher
+from jobs.factory.intake.importing import request_for
 from jobs.factory.intake.outcome import Imported
-from jobs.factory.intake.settings import Reading
-from jobs.factory.intake.staff import Roster, read_employees, store_employees
+from jobs.factory.intake.pairing import stored, with_ids
+from jobs.factory.intake.settings import Reading, source_key
+from jobs.factory.intake.staff import read_employees, store_employees
+from jobs.factory.intake.valuing import Valuer
 from jobs.factory.records import RecordError, Table, changing
+from jobs.factory.roster import id_key
 from minutely import Site, UsageError
 
 When = datetime | date | str | None
@@ -32,13 +35,14 @@ def record_production(
     product: str,
     quantity: Number,
     *,
+    unit: str | None = None,
     at: When = None,
     id: str | None = None,
     source: str | None = None,
 ) -> Recorded:
     """Add production, by default as of now, or correct the record that has this `id`."""
     cells = {"id": id, "time": site.now() if at is None else at, "product": product, "quantity": quantity}
-    return _record(site, "production", _grid(cells), source)
+    return _record(site, "production", _grid(cells | {"unit": unit}), source)
 
 
 def record_incident(
@@ -70,12 +74,12 @@ def record_employee(
     employees, outcome = read_employees(grid, Reading(), site.now().date()), Imported("employees", "", 1)
     with site.transaction() as tx, changing(site, tx, "record by hand") as batch:
         store_employees(batch, grid, employees, outcome)
-        grid.refuse_faults()
-        stored = Roster(batch.employees.values()).find(employees[0].id)
+        grid.refuse_if_open()
+        own_id = batch.roster.with_id(employees[0].id) or ""
     outcome.revised = batch.revised
     if outcome.known:
-        return Recorded(stored, "already known", [])
-    return Recorded(stored, "added" if outcome.added else "corrected", outcome.consequences())
+        return Recorded(own_id, "already known", [])
+    return Recorded(own_id, "added" if outcome.added else "corrected", outcome.consequences())
 
 
 def void(
@@ -92,9 +96,10 @@ def void(
     if bool(numbers) == (id is not None) or (numbers and source):
         raise UsageError("Give either the record's number, or its own id and any source.")
     with site.transaction() as tx, changing(site, tx, "void by hand") as batch:
-        matcher = Matcher(batch, table, source_key(source), _grid({}))
         if id is not None:
-            numbers = tuple(version.id for version in matcher.with_ids([id_key(shown(str(id)))]))
+            numbers = tuple(
+                each.id for each in with_ids(batch, table, source_key(source), [id_key(shown(str(id)))])
+            )
             if not numbers:
                 where = f"from source {source!r}" if source else "without a source"
                 raise RecordError(f"No record of {table} {where} has the id {id!r}.")
@@ -105,9 +110,7 @@ def void(
 
 
 def _grid(values: Mapping[str, object]) -> Grid:
-    grid = Grid("Not recorded", Sheet("", lambda: iter(())), {field: field for field in values})
-    grid.append({field: _cell(field, value) for field, value in values.items()})
-    return grid
+    return Grid.of_one_row("Not recorded", {field: _cell(field, value) for field, value in values.items()})
 
 
 def _cell(field: str, value: object) -> Cell:
@@ -123,27 +126,48 @@ def _cell(field: str, value: object) -> Cell:
 
 
 def _record(site: Site, table: Table, grid: Grid, source: str | None) -> Recorded:
-    entries = read_entries(site, grid, table, Reading(decimal="point"))
-    grid.refuse_faults()
-    entry = entries[0]
+    entries = read_entries(site, grid, request_for(site, table, Reading(decimal="point"))).good
+    grid.refuse_if_open()
+    entry, source = entries[0], source_key(source)
     with site.transaction() as tx, changing(site, tx, "record by hand") as batch:
         batch.check_nature()
-        matcher = Matcher(batch, table, source_key(source), grid)
-        values = matcher.values(entry)
-        known = next((v for v in matcher.with_ids([entry.id] if entry.id else []) if not v.ending), None)
-        if table == "incidents" and not known:
-            matcher.refuse_doubles(entries)
-        grid.refuse_faults()
+        valuer = Valuer(batch, table, source, grid)
+        found = with_ids(batch, table, source, [entry.id] if entry.id else [])
+        known = next((each for each in found if each.voided_by is None), None)
+        if valuer.sound(entries) and table == "incidents" and not known:
+            _refuse_double(valuer, entry)
+        grid.questions.clear()  # Their answers are options of an import.
+        grid.refuse_if_open()
         if known is None:
-            number = batch.add(matcher.record(entry))
-        elif values == known.values():
+            number = batch.add(valuer.record(entry))
+        elif valuer.row_values(entry) == valuer.values(known.record):
             return Recorded(known.id, "already known", [])
         else:
             # It keeps what the last file said of it, so that an export that still says so changes nothing.
-            number = known.id
-            batch.correct(number, matcher.record(entry)._replace(fingerprint=known.fingerprint), "by hand")
+            number, old = known.id, known.record
+            record = valuer.record(entry)._replace(fingerprint=old.fingerprint, details=old.details)
+            batch.correct(number, record, "by hand")
     outcome = Imported(
         table, "", 1, new_names=batch.new_names[table], revised=batch.revised, notes=grid.notes
     )
+    if table == "incidents":
+        outcome.unpaid = [each.told() for each in unpaid.find_unpaid(site, site) if each.id == number]
     history = ["It is from before factory.since, so it is history and is never paid."] * batch.history
     return Recorded(number, "corrected" if known else "added", history + outcome.consequences())
+
+
+def _refuse_double(valuer: Valuer, entry: Entry) -> None:
+    """An incident that differs only in cost from one that stands is the same, unless ids tell them apart."""
+    for twin in stored(
+        valuer.batch, "incidents", "source = ? AND occurred_at = ?", valuer.source, entry.occurred_at
+    ):
+        own_id = twin.record.external_id
+        if valuer.values(twin.record)[:3] == valuer.row_values(entry)[:3] and not (entry.id and own_id):
+            void = f"void the stored one first: tick factory void incidents {twin.id}"
+            cure = f"give its id, {own_id}" if own_id else void
+            valuer.grid.fault(
+                entry.row,
+                f"Incident {twin.id} has the same time, type and employee; it would be paid twice. "
+                f"If this is a second incident, give it another time. To change the cost, {cure}",
+            )
+            return

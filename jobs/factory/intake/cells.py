@@ -3,12 +3,11 @@
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from datetime import date, datetime, time
+from datetime import date, datetime, time, timedelta
 from typing import NamedTuple
 
-from minutely import MinutelyError
-
 LONGEST_TEXT = 200
+DAY_ZERO = date(1899, 12, 30)  # of a spreadsheet's serial dates
 
 
 class Fault(NamedTuple):
@@ -17,16 +16,17 @@ class Fault(NamedTuple):
     cause: str
 
 
-class Priced(NamedTuple):
-    """A workbook's number whose format shows a currency."""
-
-    number: float
-    sign: str
-
-
 # An empty cell is "". A CSV file holds only text.
-Cell = str | float | date | datetime | time | Priced | Fault
+Cell = str | int | float | date | datetime | time | timedelta | Fault
 Progress = Callable[[float], None]
+
+
+class Merge(NamedTuple):
+    """A merged cell, by its first column and its first and last lines."""
+
+    column: int
+    top: int
+    bottom: int
 
 
 class Sheet(NamedTuple):
@@ -34,21 +34,12 @@ class Sheet(NamedTuple):
     rows: Callable[[], Iterator[tuple[int, list[Cell]]]]  # from the top on each call, with line numbers
     separator: str = ""  # of a CSV file
     hidden: bool = False
-    day_zero: date = date(1899, 12, 30)  # of serial dates
+    day_zero: date = DAY_ZERO
+    merges: Callable[[], list[Merge]] = list
+    signs: Mapping[int, set[str]] = {}  # the currencies in each column's formats
 
 
-class Refused(MinutelyError):
-    """Nothing of a file, or a record, was taken. `reasons` has a line for each fault."""
-
-    def __init__(self, subject: str, *reasons: str) -> None:
-        self.subject, self.reasons = subject, reasons
-        super().__init__(subject, *reasons)
-
-    def __str__(self) -> str:
-        joint = " " if len(self.reasons) == 1 else "\n  "
-        return joint.join([f"{self.subject}:", *self.reasons])
-
-
+_UNCALCULATED = Fault("is a formula with no stored result. Open the workbook in a spreadsheet and save it")
 _INVISIBLE = re.compile("\x1b\\[[0-9;]*m|[\u00ad\u200b\u200e\u200f\u2060\ufeff]")
 _BLANK = re.compile("[\\s\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]+")
 _ERROR_VALUE = re.compile(r"#(N/A|NV|[A-Z/0]+[!?]|#+)")
@@ -61,11 +52,23 @@ def shown(cell: Cell) -> str:
         if not (cell.isascii() and cell.isprintable()):
             cell = _BLANK.sub(" ", unicodedata.normalize("NFC", _INVISIBLE.sub("", cell)))
         return " ".join(cell.split())
-    if isinstance(cell, Priced):
-        return f"{cell.sign} {shown(cell.number)}"
     if isinstance(cell, float):
         return f"{cell:.15g}".upper()
-    return "" if isinstance(cell, Fault) else str(cell)
+    if isinstance(cell, bool):
+        return str(cell).upper()
+    return str(cell) if isinstance(cell, int | date | time | timedelta) else ""
+
+
+def is_empty(cell: Cell) -> bool:
+    return isinstance(cell, str) and not shown(cell)
+
+
+def checked_cell(value: object) -> Cell:
+    """A value from a file as a cell. Anything else is python-calamine's form of an error value."""
+    if isinstance(value, Cell):
+        return value
+    error = getattr(value, "value", value)
+    return _UNCALCULATED if error in ("#GETTING_DATA", "#DATA!") else Fault(f"holds the error {error}")
 
 
 def label(cell: Cell) -> str | Fault:

@@ -6,14 +6,15 @@ from datetime import date, datetime, time, timedelta
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
-from jobs.factory.intake.cells import Cell, Fault, settle, shown
+from jobs.factory.intake.cells import DAY_ZERO, Cell, Fault, settle, shown
+from jobs.factory.intake.questions import answer, question
 
 ORDERS = {"dmy": "day-first", "mdy": "month-first", "ymd": "year-first"}
 LANGUAGES = ("en", "de", "es", "fr", "it", "nl", "pt")
 
 
 class Clock(NamedTuple):
-    seconds: int  # since midnight
+    seconds: int  # since midnight, and up to two days: 25:05 is five past one on the next day
     offset: int | None = None  # seconds east of UTC, where the cell says
 
 
@@ -31,6 +32,7 @@ _CLOCK = re.compile(
     r"(z|utc|gmt)? ?(?:([+-])(\d\d?):?([0-5]\d)?)?",
     re.IGNORECASE,
 )
+_DURATION = re.compile(r"PT(\d{1,7})H(\d\d)M(\d\d)(\.\d+)?S")  # as an ods file keeps 25:05
 _SERIAL = re.compile(r"(\d{5}|0)([.,]\d+)?")
 _WEEKDAY = re.compile(r"\b(mon|tues?|wed(nes)?|thu(rs?)?|fri|sat(ur)?|sun)(day)?\b")
 
@@ -41,10 +43,26 @@ class Dates(NamedTuple):
     today: date
     last_year: int  # the latest that a year of two digits can mean
     order: str | None = None
-    day_zero: date = date(1899, 12, 30)
+    day_zero: date = DAY_ZERO
 
 
-def read_stamps(cells: Iterable[Cell], dates: Dates) -> dict[Cell, Stamp | Fault]:
+class Stamps(NamedTuple):
+    values: dict[Cell, Stamp | Fault]  # by distinct cell
+    question: str = ""  # the values are provisional until it is answered
+
+
+def is_date(cell: Cell) -> bool:
+    """Whether a cell is evidently a date, in any order. A bare number is not."""
+    if not isinstance(cell, str) or _SERIAL.fullmatch(cell.strip()):
+        return isinstance(cell, date)
+    day = _split(cell, DAY_ZERO)[0]
+    if not isinstance(day, str) or not re.search(r"\d", day):
+        return False
+    days = (_day(day, order, 2069) for order in ORDERS)
+    return any(isinstance(each, date) and 1970 <= each.year <= 2069 for each in days)
+
+
+def read_stamps(cells: Iterable[Cell], dates: Dates) -> Stamps:
     """The day and the time of day in each distinct cell, by the one order that suits the whole column."""
     stamps: dict[Cell, Any] = dict.fromkeys(cells)
     # A long file has as many cells as rows, but few days. So each day is kept, and read, once.
@@ -52,11 +70,12 @@ def read_stamps(cells: Iterable[Cell], dates: Dates) -> dict[Cell, Stamp | Fault
     for cell in stamps:
         written, clock = _split(cell, dates.day_zero)
         stamps[cell] = spelt.setdefault(written, written) if isinstance(written, str) else written, clock
-    days = dict(zip(spelt, _read_days(list(spelt), dates), strict=True))
+    found, asked = _read_days(list(spelt), dates)
+    days = dict(zip(spelt, found, strict=True))
     for cell, (written, clock) in stamps.items():
         day = days.get(written, written)
         stamps[cell] = day if isinstance(day, Fault) else clock if isinstance(clock, Fault) else (day, clock)
-    return stamps
+    return Stamps(stamps, asked)
 
 
 def _split(cell: Cell, day_zero: date) -> tuple[str | date | Fault | None, Clock | Fault | None]:
@@ -66,6 +85,8 @@ def _split(cell: Cell, day_zero: date) -> tuple[str | date | Fault | None, Clock
             return None, None
         if len(text) > 60:
             return _NOT_A_DATE, None
+        if parts := _DURATION.fullmatch(text):
+            return _split(timedelta(0, int(parts[1]) * 3600 + int(parts[2]) * 60 + int(parts[3])), day_zero)
         if parts := _DAY_AND_CLOCK.fullmatch(text):
             return parts[1], _clock(parts[2])
         if re.fullmatch(r"0[.,]\d\d", text):
@@ -75,14 +96,22 @@ def _split(cell: Cell, day_zero: date) -> tuple[str | date | Fault | None, Clock
         if not _SERIAL.fullmatch(text):
             return text, None
         cell = float(text.replace(",", "."))
-    if isinstance(cell, float) and (0 <= cell < 1 or 10_000 <= cell < 100_000):
+    if isinstance(cell, timedelta):
+        if timedelta(0) <= cell < timedelta(2):
+            return None, Clock(round(cell.total_seconds()))
+        cell = cell / timedelta(1)
+    if (
+        type(cell) in (int, float)
+        and isinstance(cell, int | float)
+        and (0 <= cell < 1 or 10**4 <= cell < 10**5)
+    ):
         days, seconds = divmod(round(cell * 86400), 86400)
         if cell < 1:
             return None, Clock(days * 86400 + seconds)
-        return day_zero + timedelta(days), None if cell.is_integer() else Clock(seconds)
+        return day_zero + timedelta(days), Clock(seconds) if cell % 1 else None
     if isinstance(cell, datetime | time):
         offset = cell.utcoffset()
-        seconds = cell.hour * 3600 + cell.minute * 60 + cell.second
+        seconds = cell.hour * 3600 + cell.minute * 60 + cell.second + (cell.microsecond > 990_000)
         clock = Clock(seconds, None if offset is None else int(offset.total_seconds()))
         return cell.date() if isinstance(cell, datetime) else None, clock
     return cell if isinstance(cell, date | Fault) else _NOT_A_DATE, None
@@ -98,17 +127,17 @@ def _clock(text: str) -> Clock | Fault:
             return _NOT_A_TIME
         hour = hour % 12 + 12 * (half in "pP")
     seconds = hour * 3600 + minute * 60 + second
-    if minute > 59 or second > 59 or seconds > 86400 or east_hours > 14:
+    if minute > 59 or second > 59 or hour >= 48 or east_hours > 14:
         return _NOT_A_TIME
     offset = (east_hours * 3600 + east_minutes * 60) * (-1 if parts[6] == "-" else 1)
     return Clock(seconds, offset if parts[5] or parts[6] else None)
 
 
-def _read_days(texts: list[str], dates: Dates) -> list[date | Fault]:
+def _read_days(texts: list[str], dates: Dates) -> tuple[list[date | Fault], str]:
     orders = [dates.order] if dates.order else list(ORDERS)
     readings = {order: [_day(text, order, dates.last_year) for text in texts] for order in orders}
     if dates.order:
-        return readings[dates.order]
+        return readings[dates.order], ""
     # Most dates with a short year could be year-first, but few are. It is a rival only where it gives dates
     # that are all past, and yet more recent than the others give.
     year_first = readings.pop("ymd")
@@ -116,21 +145,22 @@ def _read_days(texts: list[str], dates: Dates) -> list[date | Fault]:
     days = readings[order]
     real = [day for day in year_first if isinstance(day, date) and day <= dates.today]
     past = [day for day in days if isinstance(day, date) and day <= dates.today]
-    if len(real) == len(texts) > 0 and len(past) == len(texts) and min(real) > min(past):
+    readable = sum(not isinstance(day, Fault) for day in days)  # The rest may be a footer.
+    if len(real) == len(past) == readable > 0 and min(real) > min(past):
         readings["ymd"] = year_first
         rivals.append("ymd")
+    asked = ""
     for index, day in enumerate(days):
         others = {way: found[index] for way, found in readings.items() if isinstance(found[index], date)}
         if isinstance(day, Fault) and others:
             days[index] = Fault(
                 f"is {ORDERS[min(others)]}, but other dates in the column are {ORDERS[order]}"
             )
-        elif len({others.get(way, day) for way in [order, *rivals]}) > 1:
-            choices = [
-                f"{others[way]:%d %B %Y} (--date-order {way})" for way in [order, *rivals] if way in others
-            ]
-            days[index], rivals = Fault(f"can be {' or '.join(choices)}. Say which"), []
-    return days
+        elif not asked and len({others.get(way, day) for way in [order, *rivals]}) > 1:
+            ways = [way for way in [order, *rivals] if way in others]
+            answers = (answer(f"{others[way]:%d %B %Y}", date_order=way) for way in ways)
+            asked = question(f"No date shows which comes first. What day is {texts[index]}?", *answers)
+    return days, asked
 
 
 def _day(text: str, order: str, last_year: int) -> date | Fault:

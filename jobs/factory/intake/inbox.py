@@ -1,171 +1,248 @@
 """The inbox: folders whose files are imported unattended.
 
-    inbox/production/march.csv                        waits until it has stopped changing
-    inbox/production/imported/2027-03-31_march.csv    beside its .result.txt
-    inbox/production/rejected/march.csv               beside its .reasons.txt
-
 A file is moved only after its rows are committed. Killed in between, the next run finds them all known.
 """
 
-import re
 import time
-from itertools import count
 from pathlib import Path
 
 import msgspec
 
-from jobs.factory.intake.cells import Refused, shown
-from jobs.factory.intake.importing import import_file
+from jobs.factory import imports, unpaid
+from jobs.factory.intake import folders
+from jobs.factory.intake.cells import shown
+from jobs.factory.intake.folders import IMPORTED, REASONS, REJECTED, RESULT, SUPERSEDED, beside
+from jobs.factory.intake.importing import File
+from jobs.factory.intake.questions import Refused
 from jobs.factory.intake.settings import FolderSettings, Kind
 from jobs.factory.plant import settings_of
-from jobs.factory.wording import counted
-from minutely import Site
+from jobs.factory.records import changing
+from minutely import Site, UsageError
 
 PROBLEMS = "factory.inbox:"
-REASONS, RESULT = ".reasons.txt", ".result.txt"
-_IGNORED = re.compile(
-    r"[.~].*|thumbs\.db|desktop\.ini|.*(~|\.(tmp|temp|part|partial|filepart|crdownload|download|uploading))",
-    re.IGNORECASE,
+_HELD = (
+    "A newer file for some of its days has been imported since, and this one might undo its corrections. "
+    "If it is still right, move it back into the folder above."
 )
 
 
 class Sighting(msgspec.Struct):
-    """What an earlier run knew of a file. Losing it only makes the file wait, or be tried, once more."""
+    """What an earlier run knew of a file. Losing it only makes the file wait, or be looked at, once more."""
 
     signature: tuple[int, int]
     unchanged_since: float
-    rejected_under: str = ""  # the settings and the number of employees at the time
-
-
-def make_folders(site: Site) -> Path:
-    settings = settings_of(site).inbox
-    root = site.root / Path(settings.path).expanduser()
-    root.mkdir(mode=0o700, parents=True, exist_ok=True)
-    for name in settings.by_kind():
-        (root / name).mkdir(exist_ok=True)
-    return root
+    rejected_under: str = ""  # the settings at the time
+    received_at: float | None = None  # of a rejected file: any import that was received later is newer
+    span: tuple[float, float] | None = None  # of its rows, where that can be told
 
 
 def empty_inbox(site: Site) -> dict[str, object]:
-    return _Run(site).empty()
+    counts: dict[str, object] = {"imported": 0, "rejected": 0, "waiting": 0}
+    run = _Run(site)
+    run.empty()
+    # A tariff that was added to tick.toml takes effect here.
+    if site.problems(unpaid.PROBLEMS) or unpaid.find_unpaid(site, site):
+        with site.transaction() as tx, changing(site, tx, "pricing of unpaid incidents") as batch:
+            batch.price_unpaid()
+    return counts | run.counts
 
 
 class _Run:
     def __init__(self, site: Site) -> None:
-        self.site, self.settings, self.root = site, settings_of(site), make_folders(site)
-        self.problems: dict[str, str] = {}
-        self.counts = {"imported": 0, "rejected": 0, "waiting": 0}
+        self.site, self.settings, self.root = site, settings_of(site), folders.make_folders(site)
+        self.problems: dict[str, tuple[str, str]] = {}
+        self.counts: dict[str, int] = {}
         self.memory = site.state / "factory-inbox.json"
-        self.seen: dict[str, Sighting] = {}
         try:
             self.earlier = msgspec.json.decode(self.memory.read_bytes(), type=dict[str, Sighting])
         except (OSError, msgspec.DecodeError):
             self.earlier = {}
+        self.seen: dict[str, Sighting] = {}
 
-    def empty(self) -> dict[str, object]:
-        folders = self.settings.inbox.by_kind()
-        for stray in _listing(self.root):
-            if stray.name not in folders:
-                self._problem(stray, f"is not imported. Files go in the folders {', '.join(folders)}.")
-        for name, (kind, options) in folders.items():
+    def empty(self) -> None:
+        known = self.settings.inbox.by_kind()
+        for stray in folders.listing(self.root):
+            if stray.name not in known:
+                self._problem(stray, "is not imported.", f"Files go in the folders {', '.join(known)}.")
+        for name, (kind, options) in known.items():
             folder = self.root / name
-            rejected = [path for path in _listing(folder / "rejected") if not path.name.endswith(REASONS)]
-            new = [path for path in _listing(folder) if path.name not in ("imported", "rejected")]
-            for path in rejected + new:
+            imported: list[Path] = []
+            for path in folders.rejected(folder) + folders.unread(folder):
                 try:
-                    self._visit(path, folder, kind, options)
+                    imported += filter(None, [self._visit(path, folder, kind, options)])
                 except OSError as error:
                     if path.exists():
                         self._problem(
-                            path, f"cannot be filed away: {error.strerror}. Check its folder's permissions."
+                            path,
+                            f"cannot be filed away: {error.strerror}.",
+                            "Check its folder's permissions.",
                         )
-            for reasons in (folder / "rejected").glob(f"*{REASONS}"):
+            if imported and options.expect:
+                self._wake_reports()
+            for path in folders.rejected(folder):
+                self._review(path, folder, kind, options, imported)
+            for reasons in (folder / REJECTED).glob(f"*{REASONS}"):
                 if not reasons.with_name(reasons.name.removesuffix(REASONS)).exists():
                     reasons.unlink()
         if self.seen != self.earlier:
             self.memory.write_bytes(msgspec.json.encode(self.seen))
-        if (standing := self.site.problems(PROBLEMS)) != self.problems:
+        if self.site.problems(PROBLEMS) != {key: " ".join(parts) for key, parts in self.problems.items()}:
             with self.site.transaction() as tx:
-                for key in standing.keys() - self.problems.keys():
-                    tx.clear_problem(key)
-                for key, text in self.problems.items():
-                    tx.report_problem(key, text)
-        return dict(self.counts)
+                unpaid.set_problems(tx, PROBLEMS, self.problems)
 
-    def _visit(self, path: Path, folder: Path, kind: Kind, options: FolderSettings) -> None:
+    def _visit(self, path: Path, folder: Path, kind: Kind, options: FolderSettings) -> Path | None:
+        """Try a file if it is new, or if it or the settings have changed. Returns its place once imported."""
         if path.is_symlink() or not path.is_file():
-            self._problem(path, f"is not imported. Only the files directly in {folder.name} are.")
-            return
+            self._problem(path, "is not imported.", f"Only the files directly in {folder.name} are.")
+            return None
         signature, now = _signature(path), self.site.time()
         sighting = self.earlier.get(self._key(path))
         if sighting is None or sighting.signature != signature:
-            sighting = Sighting(signature, now)
-        # A file's own time is by the real clock, even in a sandbox, or by another host's that is ahead.
-        quiet = max(time.time() - path.stat().st_mtime, now - sighting.unchanged_since)
-        circumstances = self._circumstances()
-        if quiet < self.settings.inbox.quiet:
-            self.counts["waiting"] += 1
-        elif sighting.rejected_under != circumstances or not _beside(path, REASONS).exists():
-            if not (kept := self._import(path, folder, kind, options, signature)):
-                return
-            path, sighting = kept, Sighting(signature, sighting.unchanged_since, circumstances)
-        self.seen[self._key(path)] = sighting
-        if path.parent != folder and (reasons := _beside(path, REASONS)).exists():
-            with reasons.open(encoding="utf-8", errors="replace") as lines:
-                first = lines.readline().strip()
-            self._problem(
-                path, f"was rejected: {first} See {shown(reasons.name)}, and mend or remove the file."
+            # Of a rejected file that this host has not seen, only its own time tells the age.
+            unseen = sighting is None and path.parent != folder
+            sighting = Sighting(
+                signature, now, received_at=min(now, path.stat().st_mtime) if unseen else None
             )
+        elif sighting.rejected_under and sighting.received_at is None:  # The first release rejected it.
+            sighting = msgspec.structs.replace(sighting, received_at=sighting.unchanged_since)
+        self.seen[self._key(path)] = sighting
+        # A file's own time is by the real clock, even in a sandbox, or by another host's that is ahead.
+        if (
+            max(time.time() - path.stat().st_mtime, now - sighting.unchanged_since)
+            < self.settings.inbox.quiet
+        ):
+            self._count("waiting")
+        elif sighting.rejected_under != str(self.site.plan.stamp) or not beside(path, REASONS).exists():
+            return self._import(path, folder, kind, options, sighting)
+        return None
 
     def _import(
-        self, path: Path, folder: Path, kind: Kind, options: FolderSettings, signature: tuple[int, int]
+        self, path: Path, folder: Path, kind: Kind, options: FolderSettings, sighting: Sighting
     ) -> Path | None:
-        """Import a file and put it away. Returns where it now is, if it was rejected."""
-        reading = {key: value for key, value in msgspec.structs.asdict(options).items() if key != "kind"}
+        file, lines, reasons = None, [], []
         try:
-            lines, rejected = import_file(self.site, kind, path, **reading).lines(self.settings.money), False
+            file = File(self.site, kind, path, options)
+            if _signature(path) != sighting.signature:
+                self._count("waiting")
+                return None
+            days = file.entries.days or file.span
+            if days and any(
+                each.first_at is not None and each.first_at < days[1] and (each.last_at or 0) >= days[0]
+                for each in self._newer(kind, options, sighting)
+            ):
+                reasons = [_HELD]
+            else:
+                lines = file.store(received_at=sighting.received_at).lines(self.settings.money)
         except Refused as refusal:
-            lines, rejected = [*refusal.reasons, "", _advice(folder.name, len(refusal.reasons))], True
-        if _signature(path) != signature:
-            self.counts["waiting"] += 1
+            reasons = [*refusal.reasons, "", _advice(folder.name)]
+        except UsageError as error:
+            reasons = [str(error), "", _advice(folder.name)]
+        if _signature(path) != sighting.signature:
+            self._count("waiting")
             return None
-        if not rejected:
-            path = _move(path, folder / "imported", f"{self.site.now():%Y-%m-%d}_")
-        elif path.parent == folder:
-            path = _move(path, folder / "rejected")
-        note = _beside(path, REASONS if rejected else RESULT)
-        note.write_text("\n".join(lines) + "\n", encoding="utf-8", errors="replace")
-        self.counts["rejected" if rejected else "imported"] += 1
-        return path if rejected else None
+        del self.seen[self._key(path)]
+        if not reasons:
+            return self._put_away(path, folder / IMPORTED, lines)
+        path = folders.move(path, folder / REJECTED) if path.parent == folder else path
+        _write(beside(path, REASONS), reasons)
+        self._count(REJECTED)
+        self.seen[self._key(path)] = Sighting(
+            sighting.signature,
+            sighting.unchanged_since,
+            str(self.site.plan.stamp),
+            sighting.received_at or imports.arrival(self.site, self.site),
+            file.span if file else None,
+        )
+        return None
 
-    def _circumstances(self) -> str:
-        """What can cure a rejected file without a change to it."""
-        return f"{self.site.plan.stamp} {self.site.query('SELECT count(*) FROM employees')[0][0]}"
+    def _review(
+        self, path: Path, folder: Path, kind: Kind, options: FolderSettings, imported: list[Path]
+    ) -> None:
+        """A rejected file is a problem, until newer files have taken its place."""
+        if (
+            not (sighting := self.seen.get(self._key(path)))
+            or not (reasons := beside(path, REASONS)).exists()
+        ):
+            return
+        newer = self._newer(kind, options, sighting) if sighting.span else []
+        if _cover(newer, sighting.span) or any(_begins_with(whole, path) for whole in imported):
+            del self.seen[self._key(path)]
+            told = ["A newer file has been imported in its place. It had been rejected:", ""]
+            self._put_away(
+                path, folder / SUPERSEDED, told + reasons.read_text("utf-8", "replace").splitlines()
+            )
+            return
+        with reasons.open(encoding="utf-8", errors="replace") as lines:
+            first = lines.readline().strip()
+        self._problem(
+            path, f"was rejected: {first}", f"See {shown(reasons.name)}, and mend or remove the file."
+        )
+
+    def _wake_reports(self) -> None:
+        """Those that are waiting for a file need not sleep on."""
+        with self.site.transaction() as tx:
+            tx.execute(
+                """UPDATE jobs SET run_at = ? WHERE state = 'waiting' AND run_at > ? AND period_end <= ?
+                AND name IN ('production_report', 'incident_report', 'compensation_report')""",
+                [self.site.time()] * 3,
+            )
+
+    def _newer(self, kind: Kind, options: FolderSettings, sighting: Sighting) -> list[imports.Import]:
+        if sighting.received_at is None:
+            return []
+        condition = "kind = ? AND source = ? AND received_at > ? AND undone_at IS NULL"
+        return imports.find_imports(self.site, condition, kind, options.source_key, sighting.received_at)
+
+    def _put_away(self, path: Path, folder: Path, lines: list[str]) -> Path:
+        path = folders.move(path, folder, f"{self.site.now():%Y-%m-%d}_")
+        _write(beside(path, RESULT), lines)
+        self._count(folder.name)
+        return path
+
+    def _count(self, fate: str) -> None:
+        self.counts[fate] = self.counts.get(fate, 0) + 1
 
     def _key(self, path: Path) -> str:
         return shown(path.relative_to(self.root).as_posix())
 
-    def _problem(self, path: Path, text: str) -> None:
-        self.problems[PROBLEMS + self._key(path)] = f"{self.settings.inbox.path}/{self._key(path)} {text}"
+    def _problem(self, path: Path, text: str, cure: str) -> None:
+        self.problems[PROBLEMS + self._key(path)] = (
+            f"{self.settings.inbox.path}/{self._key(path)} {text}",
+            cure,
+        )
 
 
-def _advice(folder: str, faults: int) -> str:
+def _cover(newer: list[imports.Import], span: tuple[float, float] | None) -> bool:
+    """Whether these imports, between them, speak for the whole span."""
+    if span is None:
+        return False
+    reached = span[0]
+    for first, last in sorted(
+        (each.first_at, each.last_at)
+        for each in newer
+        if each.first_at is not None and each.last_at is not None
+    ):
+        if first <= reached + 1 and last >= reached:
+            if last >= span[1]:
+                return True
+            reached = last
+    return False
+
+
+def _begins_with(whole: Path, part: Path) -> bool:
+    """Whether `part` is an upload of `whole` that broke off."""
+    if (size := part.stat().st_size) >= whole.stat().st_size:
+        return False
+    with whole.open("rb") as stream:
+        return stream.read(size) == part.read_bytes()
+
+
+def _advice(folder: str) -> str:
     return (
-        f"Nothing was imported, because of {counted(faults, 'fault')}. The file is tried again when it or "
-        f"tick.toml changes, or an employee is added. Options go under [factory.inbox.folders.{folder}]: "
-        '--date-order dmy is date_order = "dmy", and --column time=When is columns = { time = "When" }.'
+        f"Nothing was imported. The lines marked `inbox` go in tick.toml, "
+        f"under [factory.inbox.folders.{folder}]. "
+        "Write each key once, and join its tables. The file is tried again when it or tick.toml changes."
     )
-
-
-def _listing(folder: Path) -> list[Path]:
-    """Oldest first, so that a correction follows what it corrects."""
-    found = []
-    for path in folder.iterdir() if folder.is_dir() else ():
-        try:
-            found += [] if _IGNORED.fullmatch(path.name) else [(path.lstat().st_mtime_ns, path)]
-        except FileNotFoundError:  # an upload has just been given its real name
-            continue
-    return [path for _, path in sorted(found)]
 
 
 def _signature(path: Path) -> tuple[int, int]:
@@ -173,13 +250,5 @@ def _signature(path: Path) -> tuple[int, int]:
     return status.st_size, status.st_mtime_ns
 
 
-def _beside(path: Path, ending: str) -> Path:
-    return path.with_name(path.name + ending)
-
-
-def _move(path: Path, folder: Path, prefix: str = "") -> Path:
-    """Move a file under a name that no kept file has, and that leaves room for its note's ending."""
-    folder.mkdir(exist_ok=True)
-    stem = path.stem.encode(errors="replace")[:180].decode(errors="ignore").replace("?", "_")
-    names = (f"{prefix}{stem}{f'_{number}' if number > 1 else ''}{path.suffix}" for number in count(1))
-    return path.rename(next(folder / name for name in names if not (folder / name).exists()))
+def _write(note: Path, lines: list[str]) -> None:
+    note.write_text("\n".join(lines) + "\n", encoding="utf-8", errors="replace")

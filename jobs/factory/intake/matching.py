@@ -1,250 +1,285 @@
-"""Which rows of a file are new, which are known, and which are corrections.
+"""What a file changes: which rows are new, known or corrections, and which stored records it lacks."""
 
-A row with an id is the record with that id. Any other row is paired with at most one stored record of its
-source, first by what the file said and then by the values that it comes to. Voided records and earlier
-versions take part, so that no file brings them back.
-"""
-
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from datetime import datetime
-from functools import cache
-from hashlib import sha256
-from typing import Any, NamedTuple
 
+import msgspec
+
+from jobs.factory.imports import find_imports
 from jobs.factory.intake.entries import Entry
-from jobs.factory.intake.grid import Grid
 from jobs.factory.intake.outcome import Imported
-from jobs.factory.intake.staff import Roster
+from jobs.factory.intake.pairing import Pairing, Record, Stored, details_agree, details_in, stored, with_ids
+from jobs.factory.intake.questions import answer, question
+from jobs.factory.intake.valuing import Valuer
 from jobs.factory.money import exact
-from jobs.factory.records import Batch, Incident, Production, RecordError, Table
-from jobs.factory.settings import folded
+from jobs.factory.records import Incident, Production
 from jobs.factory.wording import counted, listed
-from minutely import DAY
-
-_VALUES = {"production": "product, NULL, quantity", "incidents": "type, employee_id, cost"}
-
-Values = tuple[float, str, str | None, Any]  # the instant, the product or type, the employee, the number
+from minutely import DAY, readable
 
 
-class Version(NamedTuple):
-    id: int
-    source: str
-    external_id: str | None
-    fingerprint: str | None
-    ending: str | None  # None for a record as it stands
-    occurred_at: float
-    name: str
-    employee_id: str | None
-    number: Any
+class Changes:
+    """Found when it is made, and written by `store`. `span` is the time that the file speaks for."""
 
-    def values(self) -> Values:
-        number = None if self.number is None else float(self.number)
-        return self.occurred_at, folded(self.name), self.employee_id, number
-
-
-def content_mark(table: Table, source: str, entries: Iterable[Entry]) -> str:
-    """Part of a batch's origin, by which the same rows are recognised under any file name."""
-    digest = sha256(f"{table} {source}".encode())
-    for entry in entries:
-        digest.update(f"\n{entry.id}|{entry.fingerprint}".encode())
-    return f"[{digest.hexdigest()[:16]}]"
-
-
-class Matcher:
-    def __init__(self, batch: Batch, table: Table, source: str, grid: Grid) -> None:
-        self.batch, self.table, self.source, self.grid = batch, table, source, grid
-        self._find_employee = cache(Roster(batch.employees.values() if table == "incidents" else ()).find)
-        self._paired: set[int] = set()
-        self._span, self._zone = (0.0, 0.0), batch.site.zone
-
-    def store(self, entries: list[Entry], outcome: Imported, mark: str) -> None:
-        """Write what is new or corrected, unless the grid has a fault."""
-        if entries:
-            # A date without a time moves within its day when the shifts are changed.
-            instants = [entry.occurred_at for entry in entries]
-            self._span = min(instants) - DAY, max(instants) + DAY
-        entries, corrections = self._by_id(entries, outcome, mark)
-        entries = self._unpaired(entries, self._as_written, lambda v: v.fingerprint, outcome)
-        entries = self._unpaired(entries, self.values, Version.values, outcome)
-        if self.table == "incidents":
-            self.refuse_doubles(entries)
-        self._note_other_sources(entries)
-        entries = [entry for entry in entries if self.table == "production" or self.values(entry)]
-        if self.grid.faults:
-            return
-        for record_id, entry in corrections:
-            self.batch.correct(record_id, self.record(entry), f"import of {self.grid.name}")
-        self._add(entries, outcome)
-        outcome.corrected += len(corrections)
-        if corrections:
-            self.grid.notes.append(f"Corrected: id {listed([entry.id for _, entry in corrections], 10)}.")
-
-    def record(self, entry: Entry) -> Production | Incident:
-        origin = self.source, entry.id or None, entry.fingerprint
-        if self.table == "production":
-            return Production(entry.occurred_at, entry.name, entry.number or 0, *origin)
-        named = self.grid.columns["employee"][entry.row] if "employee" in self.grid.columns else ""
-        employee = self._find_employee(entry.employee, named) if entry.employee else None
-        cost = None if entry.number is None else int(entry.number)
-        return Incident(entry.occurred_at, entry.name, employee, cost, *origin)
-
-    def values(self, entry: Entry) -> Values | None:
-        """What the row would store, or None, and a fault in the grid, if it cannot be stored."""
-        if self.table == "production":
-            return entry.occurred_at, folded(entry.name), None, float(entry.number or 0)
-        if entry.row in self.grid.faults:
-            return None
-        try:
-            instant, name, employee, cost, *_ = self.batch.values(self.record(entry))
-        except RecordError as error:
-            self.grid.fault(entry.row, str(error))
-            return None
-        return instant, folded(name), employee, None if cost is None else float(cost)
-
-    def versions(self, condition: str, *params: object) -> Iterator[Version]:
-        columns = f"id, source, external_id, fingerprint, ending, occurred_at, {_VALUES[self.table]}"
-        sql = f"SELECT {columns} FROM {self.table}_versions WHERE {condition}"
-        return map(Version._make, self.batch.tx.stream(sql, params))
-
-    def with_ids(self, ids: list[str]) -> Iterator[Version]:
-        """The last version of each record that has one of these ids."""
-        for start in range(0, len(ids), 900):
-            some = ids[start : start + 900]
-            condition = f"source = ? AND external_id IN ({', '.join('?' * len(some))})"
-            found = [v for v in self.versions(condition, self.source, *some) if v.ending != "corrected"]
-            # An id that was voided may have been recorded again by hand.
-            yield from {v.external_id: v for v in sorted(found, key=lambda version: version.id)}.values()
-
-    def refuse_doubles(self, entries: list[Entry]) -> None:
-        """Refuse each incident that differs only in cost from one that stands, unless ids tell them apart."""
-        if not entries:
-            return
-        instants = [entry.occurred_at for entry in entries]
-        condition = "source = ? AND ending IS NULL AND occurred_at BETWEEN ? AND ?"
-        standing: dict[Hashable, list[Version]] = {}
-        for version in self.versions(condition, self.source, min(instants) - DAY, max(instants) + DAY):
-            for key in (version.values()[:3], (version.fingerprint or "").rpartition("|")[0]):
-                standing.setdefault(key, []).append(version)
-        for entry in entries if standing else ():
-            if not (values := self.values(entry)):
-                continue
-            for twin in standing.get(values[:3]) or standing.get(entry.fingerprint.rpartition("|")[0], []):
-                told_apart = entry.id and (twin.external_id or twin.id in self._paired)
-                if not told_apart and (twin.number != values[3] or twin.id not in self._paired):
-                    self.grid.fault(entry.row, self._double(twin))
-                    break
-
-    def _double(self, twin: Version) -> str:
-        cost = (
-            "no cost" if twin.number is None else f"a cost of {self.batch.settings.money.spell(twin.number)}"
+    def __init__(
+        self, valuer: Valuer, entries: list[Entry], span: tuple[float, float], mode: str | None
+    ) -> None:
+        self.valuer, self.span, self.mode = valuer, span, mode
+        self.batch, self.table, self.grid = valuer.batch, valuer.table, valuer.grid
+        self.entries = valuer.sound(entries)
+        self.corrections: list[tuple[Entry, Stored]] = []
+        self.returning: list[tuple[Entry, Stored]] = []  # rows whose record an import or an undo voided
+        self.lacking: list[Stored] = []
+        self.known = self.stay_voided = 0
+        self._enriched: list[tuple[int, Record]] = []  # known records that gain details or a unit
+        self._renewed: list[
+            tuple[str | None, str, int]
+        ] = []  # known records that gain an id or a fingerprint
+        imports = find_imports(
+            self.batch.tx, "kind = ? AND (voided > 0 OR undone_batch IS NOT NULL)", self.table
         )
-        void = f"void the stored one first: tick factory void incidents {twin.id}"
-        cure = f"give its id, {twin.external_id}" if twin.external_id else void
-        return (
-            f"Incident {twin.id} has the same time, type and employee, and {cost}; it would be paid twice. "
-            f"If this is a second incident, give it another time. To change the cost, {cure}"
+        self._replacements = {each.batch for each in imports}
+        self._undos = {each.undone_batch for each in imports}
+        rows, by_id = self._by_id()
+        self._rows = Pairing(rows)
+        # A date without a time moves within its day when the shifts are changed.
+        self._nearby = "occurred_at BETWEEN ? AND ?", span[0] - DAY, span[1] + DAY
+        for voided in (False, True):
+            found = self._stored("source = ?", voided=voided)
+            left = self._pair(each for each in found if each.id not in by_id)
+            self.lacking += [
+                each for each in left if not voided and span[0] <= each.record.occurred_at < span[1]
+            ]
+
+    @property
+    def new(self) -> list[Entry]:
+        return self._rows.waiting
+
+    def ask(self, unreadable: set[float], filtered: set[float]) -> None:
+        """Without a mode, ask if the file looks like an earlier one that was changed, not added to."""
+        if self.mode or not self.entries:
+            return
+        lacking = [
+            each.record for each in self._suspicious(filtered) if each.record.occurred_at not in unreadable
+        ]
+        returning = [each.record for _, each in self.returning if each.voided_by in self._replacements]
+        told = [
+            f"it lacks {counted(len(lacking), 'stored record')} of its days ({self._told(lacking)})"
+        ] * bool(lacking)
+        told += [
+            f"it has {counted(len(returning), 'row')} that a later file withdrew ({self._told(returning)})"
+        ] * bool(returning)
+        if told:
+            self.grid.ask(
+                question(
+                    f"{' and '.join(told)}. Does it replace what is stored?",
+                    answer("If it is the whole truth for its days", mode="replace"),
+                    answer("If it only adds", mode="add"),
+                )
+            )
+
+    def store(self, outcome: Imported, cut_short: int | None) -> None:
+        """`cut_short` is the id of a record that came from half a line, and goes if the file lacks it."""
+        batch, reason = self.batch, f"import of {self.grid.name}"
+        gone = (
+            self.lacking
+            if self.mode == "replace"
+            else [each for each in self.lacking if each.id == cut_short]
+        )
+        gone = self._pair_changed(gone)
+        self._note_other_sources()
+        for name in (self.table, f"{self.table}_history"):
+            batch.tx.execute_many(
+                f"UPDATE {name} SET external_id = ?, fingerprint = ? WHERE id = ?", self._renewed
+            )
+        for each in gone:
+            batch.void(self.table, each.id, f"replaced by {self.grid.name}")
+        for record_id, record in self._enriched:
+            batch.correct(record_id, record, reason, revise=self.table == "incidents")
+        for entry, each in self.corrections:
+            record = self.valuer.record(entry)
+            if entry.fingerprint == each.record.fingerprint:  # Only its details differ.
+                record = each.record._replace(details=record.details)
+            batch.correct(each.id, record, reason)
+        for entry, each in self.returning:
+            batch.restore(each.id, self.valuer.record(entry))
+        batch.add_all(self.table, self.valuer.records(self.new))
+        outcome.corrected += len(self.corrections)
+        outcome.removed += len(gone)
+        outcome.voided += self.stay_voided
+        self._count_added([*self.new, *(entry for entry, _ in self.returning)], outcome)
+        if ids := [entry.id for entry, _ in self.corrections if entry.id]:
+            self.grid.notes.append(f"Corrected: id {listed(ids, 10)}.")
+
+    def _stored(self, condition: str, voided: bool = False) -> Iterator[Stored]:
+        nearby, *span = self._nearby
+        return stored(
+            self.batch, self.table, f"{condition} AND {nearby}", self.valuer.source, *span, voided=voided
         )
 
-    def _by_id(
-        self, entries: list[Entry], outcome: Imported, mark: str
-    ) -> tuple[list[Entry], list[tuple[int, Entry]]]:
-        """The rows that no known id accounts for, and the corrections."""
+    def _by_id(self) -> tuple[list[Entry], set[int]]:
+        """The rows that no known id accounts for, and the records that one does."""
+        if "id" not in self.grid.columns:
+            return self.entries, set()
         by_id: dict[str, Entry] = {}
-        for entry in entries:
+        for entry in self.entries:
             if entry.id and (first := by_id.setdefault(entry.id, entry)).fingerprint != entry.fingerprint:
                 self.grid.fault(
                     entry.row, f"is also on {self.grid.place(first.row)}, with other values", "id"
                 )
-        corrections, renewed = [], []
-        for version in self.with_ids(list(by_id)):
-            entry = by_id.pop(version.external_id or "")
-            self._paired.add(version.id)
-            if version.ending:
-                outcome.voided += 1
-            elif version.fingerprint != entry.fingerprint and (values := self.values(entry)):
-                if values == version.values():
-                    renewed.append((entry.fingerprint, version.id))
-                else:
-                    corrections.append((version.id, entry))
-        self.batch.tx.execute_many(f"UPDATE {self.table} SET fingerprint = ? WHERE id = ?", renewed)
-        if corrections and self.batch.tx.query_one(
-            "SELECT 1 FROM batches WHERE origin LIKE ?", (f"%{mark}",)
+                self.grid.ask(
+                    question(
+                        "an id is on several rows.",
+                        answer("If the column is no record's id", columns={"id": ""}),
+                    )
+                )
+        found = set()
+        for each in with_ids(self.batch, self.table, self.valuer.source, list(by_id)):
+            found.add(each.id)
+            self._paired(by_id.pop(each.record.external_id or ""), each)
+        return [entry for entry in self.entries if not entry.id or by_id.get(entry.id) is entry], found
+
+    def _pair(self, records: Iterator[Stored]) -> list[Stored]:
+        zone, details_of, pair = self.batch.site.zone, self.grid.details_of, self._rows.pair
+
+        def written(key: Callable[[Entry], Hashable]) -> Callable[[Entry], Hashable]:
+            # The second pass of a repeated hour is written like the first.
+            return lambda entry: None if datetime.fromtimestamp(entry.occurred_at, zone).fold else key(entry)
+
+        def suits(entry: Entry, record: Record) -> bool:
+            return details_agree(details_of(entry.row), record.details)
+
+        exact_row = written(lambda entry: (entry.fingerprint, details_of(entry.row)))
+        left = pair(records, exact_row, lambda record: (record.fingerprint, record.details), self._paired)
+        left = pair(left, written(lambda e: e.fingerprint), lambda r: r.fingerprint, self._paired, suits)
+        left = pair(left, self.valuer.row_values, self.valuer.values, self._paired, suits)
+        return pair(left, written(lambda e: e.old_fingerprint), lambda r: r.fingerprint, self._paired)
+
+    def _paired(self, entry: Entry, each: Stored) -> None:
+        old, details = each.record, self.grid.details_of(entry.row)
+        if each.voided_by and (each.voided_by in self._replacements or each.voided_by in self._undos):
+            self.returning.append((entry, each))
+            return
+        if each.voided_by is None and not (
+            self._says_the_same(entry, old) and details_agree(details, old.details)
         ):
-            self.grid.notes.append(
-                f"These rows were imported before, so later corrections stand: id "
-                f"{listed([entry.id for _, entry in corrections], 10)}. `tick factory record` can undo one."
+            self.corrections.append((entry, each))
+            return
+        self.known += 1
+        self.stay_voided += each.voided_by is not None
+        # A record takes its row's id, and one of the first release what the row says of a shift or a unit.
+        says_more = old.fingerprint == entry.old_fingerprint and not entry.fingerprint.endswith("||")
+        if says_more or (entry.id and (entry.id, entry.fingerprint) != (old.external_id, old.fingerprint)):
+            old = old._replace(external_id=entry.id or old.external_id, fingerprint=entry.fingerprint)
+            self._renewed.append((old.external_id, entry.fingerprint, each.id))
+        if each.voided_by is None and (new := self._enrich(entry, old, details)) != old:
+            self._enriched.append((each.id, new))
+
+    def _says_the_same(self, entry: Entry, old: Record) -> bool:
+        if old.fingerprint == entry.fingerprint or f"{old.fingerprint}||" == entry.fingerprint:
+            return True
+        ours, theirs = self.valuer.row_values(entry), self.valuer.values(old)
+        if isinstance(old, Incident) and old.fingerprint == entry.old_fingerprint:
+            return ours[0] == theirs[0]  # The tariff may have changed since.
+        return ours == theirs
+
+    def _enrich(self, entry: Entry, old: Record, details: str | None) -> Record:
+        """A record takes up details that were filled in later. One that has none is left alone."""
+        if isinstance(old, Production) and entry.unit and not old.unit:
+            old = old._replace(unit=self.valuer.units[entry.name])
+        if details == old.details or not (old.details or self.mode == "replace"):
+            return old
+        ours, theirs = details_in(details), details_in(old.details)
+        if self.mode == "replace":
+            return old if ours.keys() == theirs.keys() else old._replace(details=details)
+        merged = msgspec.json.encode(dict((ours | theirs).values())).decode()
+        return old._replace(details=merged) if ours.keys() - theirs.keys() else old
+
+    def _suspicious(self, filtered: set[float]) -> Iterator[Stored]:
+        """The lacking records that the file would have, if it were a later export of the same log."""
+        if not self.lacking:
+            return
+        valuer, instants = self.valuer, [entry.occurred_at for entry in self.entries]
+        first, last = min(instants), max(instants)
+        edges: dict[Hashable, set[Hashable]] = {}
+        for entry in self.entries:
+            if entry.occurred_at in (first, last):
+                values = valuer.row_values(entry)
+                edges.setdefault(values[:2], set()).add(values)
+        days: dict[Hashable, set[bool]] = {}  # whether the new incidents of a day, type and employee have ids
+        for entry in self.new if self.table == "incidents" else ():
+            days.setdefault(valuer.same_day(valuer.row_values(entry)), set()).add(bool(entry.id))
+        for each in self.lacking:
+            values = valuer.values(each.record)
+            rivals, ids = edges.get(values[:2], set()), days.get(valuer.same_day(values), set())
+            if (
+                first < values[0] < last
+                or rivals - {values}
+                or values[0] in filtered  # It may have been cancelled since.
+                or (
+                    rivals and self.known and self.new
+                )  # Only a detail differs, in a file that was seen before.
+                or False in ids
+                or (ids and not each.record.external_id)
+            ):
+                yield each
+
+    def _pair_changed(self, lacking: list[Stored]) -> list[Stored]:
+        """A new row that takes the place of a record corrects it. Returns the records that are left."""
+        valuer, pair = self.valuer, self._rows.pair
+
+        def corrects(entry: Entry, each: Stored) -> None:
+            self.corrections.append((entry, each))
+
+        keys: list[Callable[..., Hashable]] = [tuple, lambda values: values[:3]]
+        keys += [valuer.same_day, lambda values: values[:2]] * (self.table == "incidents")
+        for key in keys:
+            lacking = pair(lacking, _after(key, valuer.row_values), _after(key, valuer.values), corrects)
+        return lacking
+
+    def _told(self, records: list[Record]) -> str:
+        def one(record: Record) -> str:
+            what = (
+                f"{record.product} {exact(record.quantity):,}"
+                if isinstance(record, Production)
+                else record.type
             )
-            corrections = []
-        return [entry for entry in entries if not entry.id or by_id.get(entry.id) is entry], corrections
+            return f"{readable(record.occurred_at, self.batch.site.zone)[:16]} {what}"
 
-    def _as_written(self, entry: Entry) -> str | None:
-        """None in the second pass of a repeated hour, whose wall time would pair it with the first."""
-        return None if datetime.fromtimestamp(entry.occurred_at, self._zone).fold else entry.fingerprint
+        return "; ".join(map(one, records[:3])) + "; ..." * (len(records) > 3)
 
-    def _unpaired(
-        self,
-        entries: list[Entry],
-        entry_key: Callable[[Entry], Hashable],
-        version_key: Callable[[Version], Hashable],
-        outcome: Imported,
-    ) -> list[Entry]:
-        """Pair rows with stored records that have the same key, one to one. Returns the rows left over."""
-        if not entries:
-            return entries
-        waiting: dict[bool, dict[Hashable, list[Entry]]] = {}  # by whether they have an id, and by key
-        taken, named = bytearray(len(self.grid)), []
-        for version in self.versions("source = ? AND occurred_at BETWEEN ? AND ?", self.source, *self._span):
-            if version.id in self._paired or not (key := version_key(version)):
-                continue
-            if not waiting:
-                waiting = {False: {}, True: {}}
-                for entry in reversed(entries):
-                    waiting[bool(entry.id)].setdefault(entry_key(entry), []).append(entry)
-            # Two different ids are two records. One id and none are the same, exported in two ways.
-            if twins := waiting[False].get(key) or (not version.external_id and waiting[True].get(key)):
-                entry = twins.pop()
-                taken[entry.row] = True
-                self._paired.add(version.id)
-                outcome.voided += version.ending == "voided"
-                if entry.id:
-                    named.append((entry.id, entry.fingerprint, version.id))
-        for table in (self.table, f"{self.table}_history"):
-            self.batch.tx.execute_many(
-                f"UPDATE {table} SET external_id = ?, fingerprint = ? WHERE id = ?", named
-            )
-        return [entry for entry in entries if not taken[entry.row]]
-
-    def _note_other_sources(self, entries: list[Entry]) -> None:
+    def _note_other_sources(self) -> None:
         """A forgotten --source doubles a file, so it should not pass without a word."""
-        condition = "source <> ? AND ending IS NULL AND occurred_at BETWEEN ? AND ?"
-        fingerprints: set[str] = set()
-        equal: dict[str, str] = {}
-        for version in self.versions(condition, self.source, *self._span) if entries else ():
-            fingerprints = fingerprints or {entry.fingerprint for entry in entries}
-            if version.fingerprint in fingerprints:
-                equal[version.fingerprint] = f"source {version.source!r}" if version.source else "no source"
-        if equal:
-            source, rows = min(equal.values()), sum(entry.fingerprint in equal for entry in entries)
+        others = (
+            {each.record.fingerprint: each.record.source for each in self._stored("source <> ?")}
+            if self.new
+            else {}
+        )
+        if others and (
+            equal := [others[entry.fingerprint] for entry in self.new if entry.fingerprint in others]
+        ):
+            source = f"source {max(equal)!r}" if max(equal) else "no source"
             self.grid.notes.append(
-                f"Also stored under {source}, and counted for both: {counted(rows, 'row')}."
+                f"Also stored under {source}, and counted for both: {counted(len(equal), 'row')}."
             )
 
-    def _add(self, entries: list[Entry], outcome: Imported) -> None:
+    def _count_added(self, entries: list[Entry], outcome: Imported) -> None:
         if not entries:
             return
-        records = map(self.record, entries)
-        if self.table == "production":
-            self.batch.add_production(record for record in records if isinstance(record, Production))
-            outcome.total = exact(outcome.total + sum(entry.number or 0 for entry in entries))
-        else:
-            self.batch.add_incidents(record for record in records if isinstance(record, Incident))
-            tariff = cache(self.batch.settings.tariff)
-            costs = (tariff(e.name) if e.number is None and e.employee else e.number for e in entries)
-            outcome.total += sum(filter(None, costs))
-            outcome.without_employee += sum(not entry.employee for entry in entries)
+        outcome.added += len(entries)
         instants = [entry.occurred_at for entry in entries]
         instants += [moment.timestamp() for moment in (outcome.first, outcome.last) if moment]
-        outcome.first, outcome.last = (
-            datetime.fromtimestamp(f(instants), self.batch.site.zone) for f in (min, max)
-        )
-        outcome.added += len(entries)
+        zone = self.batch.site.zone
+        outcome.first, outcome.last = (datetime.fromtimestamp(pick(instants), zone) for pick in (min, max))
+        if self.table == "production" and not any(self.valuer.units.values()):
+            outcome.count("", sum(entry.number or 0 for entry in entries))
+            return
+        for record in self.valuer.records(entries):
+            if isinstance(record, Production):
+                outcome.count(record.unit or "", record.quantity)
+            else:
+                outcome.count("", self.batch.values(record)[3] or 0)
+                outcome.without_employee += not record.employee_name
+
+
+def _after(key: Callable[..., Hashable], values: Callable[..., Hashable]) -> Callable[..., Hashable]:
+    return lambda each: key(values(each))

@@ -6,7 +6,8 @@ from decimal import Decimal
 from functools import cache
 from typing import NamedTuple
 
-from jobs.factory.intake.cells import Cell, Fault, Priced, label, settle, shown
+from jobs.factory.intake.cells import Cell, Fault, label, settle, shown
+from jobs.factory.intake.questions import answer, question
 from jobs.factory.money import MOST_DIGITS, QUANTITY_DECIMALS, Currency, Quantity, checked_quantity
 from minutely import UsageError
 
@@ -21,22 +22,16 @@ _SPELLING = {
     )
     for way, mark, group in (("point", ".", ","), ("comma", ",", "."))
 }
-_PLAIN = str.maketrans("\u2019\u2212\u2013\uff0c\uff0e", "'--,.")
+_PLAIN = str.maketrans("\u2019\u2212\u2013\u2014\uff0c\uff0e", "'---,.")
 _NOT_A_NUMBER = Fault("is not a number")
 
 
 class Numbers(NamedTuple):
     values: dict[Cell, Quantity | Fault | None]  # by distinct cell; None for an empty one
-    note: str = ""
+    question: str = ""  # the values are provisional until it is answered
 
 
-def read_numbers(
-    cells: Iterable[Cell],
-    currency: Currency | None,
-    decimal: str | None = None,
-    separator: str = "",
-    timezone: str = "UTC",
-) -> Numbers:
+def read_numbers(cells: Iterable[Cell], currency: Currency | None, decimal: str | None = None) -> Numbers:
     """Minor units of `currency`, or else quantities, by the one decimal mark that suits the whole column."""
     values: dict[Cell, Quantity | Fault | None] = {}
     spelt: dict[Cell, str] = {}
@@ -45,22 +40,23 @@ def read_numbers(
             spelt[cell] = digits
         else:
             values[cell] = digits
-    ways = ["comma", "point"] if separator == ";" else ["point", "comma"]
-    readings = {way: [_read(digits, way, currency) for digits in spelt.values()] for way in ways}
+    readings = {way: [_read(digits, way, currency) for digits in spelt.values()] for way in _SPELLING}
     way, rivals = (decimal, []) if decimal else settle(readings)
-    if rivals and (evident := _evident_way(spelt, currency, separator, timezone)):
-        way, rivals = evident, []
     values.update(zip(spelt, readings[way], strict=True))
-    other = "comma" if way == "point" else "point"
+    other, asked = "comma" if way == "point" else "point", ""
     for (cell, digits), ours, theirs in zip(spelt.items(), readings[way], readings[other], strict=True):
         if ours == theirs or isinstance(theirs, Fault):
             continue
         if ours == _NOT_A_NUMBER:
             values[cell] = Fault(f"suits a decimal {other}, where a decimal {way} is in use")
-        elif rivals and not isinstance(ours, Fault):
-            choices = (f"{_read(digits, each, None)} (--decimal {each})" for each in ways)
-            values[cell], rivals = Fault(f"can be {' or '.join(choices)}. Say which"), []
-    return Numbers(values, "" if decimal else _thousands_note(spelt.values(), way))
+        elif rivals and not asked and not isinstance(ours, Fault):
+            answers = (answer(f"It is {_read(digits, each, None)}", decimal=each) for each in _SPELLING)
+            asked = question(f"No number shows the decimal mark. How much is {shown(cell)}?", *answers)
+    return Numbers(values, asked)
+
+
+def is_number(cell: Cell) -> bool:
+    return isinstance(_digits(cell, None), str | int | Decimal)
 
 
 def is_sign(text: str, currency: Currency) -> bool:
@@ -84,64 +80,20 @@ def _signs(currency: Currency) -> set[str]:
     return {sign.casefold().replace(" ", "").strip(".") for sign in signs}
 
 
-def _evident_way(
-    spelt: dict[Cell, str], currency: Currency | None, separator: str, timezone: str
-) -> str | None:
-    """The decimal mark of a column of numbers like 12,500, where the file or the field leaves no doubt."""
-    marked = [digits for digits in spelt.values() if "," in digits or "." in digits]
-    mark = "," if "," in marked[0] else "."
-    if any(mark not in digits for digits in marked):
-        return None
-    if currency and currency.decimals < 3:
-        # Such money is not written with three decimals, but for a database's bare 12.500.
-        thousands = mark == "," or separator == ";" or any(shown(c) != d for c, d in spelt.items())
-    else:
-        # Excel separates by semicolons where, and only where, the decimal mark is a comma. Other programs
-        # do not, so the plant's own mark stays in doubt: 1,234 may be tonnes in Berlin.
-        rounded = any(digits.endswith("0") for digits in marked)
-        thousands = mark == separator or (mark == "." and separator == ";" and rounded)
-        thousands = thousands and mark != _local_mark(timezone)
-    return ("point" if mark == "," else "comma") if thousands else None
-
-
-def _local_mark(timezone: str) -> str | None:
-    """The decimal mark of the zone's country, if it has one."""
-    from babel import Locale, UnknownLocaleError, numbers
-    from babel.core import get_global
-
-    country = get_global("zone_territories").get(timezone, "ZZ")
-    try:
-        return None if country == "ZZ" else numbers.get_decimal_symbol(Locale.parse(f"und_{country}"))
-    except (UnknownLocaleError, ValueError):
-        return None
-
-
-def _thousands_note(column: Iterable[str], way: str) -> str:
-    """Say how 1.234 was read, if no other number of its column showed it."""
-    group, other = (",", "comma") if way == "point" else (".", "point")
-    marked = [digits for digits in column if "." in digits or "," in digits]
-    if marked and all(re.fullmatch(rf"\d+[{group}]\d{{3}}", digits) for digits in marked):
-        whole = marked[0].replace(group, "")
-        return f"{marked[0]} was read as {whole}. If it has three decimals, it needs --decimal {other}."
-    return ""
-
-
 def _digits(cell: Cell, currency: Currency | None) -> str | Quantity | Fault | None:
     """The number in a text, without its currency, if its marks matter. Any other cell's value."""
     if isinstance(cell, Fault):
         return cell
-    if isinstance(cell, Priced):
-        if currency and not is_sign(cell.sign, currency):
-            return Fault(f"is formatted as another currency than the plant's {currency.code}")
-        cell = cell.number
+    if type(cell) is int:
+        return _checked(cell, currency)
     if isinstance(cell, float):
         # A spreadsheet keeps 15 digits. What follows them is the noise of binary fractions.
         return _checked(int(cell) if cell.is_integer() else Decimal(f"{cell:.15g}"), currency)
     if not isinstance(cell, str):
-        return Fault("is a date or a time, not a number")
+        return _NOT_A_NUMBER if isinstance(cell, bool) else Fault("is a date or a time, not a number")
     if cell.isdecimal() and len(cell) < 20:
         return _checked(int(cell), currency)
-    if not (text := shown(cell).translate(_PLAIN)):
+    if not (text := shown(cell).translate(_PLAIN)) or (text == "-" and not currency):
         return None
     if text.startswith("#") and isinstance(broken := label(text), Fault):
         return broken
@@ -149,7 +101,10 @@ def _digits(cell: Cell, currency: Currency | None) -> str | Quantity | Fault | N
         return Fault("is not a number. Write 0 for nothing") if text.endswith("-") else _NOT_A_NUMBER
     before, after = parts[1].strip().removeprefix("+"), re.sub("^[.,]-+", "", parts[3]).strip()
     if "-" in before or after == "-" or ("(" in before and ")" in after):
-        return Fault("is negative")
+        if currency:
+            return Fault("is negative")
+        if (before, after) in (("-", ""), ("", "-"), ("(", ")")):
+            return f"-{parts[2]}"
     for sign in (before, after):
         if sign and not (currency and is_sign(sign, currency)):
             allowed = f", or with the sign of the plant's currency, {currency.code}" if currency else ""
@@ -158,10 +113,10 @@ def _digits(cell: Cell, currency: Currency | None) -> str | Quantity | Fault | N
 
 
 def _read(digits: str, way: str, currency: Currency | None) -> Quantity | Fault:
-    if not (parts := _SPELLING[way].fullmatch(digits)) or not (parts[1] or parts[3]):
+    if not (parts := _SPELLING[way].fullmatch(digits.lstrip("-"))) or not (parts[1] or parts[3]):
         return _NOT_A_NUMBER
     whole = parts[1].replace(parts[2], "") if parts[2] else parts[1]
-    number = Decimal(f"{whole or 0}.{parts[3] or 0}{parts[4] or ''}")
+    number = Decimal(f"{'-' * digits.startswith('-')}{whole or 0}.{parts[3] or 0}{parts[4] or ''}")
     # Programs print the noise of binary fractions too: 0.30000000000000004.
     return _checked(Decimal(f"{number:.15g}") if len(parts[3] or "") > 9 else number, currency)
 
@@ -169,7 +124,7 @@ def _read(digits: str, way: str, currency: Currency | None) -> Quantity | Fault:
 def _checked(number: Quantity, currency: Currency | None) -> Quantity | Fault:
     if isinstance(number, Decimal) and not number.is_finite():
         return _NOT_A_NUMBER
-    if number < 0:
+    if currency and number < 0:
         return Fault("is negative")
     try:
         return currency.minor(number) if currency else checked_quantity(number)

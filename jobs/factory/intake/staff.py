@@ -1,81 +1,55 @@
-"""Employees: reading a list of them, and finding the one that an incident names."""
+"""Reading a list of employees, and storing it."""
 
 import re
-import unicodedata
-from collections.abc import Iterable
 from datetime import date
 
-from jobs.factory.intake.cells import Cell, Fault, Refused, shown
+from jobs.factory.intake.cells import Cell, Fault, shown
 from jobs.factory.intake.dates import Dates, Stamp, read_stamps
-from jobs.factory.intake.entries import checked, id_key, labels
 from jobs.factory.intake.grid import Grid
 from jobs.factory.intake.outcome import Imported
 from jobs.factory.intake.settings import Reading
-from jobs.factory.plant import Reader
-from jobs.factory.records import Batch, Employee, RecordError, load_employees
+from jobs.factory.intake.totals import total_words
+from jobs.factory.records import Batch, Employee, RecordError
+from jobs.factory.roster import id_key
+from jobs.factory.settings import folded
 
 YOUNGEST, OLDEST = 10, 110
 
 
-def _key(text: str) -> str:
-    return id_key(unicodedata.normalize("NFKC", shown(text)).casefold())
-
-
-class Roster:
-    def __init__(self, employees: Iterable[Employee]) -> None:
-        self._by_id: dict[str, Employee] = {}
-        self._by_name: dict[str, list[Employee]] = {}
-        for employee in employees:
-            self._by_id[_key(employee.id)] = employee
-            self._by_name.setdefault(_key(employee.name), []).append(employee)
-
-    def with_id(self, text: str) -> Employee | None:
-        return self._by_id.get(_key(text))
-
-    def find(self, text: str, also_named: Cell = "") -> str:
-        """The id of the one employee with this id or name. A name beside an id must not be another's."""
-        found = [employee] if (employee := self.with_id(text)) else self._by_name.get(_key(text), [])
-        if not found:
-            raise RecordError(
-                f"No employee has the id or name {text!r}. Correct it, or import the employees first."
-            )
-        if len(found) > 1:
-            ids = ", ".join(sorted(employee.id for employee in found))
-            raise RecordError(f"{len(found)} employees are named {text!r}. Give the id of one: {ids}.")
-        if found[0] not in self._by_name.get(_key(shown(also_named)), found):
-            raise RecordError(f"Employee {found[0].id} is {found[0].name}, not {shown(also_named)}.")
-        return found[0].id
-
-
-def check_none_passed_over(grid: Grid, reading: Reading, db: Reader) -> None:
-    """Incidents whose employees stand under an unknown header would be imported and never paid."""
-    if {"employee", "employee_id"} & {*grid.columns, *reading.columns}:
-        return
-    staff = {_key(text) for each in load_employees(db).values() for text in (each.id, each.name)}
-    for name, values in grid.passed_over.items():
-        if any(_key(value) in staff for value in values if not value.isdecimal()):
-            cure = f'say --column "employee={name}", and if not, --column employee= with nothing after it'
-            raise Refused(
-                grid.name, f"the column {name!r} names employees. If they are the affected ones, {cure}."
-            )
-
-
 def read_employees(grid: Grid, reading: Reading, today: date) -> dict[int, Employee]:
     """The good rows, by index. The others are left as faults in the grid."""
-    dates = Dates(today, today.year, reading.date_order, grid.sheet.day_zero)
-    stamps = read_stamps(grid.column("birth_date"), dates)
-    columns = (
-        labels(grid, "id", required=True),
-        labels(grid, "name", required=True),
-        checked(grid, "birth_date", {cell: _birth_date(stamp, today) for cell, stamp in stamps.items()}),
-        checked(grid, "age", {cell: _age(cell) for cell in set(grid.column("age"))}),
+    stamps, asked = read_stamps(
+        grid.column("birth_date"), Dates(today, today.year, reading.date_order, grid.day_zero)
     )
-    grid.notes += [f"Left out as totals: line {line}." for line, _ in grid.totals[:10]]
+    grid.ask(asked)
+    parts = zip(
+        *(map(shown, grid.column(field)) for field in ("first_name", "name", "last_name")), strict=True
+    )
+    if not grid.columns.keys().isdisjoint(["first_name", "last_name"]):
+        grid.columns["name"] = [_whole_name(*names) for names in parts]
+    rows = zip(map(shown, grid.column("id")), map(shown, grid.column("name")), strict=True)
+    for row, (first, second) in enumerate(() if grid.by_hand else rows):
+        if total_words([first or second]) or (" " in first and not second):
+            grid.left_out[row] = "notes"
+            grid.notes.append(f"Left out as a total or a note: {grid.place(row)}.")
+    columns = (
+        grid.labels("id", required=True),
+        grid.labels("name", required=True),
+        grid.checked("birth_date", {cell: _birth_date(stamp, today) for cell, stamp in stamps.items()}),
+        grid.checked("age", {cell: _age(cell) for cell in set(grid.column("age"))}),
+    )
     return {
         row: Employee(own_id, name, born) if born or age is None else Employee(own_id, name, None, age, today)
         for row, (own_id, name, born, age) in enumerate(zip(*columns, strict=True))
-        if own_id and name and row not in grid.faults
+        if own_id and name and row not in grid.faults and row not in grid.left_out
     }
+
+
+def _whole_name(first: str, name: str, last: str) -> str:
+    """Beside only one of a first and a last name, Name is the other, unless it is the whole."""
+    if name and (first or last) in name:
+        return name
+    return " ".join(filter(None, [first, "" if first and last else name, last]))
 
 
 def _birth_date(stamp: Stamp | Fault, today: date) -> date | Fault | None:
@@ -100,15 +74,16 @@ def _age(cell: Cell) -> int | Fault | None:
 
 
 def store_employees(batch: Batch, grid: Grid, employees: dict[int, Employee], outcome: Imported) -> None:
-    roster = Roster(batch.employees.values())
+    roster = batch.roster
     first_rows: dict[str, int] = {}
     for row, employee in employees.items():
-        first = first_rows.setdefault(_key(employee.id), row)
+        first = first_rows.setdefault(id_key(folded(employee.id)), row)
         if employee[1:] != employees[first][1:]:
             grid.fault(row, f"is also on {grid.place(first)}, with other details", "id")
         elif row == first:
+            old = batch.employees.get(roster.with_id(employee.id) or "")
             try:
-                added, changed = batch.save_employees([_merged(employee, roster.with_id(employee.id))])
+                added, changed = batch.save_employees([_merged(employee, old)])
             except RecordError as error:
                 grid.fault(row, str(error))
                 continue

@@ -39,6 +39,7 @@ class Figure(NamedTuple):
     label: str
     value: Value
     kind: Kind = "count"
+    unit: str = ""  # for a mail, which writes it after a quantity; the label should name it too
 
 
 class Table(NamedTuple):
@@ -58,6 +59,7 @@ class Table(NamedTuple):
     total: Row | None = None
     chart: Sequence[str] = ()
     not_summed: Sequence[str] = ()
+    unit: str = ""  # of its quantities, as for a Figure
 
 
 class Report(NamedTuple):
@@ -68,8 +70,9 @@ class Report(NamedTuple):
     currency: Currency
     columns: Sequence[Column]  # of the Records sheet
     rows: Iterable[Row]  # sorted; read once, so a generator will do
-    empty: str  # shown when there are no rows: "There were no incidents in this period."
+    empty: str  # shown when there are no rows: "No incidents have been recorded for this period."
     figures: Sequence[Figure] = ()
     tables: Sequence[Table] = ()  # up to three fit well
     notes: Sequence[str] = ()  # such as what a revision changed; a long list is cut short, and says so
     marker: str = ""  # a banner: "PREVIEW", "REVISION 2", "SIMULATED"
+    warning: str = ""  # a sentence above all else, such as that a file was rejected

@@ -83,7 +83,7 @@ class Records:
 def _label_pages(sheet: Sheet, report: Report, *, empty: bool) -> None:
     """A printed page that strays from its Summary still says what it is."""
     sheet.print_title_rows = "1:1"
-    subject = [report.marker, report.period, report.empty if empty else report.title]
+    subject = [report.marker, report.period, report.empty.partition(". ")[0] if empty else report.title]
     header, footer = HeaderFooterItem(), HeaderFooterItem()
     header.left.text = _literal(" · ".join(filter(None, subject)), 120)
     footer.left.text = _literal(f"Times in {report.zone} · {report.plant}", 70)

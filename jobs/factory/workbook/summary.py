@@ -48,8 +48,8 @@ class _Line(NamedTuple):
 def add_summary(book: Workbook, report: Report, *, empty: bool) -> None:
     tables = fitted(report.tables)
     page = _Page(Sheet(book, "Summary"), report, max([6, *(len(table.columns) + 1 for table in tables)]))
-    if report.marker:
-        page.text(report.marker, "banner", 8)
+    for banner in filter(None, [report.warning, report.marker]):
+        page.text(banner, "banner", 8)
         page.gap(6)
     page.text(report.title, "title")
     page.text(report.plant, "heading")

@@ -1,3 +1,7 @@
+import os
+import re
+import time
+from contextlib import contextmanager, suppress
 from datetime import date
 
 import pytest
@@ -61,6 +65,33 @@ class Desk:
         rows = self.rows("SELECT occurred_at, product, quantity FROM production ORDER BY occurred_at, id")
         return [(readable(at, self.site.zone)[:16], product, float(number)) for at, product, number in rows]
 
+    @contextmanager
+    def trial(self):
+        """What is stored inside is rolled back, so that one site serves many files."""
+        with suppress(InterruptedError), self.site.transaction():
+            yield
+            raise InterruptedError
+
+    def stored(self, file, **options):
+        """What a file of production would store, each record as a line like `10-13 06:00 Jam 5 kg`."""
+        with self.trial():
+            self.load("production", file, **options)
+            rows = self.rows("SELECT occurred_at, product, quantity, unit FROM production ORDER BY 1, id")
+        return [
+            f"{readable(at, self.site.zone)[5:16]} {product} {float(number):g} {unit or ''}".strip()
+            for at, product, number, unit in rows
+        ]
+
+    def drop(self, name, text, age=3600):
+        path = self.box.root / "inbox" / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(text if isinstance(text, bytes) else text.encode())
+        os.utime(path, (time.time() - age,) * 2)
+        return path
+
+    def add_config(self, text):
+        self.box.configure((self.box.root / "tick.toml").read_text("utf-8") + text)
+
     def costs(self):
         return [cost for (cost,) in self.rows("SELECT cost FROM incidents ORDER BY id")]
 
@@ -80,3 +111,20 @@ def make_desk(make_site, tmp_path):
 @pytest.fixture
 def desk(make_desk):
     return make_desk()
+
+
+@pytest.fixture
+def make_works(make_desk):
+    """Three shifts round the clock from 06:00, every day, and costs in euros."""
+
+    def three_shifts(config):
+        shifts = 'shifts = { early = "06:00-14:00", late = "14:00-22:00", night = "22:00-06:00" }'
+        config = re.sub("(?m)^shifts = .*", shifts, config).replace('"sat"]', '"sat", "sun"]')
+        return config.replace('"NGN"', '"EUR"').replace("since = 2027", "since = 2026")
+
+    return lambda edit=str, **options: make_desk(lambda config: edit(three_shifts(config)), **options)
+
+
+@pytest.fixture
+def works(make_works):
+    return make_works()

@@ -2,15 +2,17 @@
 
 import json
 import re
+import shutil
+import subprocess
+import sys
 import zipfile
-from datetime import date, datetime, time
+from datetime import date, datetime, time, timedelta
 from pathlib import Path
 
 import pytest
 from openpyxl.utils.datetime import CALENDAR_MAC_1904
 
-from jobs.factory.intake import grid, xlsx
-from support import SHARED
+from jobs.factory.intake import files, layout, survey
 
 RECORDS = [("2027-01-04 07:00", "Food", 1234.5), ("2027-01-13 18:30", "Beverage", 980)]
 CLEAN = "time,product,quantity\n2027-01-04 07:00,Food,1234.5\n2027-01-13 18:30,Beverage,980\n"
@@ -71,6 +73,49 @@ def test_every_shape_of_workbook_gives_the_same_records(desk):
         assert desk.counts("production", shape()) == (0, 0, 2), number
 
 
+def test_a_workbook_gives_the_same_records_as_libreoffice_saves_it(works, tmp_path):
+    if not shutil.which("soffice"):
+        pytest.skip("LibreOffice is not installed")
+
+    def shape(book):
+        book["A"].merge_cells("B4:B6")
+        book["A"]["C6"].number_format = "hh:mm"
+
+    rows = [["Output"], [], [None, "Date", "Time", "Product", "Qty (kg)"]]
+    rows += [[None, date(2027, 1, 4), time(7), "Tea", "=2*3"], [None, None, timedelta(hours=25), "Tea", 1.5]]
+    rows += [[None, None, 26 / 24, "Oil", -1], [None, "Total", None, None, "=SUM(E4:E6)"]]
+    source = works.xlsx(shape, A=rows)
+    for kind in ("ods", "xls", "xlsx"):
+        profile = f"-env:UserInstallation={(tmp_path / 'office').as_uri()}"
+        command = ["soffice", profile, "--headless", "--convert-to", kind, "--outdir", tmp_path, source]
+        subprocess.run(command, check=True, capture_output=True)
+        expected = ["01-04 07:00 Tea 6 kg", "01-05 01:00 Tea 1.5 kg", "01-05 02:00 Oil -1 kg"]
+        assert works.stored(tmp_path / f"export.{kind}") == expected, kind
+
+
+def test_strict_open_xml(desk):
+    path = desk.xlsx(lambda book: setattr(book, "iso_dates", True), A=[HEAD, *CELLS])
+    rewritten(
+        path, rb"schemas.openxmlformats.org/(spreadsheetml|officeDocument)/2006", rb"purl.oclc.org/ooxml/\1"
+    )
+    desk.load("production", path)
+    assert desk.production() == RECORDS
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the cap on memory is Linux's")
+def test_a_stray_cell_far_from_the_table_takes_no_memory(desk):
+    def stray(book):
+        book["A"]["XFD5000"] = book["A"]["Z1048576"] = "x"
+        book["A"].merge_cells("B2:B3")
+
+    path = desk.xlsx(stray, A=[HEAD, *CELLS])
+    script = f'ulimit -v 500000; "{sys.executable}" -m minutely --site "$0" '
+    script += '--now 2027-11-01 factory import production "$1"'
+    done = subprocess.run(["sh", "-c", script, desk.box.root, path], capture_output=True, text=True)
+    assert "line 5000, 1048576" in done.stdout, done.stderr
+    assert [product for _, product, _ in desk.production()] == ["Food", "Food"]
+
+
 def test_a_formula_without_a_result_never_becomes_a_tariff_or_zero(desk):
     path = desk.xlsx(A=[["Time", "Type", "Employee", "Cost"], [date(2027, 1, 4), "Burn", "E1", "=2*3"]])
     assert "line 2: Cost is a formula with no stored result" in desk.refusal("incidents", path)
@@ -91,7 +136,7 @@ def test_a_cost_formatted_as_another_currency_is_refused(desk):
 
 def test_a_choice_of_sheets_is_never_made_silently(desk):
     path = desk.xlsx(Jan=[HEAD, CELLS[0]], Feb=[HEAD, CELLS[1]])
-    assert "'Jan', 'Feb'. Import each with --sheet" in desk.refusal("production", path)
+    assert "--sheet Feb" in desk.refusal("production", path)
     assert "Did you mean 'Feb'?" in desk.refusal("production", path, sheet="Febr")
     desk.load("production", path, sheet="feb")
     assert desk.production() == RECORDS[1:]
@@ -99,7 +144,7 @@ def test_a_choice_of_sheets_is_never_made_silently(desk):
 
 def test_text_is_utf8_unless_an_encoding_is_named(desk):
     text = CLEAN.replace("Beverage", "Café")
-    assert re.search("line 3 is not UTF-8.*--encoding", desk.refusal("production", text.encode("cp1252")))
+    assert re.search("(?s)line 3 is not UTF-8.*--encoding", desk.refusal("production", text.encode("cp1252")))
     assert "not a text encoding" in desk.refusal("production", text, encoding="rot13")
     assert desk.load("production", text.encode("cp1252"), encoding="cp1252").new_names == ["Café"]
     assert desk.counts("production", text.encode("utf-16"), encoding="utf-16") == (0, 0, 2)
@@ -109,15 +154,15 @@ def test_a_file_that_is_no_table_is_refused_with_the_cause(desk):
     workbook = desk.xlsx(A=[HEAD, *CELLS]).read_bytes()
     for name, content, words in [
         ("a.csv", "", "it is empty"),
-        ("a.xls", b"\xd0\xcf\x11\xe0" + bytes(600), "old .xls"),
-        ("a.xlsx", CLEAN, "not an xlsx workbook"),
+        ("a.xls", b"\xd0\xcf\x11\xe0" + bytes(600), "damaged"),
+        ("a.xlsx", CLEAN, "not a workbook"),
         ("a.xlsx", workbook[:-200], "damaged"),
         (
             "a.csv",
             CLEAN.replace("quantity", "Menge"),
-            "line 1 has no column for quantity. Name it with --column",
+            "--column quantity=Menge",
         ),
-        ("a.csv", CLEAN.replace("quantity", "quantity,Quantity"), "several columns for quantity"),
+        ("a.csv", CLEAN.replace("quantity", "quantity,Quantity"), "several columns named"),
         ("a.csv", CLEAN.replace("Food", '"Food'), "line 2 cannot be split"),
         ("a.csv", CLEAN.replace("1234.5", "1,234"), "line 2: has 4 cells and the header 3"),
         ("a.csv", "time,product,quantity,note\n2027-01-04,Food,1,234,\n", "line 2: has 5 cells"),
@@ -128,12 +173,14 @@ def test_a_file_that_is_no_table_is_refused_with_the_cause(desk):
 
 
 def test_limits_are_stated(desk, monkeypatch):
-    monkeypatch.setattr(xlsx, "LARGEST_UNPACKED", 2**20)
+    monkeypatch.setattr(survey, "LARGEST_UNPACKED", 2**20)
     padded = rewritten(desk.xlsx(A=[HEAD, *CELLS]), b"<sheetData>", b"<sheetData>" + b" " * 2**21)
     assert "unpacks to 2 MB, and the limit is 1 MB" in desk.refusal("production", padded)
-    monkeypatch.setattr(grid, "MOST_ROWS", 1)
+    monkeypatch.setattr(survey, "MOST_CELLS", 8)
+    assert "span 9 cells, and the limit is 8" in desk.refusal("production", desk.xlsx(A=[HEAD, *CELLS]))
+    monkeypatch.setattr(layout, "MOST_ROWS", 1)
     assert "limit of 1 rows" in desk.refusal("production", CLEAN)
-    monkeypatch.setattr(grid, "LARGEST_FILE", 2**20)
+    monkeypatch.setattr(files, "LARGEST_FILE", 2**20)
     assert "limit of 1 MB" in desk.refusal("production", CLEAN + "\n" * 2**20)
 
 
@@ -144,20 +191,16 @@ def test_every_bad_row_is_named_and_nothing_is_stored(desk):
 2027-01-04 07:00,Burn,E1,,"two
 lines"
 2027-02-30,Burn,E1,$5
-2027-01-04 08:00,Burn,Nobody,
-2027-01-04 09:00,Burn,same name,
-2027-01-04 09:30,Cut,E1,
+1980-01-04 08:00,Burn,E1,
 2027-03-28 02:30,Burn,E1,
 2027-11-01 13:00,,E1,
 """,
     )
     expected = [
         "line 4: time '2027-02-30' is not a day of the calendar.*cost '.5' has '.' beside",
-        "line 5: No employee has the id or name 'Nobody'",
-        "line 6: 2 employees are named 'same name'. Give the id of one: 007, E3",
-        "line 7: 'Cut' has no tariff",
-        "line 8: time '2027-03-28 02:30' does not exist",
-        "line 9: time '2027-11-01 13:00' is in the future.*type is empty",
+        "line 5: The incident is from before First Worker was born",
+        "line 6: time '2027-03-28 02:30' does not exist",
+        "line 7: time '2027-11-01 13:00' is in the future.*type is empty",
     ]
     for pattern, line in zip(expected, message.splitlines()[1:], strict=True):
         assert re.search(pattern, line)
@@ -167,7 +210,7 @@ lines"
 def test_a_column_that_may_be_the_cost_is_never_passed_over(desk):
     text = "time,type,employee,{}\n2027-01-04,Burn,E1,12\n"
     for header in ("Cost (USD)", "Cost $", "Medical cost", "Amount"):
-        assert f'--column "cost={header}"' in desk.refusal("incidents", text.format(header))
+        assert f'columns = {{ cost = "{header}" }}' in desk.refusal("incidents", text.format(header))
     desk.load("incidents", text.format("Cost (₦)"))
     desk.load("incidents", text.format("Cost centre"), columns={"cost": ""}, source="other")
     assert desk.costs() == [1200, 5_000_000]
@@ -177,15 +220,6 @@ def test_a_column_of_employees_is_never_passed_over(desk):
     text = "time,type,Injured person\n2027-01-04,Burn,first worker\n"
     assert '--column "employee=Injured person"' in desk.refusal("incidents", text)
     assert desk.load("incidents", text, columns={"employee": ""}).without_employee == 1
-
-
-def test_a_product_may_be_named_total(desk):
-    assert desk.load("production", CLEAN + "2027-01-14,Total,7\n").new_names == ["Total"]
-
-
-def test_a_total_that_differs_from_the_rows_is_told(desk):
-    notes = desk.load("production", CLEAN + "Total,,3000\n").notes
-    assert "The file's own total is 3000, but its rows add up to 2,214.5." in notes
 
 
 def test_a_date_alone_is_in_the_first_shift_even_after_the_shifts_change(make_desk):
@@ -213,30 +247,11 @@ def test_date_and_time_columns_must_agree(desk):
     assert "is another day" in message and "is another time" in message
 
 
-def test_the_samples_in_the_docs_agree(make_desk):
-    desk, samples = make_desk(), Path(__file__).parents[3] / "docs" / "samples"
-    for kind, rows in (("employees", 3), ("production", 6), ("incidents", 4)):
+def test_the_samples_in_the_docs_agree(works):
+    desk, samples = works, Path(__file__).parents[3] / "docs" / "samples"
+    for kind, rows in (("employees", 3), ("production", 7), ("incidents", 4)):
         assert desk.counts(kind, samples / f"{kind}.xlsx") == (rows, 0, 0)
         assert desk.counts(kind, samples / f"{kind}.csv") == (0, 0, rows)
-
-
-@pytest.mark.skipif(not SHARED.is_dir(), reason="the outside cases are not beside this checkout")
-def test_files_from_real_plants(desk):
-    garments = SHARED / "files" / "garment-productivity.csv"
-    columns = {"product": "department", "quantity": "over_time"}
-    assert desk.counts("production", garments, columns=columns) == (1197, 0, 0)
-    assert desk.counts("production", garments, columns=columns) == (0, 0, 1197)
-    rows = desk.production()
-    assert (rows[0][0][:10], rows[-1][0][:10]) == ("2015-01-01", "2015-03-11")
-    assert sum(quantity for *_, quantity in rows) == 5_467_250
-
-    columns = {"time": "Data", "type": "Critical Risk"}
-    done = desk.load("incidents", SHARED / "files" / "incidents-brazil.csv", columns=columns)
-    assert (done.added, done.history, done.without_employee) == (425, 425, 425)
-    days = [
-        datetime.fromtimestamp(at, desk.site.zone) for (at,) in desk.rows("SELECT occurred_at FROM incidents")
-    ]
-    assert sum((day.year, day.month) == (2016, 2) for day in days) == 31
 
 
 def test_the_command_names_bad_rows_and_takes_its_options(desk):
@@ -245,7 +260,7 @@ def test_the_command_names_bad_rows_and_takes_its_options(desk):
     words += ["--column", "time=when", "--column", "Product=Article"]
     refused = desk.box.command(*words)
     assert refused.returncode == 1
-    assert re.fullmatch("Error: export.csv: line 2: .*--date-order.*--decimal.*\n", refused.stderr)
+    assert re.fullmatch("(?s)Error: export.csv:.*--date-order.*--decimal.*\n", refused.stderr)
     done = json.loads(desk.box.command(*words, "--date-order", "dmy", "--decimal", "comma", "--json").stdout)
     assert (done["added"], done["total"], done["new_names"]) == (1, "1234", ["Café"])
     assert desk.production() == [("2027-01-02 00:00", "Café", 1234)]

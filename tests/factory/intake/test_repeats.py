@@ -26,7 +26,7 @@ def hurt(*rows):
 def test_overlaps_add_nothing_and_identical_rows_both_count(desk):
     assert desk.counts("production", made(5, 5, 6)) == (3, 0, 0)
     assert desk.counts("production", made(5, 5, 6)) == (0, 0, 3)
-    assert desk.counts("production", made(5, 7, 5, 5)) == (2, 0, 2)
+    assert desk.counts("production", made(5, 7, 5, 5), mode="add") == (2, 0, 2)
     assert sorted(quantity for *_, quantity in desk.production()) == [5, 5, 5, 6, 7]
 
 
@@ -90,10 +90,9 @@ def test_an_incident_that_differs_only_in_cost_is_never_paid_twice(desk):
     for rows in (
         [("", "E1", 20)],
         [("", "First Worker", "")],
-        [("", "E1", 10), ("", "E1", 20)],
         [("a", "E1", 20)],
     ):
-        assert "tick factory void incidents 1" in desk.refusal("incidents", hurt(*rows))
+        assert "--replace" in desk.refusal("incidents", hurt(*rows))
     for cost in (10, 20):
         with pytest.raises(MinutelyError, match="paid twice"):
             record_incident(desk.site, "burn", employee="E1", cost=cost, at="2027-01-04 07:00")
@@ -118,7 +117,8 @@ def test_what_an_import_of_incidents_stores_and_says(desk):
 2027-01-06,Cut,e1,First Worker,12.5
 2027-01-07,cut,,,
 """
-    assert "Employee E3 is Same Name, not First Worker" in desk.refusal("incidents", text.replace("e1", "E3"))
+    mixed_up = desk.load("incidents", text.replace("e1", "E3"), dry_run=True)
+    assert "(Cut, First Worker (E3)) is reported and unpaid" in mixed_up.unpaid[0]
     trial = desk.load("incidents", text, dry_run=True)
     assert desk.costs() == []
     done = desk.load("incidents", text)
@@ -158,7 +158,7 @@ def test_a_report_imports_again_as_known_and_a_late_row_revises_it(make_desk):
     reports = desk.site.reports
     assert desk.counts("production", reports / "production/2027-01-04.xlsx") == (0, 0, 3)
     assert desk.counts("incidents", reports / "incident/2027-01-04_0600.xlsx") == (0, 0, 3)
-    assert desk.load("production", made(9)).revised == ["production/2027-01-04.xlsx"]
+    assert desk.load("production", made(9), mode="add").revised == ["production/2027-01-04.xlsx"]
     desk.box.drain()
     assert desk.counts("production", reports / "production/2027-01-04_r2.xlsx") == (0, 0, 4)
     assert audit(desk.site).differences == []
@@ -175,7 +175,9 @@ def test_random_overlapping_exports_and_voids_leave_each_row_once(desk):
         rows = log[start : start + chance.randint(1, 15)]
         chance.shuffle(rows)
         desk.load(
-            "production", "time,product,quantity\n" + "".join("{},{},{}\n".format(*row) for row in rows)
+            "production",
+            "time,product,quantity\n" + "".join("{},{},{}\n".format(*row) for row in rows),
+            mode="add",
         )
         seen |= Counter(rows)
         if chance.random() < 0.4 and desk.production():
@@ -201,8 +203,8 @@ def test_records_from_python(desk):
     for action, words in [
         (lambda: record_production(site, "Food", 1, at="04/01/27"), "must start with its year"),
         (lambda: record_production(site, "Food", 1, at="2028-01-01"), "in the future"),
-        (lambda: record_production(site, " ", -1), "product is empty.*negative"),
-        (lambda: record_incident(site, "Burn", employee="Same Name"), "2 employees"),
+        (lambda: record_production(site, " ", "x"), "product is empty.*not a number"),
+        (lambda: record_production(site, "Food", ""), "quantity is empty"),
         (lambda: record_employee(site, "E5", ""), "name is empty"),
         (lambda: void(site, "production", 1, 99), "99 of production does not exist"),
         (lambda: void(site, "production", id="x", source="elsewhere"), "No record"),

@@ -5,15 +5,15 @@ from decimal import Decimal
 
 import pytest
 
-from jobs.factory.intake.cells import Fault, Priced, label
+from jobs.factory.intake.cells import Fault, label
 from jobs.factory.intake.dates import Dates, read_stamps
 from jobs.factory.intake.numbers import read_numbers
 from jobs.factory.money import find_currency
 
 
-def numbers(cells, currency=None, separator=",", decimal=None):
-    values = read_numbers(cells, currency and find_currency(currency), decimal, separator).values
-    return [values[cell] for cell in cells]
+def numbers(cells, currency=None, decimal=None):
+    values, asked = read_numbers(cells, currency and find_currency(currency), decimal)
+    return [Fault(asked)] if asked else [values[cell] for cell in cells]
 
 
 def causes(values):
@@ -21,40 +21,41 @@ def causes(values):
 
 
 @pytest.mark.parametrize(
-    ("cells", "separator", "expected"),
+    ("cells", "expected"),
     [
-        (["12", " 7 ", "", "12.0", "1.20E+03", "\uff11\uff12", "+5"], ",", [12, 7, None, 12, 1200, 12, 5]),
-        (["1,234", "980"], ",", [1234, 980]),
-        (["12.500", "1.234"], ";", [12500, 1234]),
-        (["1.234", "12,5"], ";", [1234, "12.5"]),
-        (["1.234", "12.5"], ";", ["1.234", "12.5"]),
-        (["1,234", "0,125"], ",", ["1.234", "0.125"]),
-        (["1.234", "1.234.567"], ",", [1234, 1234567]),
-        (["1\u00a0234,5", "1\u202f000"], "\t", ["1234.5", 1000]),
-        (["1'234.5", "1\u2019000", "12,34,567"], ",", ["1234.5", 1000, 1234567]),
-        ([0.1 + 0.2, 1.234, "0.30000000000000004"], "", ["0.3", "1.234", "0.3"]),
+        (
+            ["12", " 7 ", "", "-", "12.0", "1.20E+03", "\uff11\uff12", "+5"],
+            [12, 7, None, None, 12, 1200, 12, 5],
+        ),
+        (["-5", "\u22125", "(5)", "5-", -5.0, "-0,5"], [-5, -5, -5, -5, -5, "-0.5"]),
+        (["1.234", "12,5"], [1234, "12.5"]),
+        (["1.234", "12.5"], ["1.234", "12.5"]),
+        (["1,234", "0,125"], ["1.234", "0.125"]),
+        (["1.234", "1.234.567"], [1234, 1234567]),
+        (["1\u00a0234,5", "1\u202f000"], ["1234.5", 1000]),
+        (["1'234.5", "1\u2019000", "12,34,567"], ["1234.5", 1000, 1234567]),
+        ([0.1 + 0.2, 1.234, "0.30000000000000004"], ["0.3", "1.234", "0.3"]),
     ],
 )
-def test_quantities(cells, separator, expected):
-    assert numbers(cells, None, separator) == [Decimal(n) if isinstance(n, str) else n for n in expected]
+def test_quantities(cells, expected):
+    assert numbers(cells) == [Decimal(n) if isinstance(n, str) else n for n in expected]
 
 
 @pytest.mark.parametrize(
     ("cell", "currency", "minor"),
     [
-        ("50,000", "NGN", 5_000_000),
+        ("50,000.00", "NGN", 5_000_000),
         ("₦ 1,250.50", "NGN", 125_050),
-        ("N1,250", "NGN", 125_000),
+        ("N1250", "NGN", 125_000),
         ("1250.5 ngn", "NGN", 125_050),
         ("1.250,50 €", "EUR", 125_050),
-        ("€1.250", "EUR", 125_000),
-        ("1.250,-", "EUR", 125_000),
-        ("$1,250", "USD", 125_000),
+        ("€1250", "EUR", 125_000),
+        ("1250,-", "EUR", 125_000),
+        ("$1,250.0", "USD", 125_000),
         ("R$ 12,50", "BRL", 1250),
         ("1 250 kr.", "DKK", 125_000),
         ("¥1,250", "JPY", 1250),
         ("12.5", "KWD", 12_500),
-        (Priced(12.5, "€"), "EUR", 1250),
     ],
 )
 def test_costs(cell, currency, minor):
@@ -62,53 +63,33 @@ def test_costs(cell, currency, minor):
 
 
 @pytest.mark.parametrize(
-    ("cells", "currency", "separator", "words"),
+    ("cells", "currency", "words"),
     [
-        (["1.234"], None, ",", "can be 1.234 (--decimal point) or 1234 (--decimal comma)"),
-        (["1.234"], None, ";", "--decimal"),
-        (["1,250"], None, ";", "--decimal"),
-        (["1,250"], None, "", "--decimal"),
-        (["12.500"], "NGN", ",", "--decimal"),
-        (["KWD 1.500"], "KWD", ",", "--decimal"),
-        (["1.5", "2.5", "3,5"], None, ",", "suits a decimal comma"),
-        (["$12"], "NGN", ",", "the plant's currency, NGN"),
-        ([Priced(12.0, "$")], "EUR", "", "another currency"),
-        (["12.3456"], "NGN", ",", "more than 2 decimals"),
-        (["12.5"], "JPY", ",", "more than 0 decimals"),
-        (["12 kg"], None, ",", "'kg' beside the number"),
-        (["#DIV/0!"], None, ",", "error value"),
-        (["5k"], "NGN", ",", "'k' beside the number"),
-        (["-"], "NGN", ",", "Write 0 for nothing"),
-        (["1e999"], None, ",", "15 digits"),
-        ([date(2027, 1, 1)], None, "", "a date"),
-        *(([cell], None, ",", "negative") for cell in ("-5", "\u22125", "(5)", "5-", -5.0)),
-        *(
-            ([cell], None, ",", "not a number")
-            for cell in ("NaN", "inf", "1,2,3", "12 34", ".", float("nan"))
-        ),
+        (["1.234"], None, "It is 1234: --decimal comma"),
+        (["1,250", "980"], None, "It is 1250: --decimal point"),
+        (["12.500"], "NGN", "--decimal"),
+        (["KWD 1.500"], "KWD", "--decimal"),
+        (["1.5", "2.5", "3,5"], None, "suits a decimal comma"),
+        (["$12"], "NGN", "the plant's currency, NGN"),
+        (["12.3456"], "NGN", "more than 2 decimals"),
+        (["12.5"], "JPY", "more than 0 decimals"),
+        (["12 kg"], None, "'kg' beside the number"),
+        (["#DIV/0!"], None, "error value"),
+        (["5k"], "NGN", "'k' beside the number"),
+        (["-"], "NGN", "Write 0 for nothing"),
+        (["1e999"], None, "15 digits"),
+        ([date(2027, 1, 1)], None, "a date"),
+        *(([cell], "NGN", "negative") for cell in ("-5", "(5)", -5.0)),
+        *(([cell], None, "not a number") for cell in ("NaN", "inf", "1,2,3", "12 34", ".", float("nan"))),
     ],
 )
-def test_doubtful_numbers_are_refused(cells, currency, separator, words):
-    assert words in causes(numbers(cells, currency, separator))
-
-
-@pytest.mark.parametrize(
-    ("cell", "separator", "thousands_in", "in_doubt_in"),
-    [("1,250", ",", "America/Chicago", "Europe/Berlin"), ("1.250", ";", "Europe/Berlin", "America/Chicago")],
-)
-def test_the_plants_own_decimal_mark_is_never_guessed_away(cell, separator, thousands_in, in_doubt_in):
-    assert read_numbers([cell], None, None, separator, thousands_in).values[cell] == 1250
-    assert "--decimal" in read_numbers([cell], None, None, separator, in_doubt_in).values[cell].cause
+def test_doubtful_numbers_are_refused(cells, currency, words):
+    assert words in causes(numbers(cells, currency))
 
 
 def test_the_decimal_option_settles_a_column():
     assert numbers(["1.234"], decimal="comma") == [1234]
     assert numbers(["1,234"], decimal="comma") == [Decimal("1.234")]
-
-
-def test_a_reading_that_no_other_number_confirms_is_told():
-    assert "1,234 was read as 1234" in read_numbers(["1,234", "5"], None, None, ",").note
-    assert not read_numbers(["1,234", "5.5"], None, None, ",").note
 
 
 def stamps(cells, order=None):
@@ -117,7 +98,9 @@ def stamps(cells, order=None):
         offset = clock and clock.offset is not None and f"{clock.offset / 3600:+g}"
         return " ".join(str(part) for part in (day, hours, offset) if part)
 
-    found = read_stamps(cells, Dates(date(2027, 2, 1), 2069, order))
+    found, asked = read_stamps(cells, Dates(date(2027, 2, 1), 2069, order))
+    if asked:
+        return [Fault(asked)]
     return [stamp if isinstance(stamp, Fault) else spelt(*stamp) for stamp in map(found.get, cells)]
 
 
@@ -154,11 +137,11 @@ def test_one_date_settles_the_order_of_its_column():
 @pytest.mark.parametrize(
     ("cells", "words"),
     [
-        (["02/01/2027"], "02 January 2027 (--date-order dmy) or 01 February 2027 (--date-order mdy)"),
+        (["02/01/2027"], "01 February 2027: --date-order mdy"),
         (["27-01-14"], "--date-order ymd"),
         (["13/01/2027", "14/01/2027", "01/15/2027"], "is month-first, but other dates in the column are day"),
         (["2027-02-30"], "not a day of the calendar"),
-        (["2027-01-14 25:00"], "not a time of day"),
+        (["2027-01-14 48:00"], "not a time of day"),
         (["2027-01-14 13:00 PM"], "not a time of day"),
         (["2027-01-14 10:00 EST"], "not a time of day"),
         (["0.25"], "a fraction of a day"),

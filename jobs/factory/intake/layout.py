@@ -1,0 +1,227 @@
+"""Settling a file's layout, or asking about it: which sheets, which line is the header, which rows count."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from datetime import date, datetime, time, timedelta
+from itertools import islice, pairwise
+from typing import NamedTuple, cast
+
+from jobs.factory.intake.cells import Cell, Fault, Progress, Sheet, checked_cell, shown
+from jobs.factory.intake.dates import is_date
+from jobs.factory.intake.doubts import candidates, doubts
+from jobs.factory.intake.files import sheets_of
+from jobs.factory.intake.grid import BETWEEN_DETAILS, Grid
+from jobs.factory.intake.headers import HEADERS, Header, Request, key
+from jobs.factory.intake.numbers import is_number
+from jobs.factory.intake.questions import Refused, answer, question
+from jobs.factory.intake.selection import FILTERED, Selection
+from jobs.factory.intake.table import Table
+from jobs.factory.intake.totals import total_words
+from minutely import suggestion
+
+MOST_ROWS = 500_000  # twice as many would not fit in the 512 MB of a small host
+HEADER_WITHIN = 50
+_PLAIN_TYPES = {str, int, float, date, datetime, time, timedelta, Fault}
+
+
+class _Top(NamedTuple):
+    """A sheet's first lines, and the one of them that is its header or is most like one."""
+
+    sheet: Sheet
+    rows: list[tuple[int, list[Cell]]]
+    header: Header
+
+
+def read_grid(name: str, data: bytes, request: Request, progress: Progress) -> Grid:
+    grid = Grid(shown(name))
+    tops = _chosen(grid, sheets_of(name, data, request.reading.encoding, grid.questions), request)
+    selection = Selection(request)
+    for top in tops:
+        table = Table(top.sheet, top.header, request)
+        place = f"line {top.header.line}" + (f" of {top.sheet.name!r}" if len(tops) > 1 else "")
+        for doubt in doubts(table, _title(top, request)):
+            grid.ask(f"{place} {doubt}")
+        # With a likely column in place of a missing one, the same refusal can ask about dates and numbers.
+        for field in top.header.missing + top.header.absent:
+            grid.is_guess = True
+            for at in candidates(table, field)[:1]:
+                top.header.positions[field] = at
+        grid.sheets.append((len(grid), top.sheet.name if len(tops) > 1 else ""))
+        _add_table(grid, table, selection, progress)
+    for doubt in selection.doubts():
+        grid.ask(doubt)
+    if grid.detail_names:
+        kept = "not kept" if request.kind == "employees" else "kept as details"
+        grid.notes.append(f"Other columns, {kept}: {', '.join(grid.detail_names)}.")
+    return grid
+
+
+def _chosen(grid: Grid, sheets: list[Sheet], request: Request) -> list[_Top]:
+    reading = request.reading
+    if reading.sheet is not None and not sheets[0].separator:
+        if not (named := [sheet for sheet in sheets if key(sheet.name) == key(reading.sheet)]):
+            hint = suggestion(reading.sheet, [sheet.name for sheet in sheets])
+            raise Refused(grid.name, f"it has no sheet {reading.sheet!r}.{hint}")
+        sheets = [sheet for sheet in named if sheet.name == reading.sheet] or named
+    visible = [sheet for sheet in sheets if not sheet.hidden or reading.sheet is not None]
+    if not (tops := [top for sheet in visible if (top := _top(sheet, request))]):
+        raise Refused(grid.name, "it is empty.")
+    best = max(tops, key=lambda top: (top.header.is_whole, top.header.likeness))
+    if best.sheet.separator:
+        return [best]
+    chosen = [top for top in tops if _holds_records(top, request)] or [best]
+    # A long report of ours runs over several sheets, and its Summary holds no records.
+    if ours := [
+        top for top in tops if re.fullmatch(r"Records( \d+)?", top.sheet.name) and top.header.is_report
+    ]:
+        chosen = ours
+    elif len(chosen) > 1 and not reading.all_sheets and not _are_parts(chosen):
+        names = [top.sheet.name for top in chosen]
+        grid.ask(
+            question(
+                f"several sheets hold records: {', '.join(map(repr, names))}.",
+                answer("To import them all", all_sheets=True),
+                *(answer(f"To import only {name!r}", sheet=name) for name in names[:12]),
+            )
+        )
+    if unused := [sheet.name for sheet in sheets if all(sheet is not top.sheet for top in chosen)]:
+        grid.notes.append(f"Sheets not used: {', '.join(unused)}.")
+    return chosen
+
+
+def _are_parts(tops: list[_Top]) -> bool:
+    return all(re.fullmatch(r"Records( \d+)?", top.sheet.name) for top in tops)
+
+
+def _top(sheet: Sheet, request: Request) -> _Top | None:
+    rows, headers = [], []
+    try:
+        for line, row in sheet.rows():
+            if any(map(shown, row)):
+                rows.append((line, row))
+            if len(rows) > HEADER_WITHIN:
+                break
+    except Refused:
+        # Quotes look wrong under any separator but the right one.
+        if not sheet.separator:
+            raise
+    for line, row in rows[:HEADER_WITHIN]:
+        headers.append(Header(line, row, request))
+        if headers[-1].is_whole:
+            return _Top(sheet, rows, headers[-1])
+    return _Top(sheet, rows, max(headers, key=lambda header: header.likeness)) if headers else None
+
+
+def _holds_records(top: _Top, request: Request) -> bool:
+    """Under whatever headers: a row with a date and a figure, or with a date and more, may be a record."""
+    if top.header.is_whole:
+        return top.rows[-1][0] > top.header.line
+    if request.kind == "employees":
+        return len(top.header.positions) > 1
+    for _, row in top.rows:
+        rest = [cell for cell in row if shown(cell) and not is_date(cell)]
+        is_title = bool(rest) and shown(rest[0]).endswith(":")
+        enough = (
+            any(map(is_number, rest)) if request.kind == "production" else bool(rest) and len(top.rows) > 1
+        )
+        if enough and not is_title and any(map(is_date, row)):
+            return True
+    return False
+
+
+def _title(top: _Top, request: Request) -> dict[str, str]:
+    """What the lines above the header say of a field, as `Shift: late` does. It is offered, never taken."""
+    fields = {
+        key(name): field for field, names in HEADERS[request.kind].items() for name in names.split(", ")
+    }
+    found: dict[str, str] = {}
+    for line, row in top.rows:
+        texts = [
+            text for cell in row if line < top.header.line for text in re.split(": ", shown(cell)) if text
+        ]
+        for name, value in pairwise(texts):
+            if key(name) in fields:
+                found.setdefault(fields[key(name)], value)
+    return found
+
+
+def _add_table(grid: Grid, table: Table, selection: Selection, progress: Progress) -> None:
+    header, (kind, reading, *_) = table.header, table.request
+    positions = {field: at for field, at in header.positions.items() if field != "status"}
+    details = [
+        at for at in range(table.width) if header.names[at] and at not in {*positions.values(), *table.spread}
+    ]
+    details = [] if header.is_report else details
+    grid.titles = {field: header.names[at] for field, at in positions.items()} | grid.titles
+    grid.in_utc, grid.is_report, grid.day_zero = header.in_utc(), header.is_report, table.sheet.day_zero
+    unit: Cell = "" if table.figure is None else table.units[table.figure]
+    if header.wide:
+        positions |= {header.wide: table.width, "quantity": table.width + 1, "header_unit": table.width + 2}
+    constants = {"header_unit": unit} if unit and kind == "production" else {}
+    constants |= {field: checked_cell(value) for field, value in reading.set.items()}
+    slots = dict(zip(_detail_slots(grid, [header.names[at] for at in details]), details, strict=True))
+    selection.begin(header)
+    for lines, cells in _blocks(table, table.width + 3 * bool(header.wide)):
+        if len(grid) + len(lines) > MOST_ROWS:
+            raise Refused(grid.name, f"it has more than the limit of {MOST_ROWS:,} rows. Split it.")
+        first = len(grid)
+        texts = {at: _texts(cells[at]) for at in {*details, *selection.filters}}
+        columns = {field: [cell] * len(lines) for field, cell in constants.items()}
+        columns |= {field: _shared(cells[at]) for field, at in positions.items()}
+        if header.wide and "id" in columns:
+            pairs = zip(columns["id"], columns[header.wide], strict=True)
+            columns["id"] = [f"{shown(own)}/{shown(name)}" if shown(own) else "" for own, name in pairs]
+        joined = [""] * len(lines)
+        if details and kind != "employees":
+            parts = [
+                texts[slots[slot]] if slot in slots else joined for slot in range(len(grid.detail_names))
+            ]
+            joined = [BETWEEN_DETAILS.join(row).rstrip(BETWEEN_DETAILS) for row in zip(*parts, strict=True)]
+        grid.extend(lines, columns, joined)
+        grid.left_out |= {first + row: FILTERED for row in selection.unwanted(texts)}
+        for at in details:
+            if words := total_words(texts[at]):
+                grid.marked |= {first + row: text for row, text in enumerate(texts[at]) if text in words}
+        for row, line in enumerate(lines if table.overflowing else ()):
+            if count := table.overflowing.get(line):
+                cure = f"Put a value that holds {table.sheet.separator!r} in double quotes."
+                grid.fault(first + row, f"has {count} cells and the header {table.width}. {cure}")
+        progress(len(grid) / (len(grid) + 50_000))
+
+
+def _detail_slots(grid: Grid, names: list[str]) -> list[int]:
+    """Where each of a sheet's details stands among those of the file. A header that repeats is numbered."""
+    unique = [
+        name + f" ({names[:at].count(name) + 1})" * (name in names[:at]) for at, name in enumerate(names)
+    ]
+    grid.detail_names += [name for name in unique if name not in grid.detail_names]
+    return [grid.detail_names.index(name) for name in unique]
+
+
+def _blocks(table: Table, width: int) -> Iterator[tuple[Sequence[int], list[Sequence[Cell]]]]:
+    """Some thousand rows at a time, as their lines and their columns."""
+    rows = table.rows()
+    while block := list(islice(rows, 4096)):
+        lines, cells = zip(*block, strict=True)
+        columns = islice(zip(*cells, strict=False), width)
+        yield lines, [each if set(map(type, each)) <= _PLAIN_TYPES else _checked(each) for each in columns]
+
+
+def _checked(cells: Sequence[object]) -> list[Cell]:
+    """TRUE becomes text, as Python would take it for the number 1."""
+    return [shown(cell) if isinstance(cell, bool) else checked_cell(cell) for cell in cells]
+
+
+def _shared(cells: Sequence[Cell]) -> list[Cell]:
+    """Equal texts share one object, which halves the memory that a long file takes."""
+    seen: dict[Cell, Cell] = {}
+    return list(map(seen.setdefault, cells, cells) if isinstance(cells[0], str) else cells)
+
+
+def _texts(cells: Sequence[Cell]) -> list[str]:
+    with suppress(TypeError):  # Most columns hold only tidy text, and one look at all of it shows that.
+        whole = f"|{'|'.join(cast(Sequence[str], cells))}|"
+        if whole.isascii() and whole.isprintable() and not any(gap in whole for gap in ("  ", " |", "| ")):
+            return cast(list[str], list(cells))
+    return list(map({cell: shown(cell) for cell in set(cells)}.__getitem__, cells))

@@ -1,0 +1,141 @@
+"""One sheet's table: its rows below the header, each made to hold one record."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+from jobs.factory.intake.cells import Cell, Fault, Sheet, is_empty, shown
+from jobs.factory.intake.dates import is_date
+from jobs.factory.intake.headers import Header, Request, split_unit
+from jobs.factory.intake.numbers import is_number, is_sign
+from jobs.factory.units import known_unit
+
+SAMPLE_ROWS = 100
+Rows = Iterator[tuple[int, list[Cell]]]
+
+_MERGED = Fault("is merged over several rows. Give each row its own")
+
+
+class Table:
+    def __init__(self, sheet: Sheet, header: Header, request: Request) -> None:
+        self.sheet, self.header, self.request = sheet, header, request
+        self.width = len(header.names)
+        self.figure = header.positions.get("quantity", header.positions.get("cost"))
+        self.units = [split_unit(name)[1] for name in header.names]
+        self.overflowing: dict[int, int] = {}  # how many cells there are on each line that has too many
+        self._below = header.line
+        top = list(islice(self._plain_rows(), SAMPLE_ROWS))
+        if top and self._take_units(top[0][1]):
+            self._below = top.pop(0)[0]
+        # The cells of each column that are not empty, from the first rows.
+        self.samples = [[row[at] for _, row in top if not is_empty(row[at])] for at in range(self.width)]
+        self.is_empty = not top
+        self.spread = self._spread()
+
+    def holds_numbers(self, at: int) -> bool:
+        cells = [
+            cell for cell in self.samples[at] if shown(cell).casefold() not in ("-", "\u2013", "x", "n/a")
+        ]
+        return 2 * sum(map(is_number, cells)) >= len(cells)
+
+    def holds_dates(self, at: int) -> bool:
+        return 2 * sum(map(is_date, self.samples[at])) > len(self.samples[at])
+
+    def rows(self) -> Rows:
+        """A wide row becomes one for each figure, with three more cells: header, figure and unit."""
+        rows = self._plain_rows()
+        if (merges := self._merges()) or self.request.reading.fill_down:
+            rows = self._filled(rows, merges)
+        if not self.header.wide:
+            return rows
+        return (
+            (line, [*row[: self.width], name, row[at], self.units[at]])
+            for line, row in rows
+            for at, name in self.spread.items()
+            if row[at] != ""
+        )
+
+    def _spread(self) -> dict[int, Cell]:
+        """The columns of a wide table, each with the product, shift or date that it is for."""
+        header, shifts = self.header, self.request.shifts
+        if not header.wide:
+            return {}
+        found = [at for at in header.unused() if self.holds_numbers(at)]
+        names: dict[int, Cell] = {at: split_unit(header.names[at])[0] for at in found}
+        if header.wide == "shift":
+            named = {at: split_unit(header.names[at])[0] for at in header.shift_columns(shifts)}
+            # Once every shift has its column, other numbers are details, such as scrap.
+            if len({shifts.find(name) for name in named.values()} - {""}) >= len(shifts.names):
+                names = {at: name for at, name in names.items() if shown(name).casefold().startswith("total")}
+            names = {at: name for at, name in (names | named).items() if shifts.find(shown(name)) != ""}
+        elif header.wide == "date":
+            names = {
+                at: header.cells[at] for at in header.unused() if at in found or is_date(header.cells[at])
+            }
+        return dict(sorted(names.items())) | ({} if self.figure is None else {self.figure: "Total"})
+
+    def _take_units(self, row: list[Cell]) -> bool:
+        """Whether the first row only gives units, as in `,,kg`."""
+        units = [known_unit(shown(cell)) for cell in row[: self.width]]
+        if any(is_date(cell) or is_number(cell) for cell in row):
+            return False
+        if self.request.kind == "incidents":
+            return self.figure is not None and is_sign(
+                shown(row[self.figure]).strip("()[]"), self.request.currency
+            )
+        if self.request.kind == "employees" or not (
+            any(units) if self.figure is None else units[self.figure]
+        ):
+            return False
+        self.units = [unit or known for unit, known in zip(units, self.units, strict=True)]
+        return True
+
+    def _plain_rows(self) -> Rows:
+        """Without the empty ones and the header again, and at least as wide as the header."""
+        width, names, below = self.width, self.header.names, self._below
+        telling = min(self.header.positions.values(), default=0)
+        after_figure = width if self.figure is None else self.figure + 1
+        for line, row in self.sheet.rows():
+            if line <= below:
+                continue
+            if len(row) < width:
+                row += [""] * (width - len(row))
+            elif len(row) > width and self.sheet.separator and _overflows(row, width, after_figure):
+                self.overflowing[line] = len(row)
+            if isinstance(first := row[telling], str) and not first[:1].isdigit():
+                if all(map(is_empty, row)):
+                    continue
+                if shown(first) == names[telling] and list(map(shown, row[:width])) == names:
+                    continue
+            yield line, row
+
+    def _merges(self) -> dict[int, list[tuple[int, int]]]:
+        """By first line: the column and the last line of each cell that is merged downwards."""
+        found: dict[int, list[tuple[int, int]]] = {}
+        for at, top, bottom in self.sheet.merges():
+            if self._below < top < bottom and at < self.width:
+                found.setdefault(top, []).append((at, bottom))
+        return found
+
+    def _filled(self, rows: Rows, merges: dict[int, list[tuple[int, int]]]) -> Rows:
+        """A merged cell holds for each of its rows. A figure does not, as it would count again."""
+        positions, figures = self.header.positions, {self.figure, *self.spread}
+        dittos = [positions[f] for f in ("date", "shift", "product") if f in positions]
+        dittos += [positions["time"]] if "time" in positions and "date" not in positions else []
+        held: dict[int, tuple[Cell, float]] = {}  # by column: a value, and the last line that it holds for
+        for line, row in rows:
+            for at in dittos if self.request.reading.fill_down else ():
+                held |= {} if is_empty(row[at]) else {at: (row[at], float("inf"))}
+            # A row with nothing of its own is only the second line of a record.
+            if any(not is_empty(row[at]) for at in (*positions.values(), *self.spread)):
+                for at, (cell, last) in held.items():
+                    if line <= last and is_empty(row[at]) and not is_empty(cell):
+                        row[at] = _MERGED if at in figures else cell
+            elif any(line <= last < float("inf") for _, last in held.values()):
+                continue
+            held |= {at: (row[at], bottom) for at, bottom in merges.get(line, ())}
+            yield line, row
+
+
+def _overflows(row: list[Cell], width: int, after_figure: int) -> bool:
+    """Whether a row is long because a value was split, as 1,234 is, and not from trailing separators."""
+    return any(map(shown, row[width:])) or shown(row[after_figure])[:1].isdigit()
