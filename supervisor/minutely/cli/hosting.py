@@ -2,10 +2,12 @@
 
 import os
 from pathlib import Path
+from typing import BinaryIO
 
 import click
 
 from minutely.cli import emit_json, json_option, open_site, options, printable
+from minutely.errors import UsageError
 
 _COLOURS = {"ok": "green", "unknown": "cyan", "warning": "yellow", "problem": "red"}
 
@@ -14,8 +16,10 @@ _COLOURS = {"ok": "green", "unknown": "cyan", "warning": "yellow", "problem": "r
 @click.option("--install", is_flag=True, help="Put the line in your crontab, in place of the site's old one.")
 @click.option("--remove", is_flag=True, help="Take the site's line out of your crontab.")
 @click.option("--every", default="1m", metavar="DURATION", help="For a host with a minimum interval. [1m]")
-def crontab(install: bool, remove: bool, every: str) -> None:
-    """Print the site's crontab line, or install it.
+@click.option("--import", "importing", is_flag=True, help="Print your crontab, or FILE, as triggers.")
+@click.argument("file", required=False, type=click.File("rb"))
+def crontab(install: bool, remove: bool, every: str, importing: bool, file: BinaryIO | None) -> None:
+    """Print the site's crontab line, install it, or import the other lines.
 
     Your crontab's other lines are left alone. On Windows it is a scheduled task.
 
@@ -23,12 +27,17 @@ def crontab(install: bool, remove: bool, every: str) -> None:
     Examples:
       tick crontab
       tick crontab --install --every 5m
+      tick crontab --import >> tick.toml
     """
     from minutely.hosting import crontab
     from minutely.system.scheduler import TERMS
 
-    if install and remove:
-        raise click.UsageError("Give --install or --remove, not both.")
+    if install + remove + importing > 1 or (file and not importing):
+        raise click.UsageError(
+            "Give only one of --install, --remove and --import, and FILE only with --import."
+        )
+    if importing:
+        return _import(file)
     if remove:
         removed = crontab.install(options().site, None)
         said = "Removed. `tick stop` ends what still runs." if removed else "The site has no line to remove."
@@ -45,6 +54,22 @@ def crontab(install: bool, remove: bool, every: str) -> None:
     click.echo(os.fsencode(line))
     if install:
         click.echo(f"{said} After three ticks, `tick doctor` shows whether it works.", err=True)
+
+
+def _import(file: BinaryIO | None) -> None:
+    from minutely.hosting.importer import LARGEST, Import
+    from minutely.system import scheduler
+
+    if file is None:
+        lines = scheduler.listing()
+    elif len(data := file.read(LARGEST + 1)) > LARGEST or b"\0" in data:
+        raise UsageError(f"{file.name} is not a crontab, which is UTF-8 text of at most 1 MB.")
+    else:
+        lines = data.decode("utf-8-sig", errors="surrogateescape").split("\n")
+    is_site = (options().site.expanduser() / "tick.toml").exists()
+    imported = Import(lines, open_site().plan if is_site else None)
+    click.echo(imported.toml.encode(), nl=False)
+    click.echo("\n".join(map(printable, imported.advice)), err=True)
 
 
 @click.command()

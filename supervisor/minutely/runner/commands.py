@@ -76,7 +76,7 @@ def _telling(job: RunningJob, spec: JobSpec) -> Iterator[tuple[int | None, int |
                 taps.append(_Tap(output))
                 writing.callback(os.close, taps[-1].inlet)
             yield taps[0].inlet, taps[-1].inlet
-        for tap in taps:  # Like cron, this waits for any child that still holds the pipe.
+        for tap in taps:  # This waits for any child that still holds the pipe.
             tap.join()
     finally:
         for tap in taps:  # A command that is being ended may still have last words.

@@ -12,6 +12,14 @@ class Entry(NamedTuple):
     words: list[str]
 
 
+class Daemon(NamedTuple):
+    """How this host's cron treats a crontab."""
+
+    is_debians: bool
+    variables: dict[str, str]
+    """What every command gets, besides HOME and LOGNAME."""
+
+
 class Terms(NamedTuple):
     """For messages about the scheduler."""
 

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from minutely.errors import MinutelyError
-from minutely.system.entries import Entry, Matcher, Terms
+from minutely.system.entries import Daemon, Entry, Matcher, Terms
 from minutely.system.files import private_folder, replace_file
 
 LONGEST_LINE = 990
@@ -45,13 +45,13 @@ def line(command: Sequence[str], minutes: int, variables: Mapping[str, str]) -> 
 
 
 def entries(matches: Matcher, site: Path) -> list[Entry]:
-    found = (Entry(text, _words(text)) for text in _read())
+    found = (Entry(text, _words(text)) for text in listing())
     return [entry for entry in found if matches(entry.words)]
 
 
 def replace(matches: Matcher, new: str | None, site: Path) -> bool:
     """Put `new`, or nothing, in the place of the lines that match. False if that changes nothing."""
-    before = _read()
+    before = listing()
     old = [text for text in before if matches(_words(text))]
     after = [text for text in before if text not in old]
     if new:
@@ -64,6 +64,31 @@ def replace(matches: Matcher, new: str | None, site: Path) -> bool:
             if script:
                 script.unlink(missing_ok=True)
     return after != before
+
+
+def daemon() -> Daemon:
+    """Debian's cron, or else one like cronie."""
+    import getpass
+
+    from dotenv import dotenv_values
+
+    def text_of(path: str) -> str:
+        with suppress(OSError):
+            return Path(path).read_text(encoding="utf-8", errors="replace")
+        return ""
+
+    variables: dict[str, str] = {}
+    for options in re.findall(r"(?m)^session.*pam_env\.so(.*)", text_of("/etc/pam.d/cron")):
+        file = next(iter(re.findall(r"envfile=(\S+)", options)), "/etc/environment")
+        with suppress(OSError, ValueError):
+            variables |= {name: value or "" for name, value in dotenv_values(file, interpolate=False).items()}
+    is_debians = os.path.exists("/etc/debian_version") and not os.path.exists("/usr/sbin/crond")
+    if not is_debians:
+        variables |= {"USER": getpass.getuser(), "PATH": "/usr/bin:/bin:/usr/sbin:/sbin"}
+    # With -P, as on Ubuntu, it keeps the PATH of /etc/environment.
+    elif not ("PATH" in variables and " -P" in text_of("/lib/systemd/system/cron.service")):
+        variables["PATH"] = "/usr/bin:/bin"
+    return Daemon(is_debians, variables | {"SHELL": "/bin/sh"})
 
 
 def _quote(words: Sequence[str]) -> str:
@@ -109,7 +134,8 @@ def _words(text: str) -> list[str]:
     return words
 
 
-def _read() -> list[str]:
+def listing() -> list[str]:
+    """The lines of the user's crontab."""
     done = _crontab("-l")
     if done.returncode == 0:
         return os.fsdecode(done.stdout).removesuffix("\n").split("\n") if done.stdout else []

@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from minutely.errors import MinutelyError
-from minutely.system.entries import Entry, Matcher, Terms
+from minutely.system.entries import Daemon, Entry, Matcher, Terms
 from minutely.system.windows import access, api, spawning
 
 assert sys.platform == "win32"
@@ -87,6 +87,14 @@ def line(command: Sequence[str], minutes: int, variables: Mapping[str, str]) -> 
         arguments=escape(subprocess.list2cmdline(command[1:]), quote=False),
     )
     return text.encode("ascii", "xmlcharrefreplace").decode()
+
+
+def listing() -> list[str]:
+    return []
+
+
+def daemon() -> Daemon:
+    raise MinutelyError("Windows has no cron, and cannot run a crontab's commands as cron would.")
 
 
 def entries(matches: Matcher, site: Path) -> list[Entry]:

@@ -1,0 +1,198 @@
+"""One crontab, run by Debian's cron and then by Minutely, for a user that is made for the test.
+
+The daemon has mounts of its own, in which that user's is the only crontab and sendmail writes to a folder.
+"""
+
+import email
+import json
+import os
+import pwd
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import pytest
+
+from process_support import alive
+from support import CHECKOUT, wait_until
+
+FAKETIME = next(Path("/usr/lib").glob("*/faketime/libfaketime.so.1"), None)
+
+pytestmark = pytest.mark.skipif(
+    not (FAKETIME and shutil.which("cron", path="/usr/sbin") and shutil.which("php") and os.getuid() == 0),
+    reason="it needs root, and Debian's cron, libfaketime and php",
+)
+
+PROBE = """#!/usr/bin/env php
+<?php
+$seen = ["args" => $argv, "env" => getenv(), "cwd" => getcwd(), "stdin" => stream_get_contents(STDIN)];
+file_put_contents(__DIR__ . "/seen/$argv[1]", json_encode($seen + ["umask" => umask()]) . "\\n", FILE_APPEND);
+"""
+SENDMAIL = '#!/bin/sh\ncat > "{0}/.$$" && mv "{0}/.$$" "{0}/$$.eml"\n'
+
+# The daemon's clock starts just before the new year, when every alias is due.
+CRONTAB = (
+    r"""# Awkward lines
+* * * * * ./probe plain
+@hourly ./probe quotes "two words" 'it'\''s' "say \"hi\"" '' ~ $LOGNAME *.none # a remark
+@yearly ./probe percent 100\% "$(printf '\%s' x)" 'a\\b' 'c\d' e\\\%f
+0 0 1 jan * ./probe input%first line%%50\% \n \\% last
+  0,30	0-6/2  * * *	./probe ended-input%one%
+GREETING = "  hello # world "
+LITERAL=$HOME/bin:~/x `id`
+QUOTED='single'
+LOGNAME=another
+@daily ./probe variables "$GREETING" $QUOTED; echo "told: $GREETING"; echo also this >&2
+@monthly ./probe fails; echo 'billing is broken' >&2; exit 1
+SHELL=/bin/bash
+GREETING=Grüße ☃
+*/5 * * * * [[ -n $BASH_VERSION ]] && ./probe bash {a,b}c $0 "$GREETING"; printf 'no newline'
+PATH=/usr/bin:/bin:{home}
+* * * * * cd seen && probe path '[triggers.x]' '"""
+    r""""" = {}' > /dev/null 2>&1
+@midnight probe redirected < /dev/null; echo unseen > /dev/null
+@reboot probe boot
+MAILTO=ops@example.com
+@annually probe other-mail; echo for ops
+MAILTO=""
+* * * * * probe silenced; echo never told
+HOME={home}/seen
+CRON_TZ=UTC
+*/15 * * * * probe other-home ~
+TZ=America/Lima
+* * * * * probe zone "$(date +\%z)"
+"""
+)
+LINES = 15
+
+
+class Account:
+    def __init__(self, name, folder):
+        self.name, self.folder, self.home = name, folder, folder / "home"
+
+    def start(self, script):
+        """As root, in mounts that hide the host's crontabs and mail and let any user reach Python."""
+        folder = self.folder
+        mounts = [
+            f"mount --bind {folder}/spool /var/spool/cron/crontabs",
+            f"mount --bind {folder}/sendmail /usr/sbin/sendmail",
+            "mount --bind /dev/null /etc/crontab",
+            "mount -t tmpfs -o mode=755 none /etc/cron.d",
+            "mount -t tmpfs -o mode=755 none /run",
+        ]
+        for number, needed in enumerate((Path(sys.base_prefix), Path(sys.prefix), CHECKOUT)):
+            mounts.append(f"mkdir /run/{number}; mount --bind {shlex.quote(str(needed))} /run/{number}")
+        for number, needed in enumerate((Path(sys.base_prefix), Path(sys.prefix), CHECKOUT)):
+            if closed := next((up for up in reversed(needed.parents) if not up.stat().st_mode & 1), None):
+                closed, needed = shlex.quote(str(closed)), shlex.quote(str(needed))
+                mounts.append(f"[ $(stat -c %a {closed}) = 755 ] || mount -t tmpfs -o mode=755 none {closed}")
+                mounts.append(f"mkdir -p {needed}; mount --bind /run/{number} {needed}")
+        command = ["unshare", "--mount", "sh", "-ec", "\n".join([*mounts, f"cd {self.home}", script])]
+        env = {"PATH": "/usr/sbin:/usr/bin:/bin", "HOME": str(self.home)}
+        pipe = subprocess.PIPE
+        return subprocess.Popen(command, env=env, stdout=pipe, stderr=pipe, encoding="utf-8")
+
+    def run(self, *command):
+        """As the user. Gives the output and the errors."""
+        as_user = ["setpriv", "--reuid", self.name, "--regid", self.name, "--clear-groups"]
+        process = self.start(f"exec {shlex.join([*as_user, *map(str, command)])}")
+        said = process.communicate(timeout=120)
+        assert process.returncode == 0, said
+        return said
+
+    def tick(self, *args):
+        return self.run(sys.executable, "-P", "-m", "minutely", "--site", self.home / "site", *args)
+
+    def processes(self):
+        uid = pwd.getpwnam(self.name).pw_uid
+        found = psutil.process_iter(["uids", "status"])
+        return [each for each in found if each.info["uids"].real == uid and each.info["status"] != "zombie"]
+
+    def run_cron(self, done):
+        """Run the daemon over one midnight, until `done`. Gives the text of each mail."""
+        daemon = self.start(f"exec env LD_PRELOAD={FAKETIME} FAKETIME='@2026-12-31 23:59:59' cron -f")
+        try:
+            wait_until(lambda: daemon.poll() is not None or done())
+            assert daemon.poll() is None, daemon.communicate()
+            wait_until(lambda: not any(alive(child.pid) for child in psutil.Process(daemon.pid).children()))
+        finally:
+            daemon.kill()
+            daemon.wait()
+        mails = [email.message_from_bytes(file.read_bytes()) for file in self.folder.glob("mail/*.eml")]
+        for file in self.folder.glob("mail/*"):
+            file.unlink()
+        return [mail.get_payload(decode=True).decode() for mail in mails]
+
+    def take_seen(self):
+        seen = {}
+        for file in (self.home / "seen").iterdir():
+            seen[file.name] = [json.loads(line) for line in file.read_text().splitlines()]
+            file.unlink()
+        return seen
+
+
+@pytest.fixture
+def account():
+    if subprocess.run(["unshare", "--mount", "true"], capture_output=True).returncode:
+        pytest.skip("this host allows no mount namespace")
+    name = f"minutely{os.urandom(4).hex()}"
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
+        made = Account(name, Path(folder))
+        made.folder.chmod(0o755)
+        subprocess.run(["useradd", "--user-group", "--no-create-home", "--home", made.home, name], check=True)
+        try:
+            for each in (made.home, made.home / "seen", made.folder / "mail"):
+                each.mkdir()
+                shutil.chown(each, name, name)
+            (made.folder / "spool").mkdir()
+            shutil.chown(made.folder / "spool", group="crontab")
+            (made.folder / "spool").chmod(0o1730)
+            programs = {"sendmail": SENDMAIL.format(made.folder / "mail"), "home/probe": PROBE}
+            for file, text in programs.items():
+                (made.folder / file).write_text(text)
+                (made.folder / file).chmod(0o755)
+            yield made
+        finally:
+            for process in made.processes():  # Only this test has run anything as that user.
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
+            wait_until(lambda: not made.processes())
+            subprocess.run(["userdel", "--force", name], check=True, capture_output=True)
+
+
+def test_each_command_fares_as_under_cron(account):
+    home = account.home
+    (home / "table").write_text(CRONTAB.replace("{home}", str(home)), encoding="utf-8")
+    account.run("crontab", "table")
+    mailed = account.run_cron(lambda: len(list(home.glob("seen/*"))) == LINES)
+    under_cron = account.take_seen()
+    assert under_cron["input"][0]["stdin"].startswith("first line\n\n50% ") and len(mailed) == 4
+
+    account.tick("init")
+    toml, advice = account.tick("crontab", "--import")
+    assert len(re.findall(r"Line \d+ \(", advice)) == LINES
+    config = home / "site" / "tick.toml"
+    config.write_text(f"sandbox = true\n{config.read_text()}{toml}", encoding="utf-8")
+    (home / "site" / ".env").write_text("ONLY_FOR_THE_SITE=1\n")
+    account.tick("--now", "2026-12-31T23:59:59", "--wait")
+
+    # The move is finished as the manual says, and it is cron again that ticks and that mails.
+    line = account.tick("crontab")[0].strip()
+    (home / "table").write_text(f"{line} --now 2027-01-01T00:00:01 --wait\n")
+    account.run("crontab", "table")
+    told = "".join(account.run_cron(lambda: list(account.folder.glob("mail/*.eml"))))
+    under_minutely = account.take_seen()
+    for runs in under_minutely.values():
+        for run in runs:
+            run["env"] = {
+                key: value for key, value in run["env"].items() if not re.match("TICK_|MINUTELY_", key)
+            }
+    assert under_minutely == under_cron
+    outputs = re.findall(r"(?ms)^Job \d+ \([\w-]+\) printed:\n(.*?)(?=^Job \d+ \(|\Z)", told)
+    assert sorted(outputs) == sorted(text.removesuffix("\n") + "\n" for text in mailed)
