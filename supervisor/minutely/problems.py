@@ -8,6 +8,11 @@ DATABASE = "database"
 """The key of the problem that the database cannot be used."""
 
 
+def failure_key(job: str) -> str:
+    """The key of the problem that jobs of that name have failed for good."""
+    return f"failed {job}"
+
+
 class Problem(msgspec.Struct, frozen=True):
     key: str
     """The same for as long as the problem lasts, so that it is reported once."""
@@ -19,6 +24,11 @@ class Problem(msgspec.Struct, frozen=True):
     @classmethod
     def of(cls, key: str, error: MinutelyError) -> "Problem":
         return cls(error.problem_key or key, error.cause, error.cure)
+
+    @classmethod
+    def unforeseen(cls, key: str, cause: str, error: Exception) -> "Problem":
+        words = f"{type(error).__name__}: {error}".partition("\n")[0][:300]
+        return cls(key, cause, "See `tick doctor` and `tick -v`.", words)
 
     @property
     def summary(self) -> str:

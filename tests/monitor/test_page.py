@@ -90,7 +90,7 @@ def test_a_broken_database_still_gives_a_page(sqlite_site):
     box = sqlite_site()
     box.site.close()
     (box.site.state / "tick.db").write_bytes(b"garbage " * 1000)
-    assert "Restore it from a backup" in page.render(box.site)
+    assert "tick restore" in page.render(box.site)
 
 
 def test_the_page_is_bounded(make_site):

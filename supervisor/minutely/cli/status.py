@@ -77,6 +77,9 @@ def _sections(site: Site, facts: dict[str, Any]) -> Iterator[tuple[str, list[str
             and (missing := service.count - len(pids[f"service {name}"])) > 0
         ],
     )
+    if not facts["readable"]:
+        yield "Jobs", ["not known"]
+        return
     yield "Hosts", [in_words(host) for host in facts["hosts"]]
     yield "Running", [_running(site, job, facts) for job in facts["running"]]
     yield "Waiting", [_queue(queue) for queue in facts["queues"]] or ["no jobs"]

@@ -1,55 +1,102 @@
-"""Reporting each new problem once, and once more when it clears."""
+"""Reporting each new problem once, and once more when it clears; and notices, once.
+
+What has been reported is kept in files, because the database may be the problem.
+"""
 
 import sys
 from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 
 from minutely.api.site import Site
+from minutely.config.sections import PRIORITY_LIMIT
 from minutely.errors import MinutelyError, Unavailable
+from minutely.monitor import news
 from minutely.problems import DATABASE, Problem
 from minutely.site.cluster import SingleHost, cluster
-from minutely.state.files import TOLD, TOLD_LOCK
+from minutely.state.files import TOLD, TOLD_LOCK, UNMAILED
+from minutely.store import lanes
 from minutely.system.files import overwrite_file
 from minutely.system.locks import Lock
 
+T = TypeVar("T")
+
+LONGEST_MAIL = 1_000_000
+
 
 def report(site: Site, problems: dict[str, Problem]) -> bool:
-    """Print the news on standard error, which cron mails even when our own mail is broken.
+    """Print the news on standard error, which cron mails even when our own mail is broken, and mail it.
 
-    What has been reported is kept in a file, because the database may be the problem. Returns False if
-    the news has to be left to another tick.
+    Returns False if some of that has to be left to another tick.
     """
-    path, standing = site.state / TOLD, {key: problem.summary for key, problem in problems.items()}
     with Lock(site.state / TOLD_LOCK) as lock:
         with suppress(MinutelyError):  # Where locks do not work, that is the news.
             if not lock.take():
                 return False
-        try:
-            told = msgspec.json.decode(path.read_bytes(), type=dict[str, str])
-        except (OSError, msgspec.MsgspecError):
-            told = {}
-        if DATABASE in problems:
-            standing = told | standing  # Without it, nothing is known to have cleared.
-        try:
-            new, cleared = (SingleHost(site) if DATABASE in problems else cluster(site)).news(standing, told)
-        except Unavailable:
-            return False
-        news = [*(f"Problem: {problems[key]}" for key in new), *(f"Cleared: {text}" for text in cleared)]
-        if news:
-            print("\n".join(news), file=sys.stderr, flush=True)
-        if standing.keys() != told.keys() or not path.exists():
-            with suppress(OSError):
-                overwrite_file(path, msgspec.json.encode(standing))
-    if news and site.config.alerts.mail:
-        count = f"{len(standing) or 'no'} problem{'' if len(standing) == 1 else 's'}"
-        subject = f"Minutely: {count} at {site.root.name}"
-        with suppress(MinutelyError):
-            site.send_mail(
-                subject,
-                "\n\n".join([*news, f"The site is {site.root}."]),
-                mailing_list="alerts",
-                or_default=True,
-            )
-            site.wake()
+        told = _read(site.state / TOLD, dict[str, str]) or {}
+        lines, standing, complete = _gather(site, problems, told)
+        if lines:
+            print("\n".join(lines), file=sys.stderr, flush=True)
+        if site.config.alerts.mail:
+            waiting = [*(_read(site.state / UNMAILED, list[str]) or ()), *lines]
+            kept = _write(site.state / UNMAILED, waiting)
+            if waiting and _mail(site, waiting, len(standing)):
+                _write(site.state / UNMAILED, [])
+            elif waiting and not kept:
+                return False  # With nowhere to keep it, it has to stay news.
+            elif waiting:
+                complete = False
+        _write(site.state / TOLD, standing)
+    return complete
+
+
+def _gather(
+    site: Site, problems: dict[str, Problem], told: dict[str, str]
+) -> tuple[list[str], dict[str, str], bool]:
+    """The lines to tell, the summaries of what stands as it was first told, and whether that is all."""
+    standing = {key: told.get(key, problem.summary) for key, problem in problems.items()}
+    if DATABASE in problems:
+        standing = told | standing  # Without it, nothing is known to have cleared.
+    try:
+        new, cleared = (SingleHost(site) if DATABASE in problems else cluster(site)).news(standing, told)
+    except Unavailable:
+        return [], told, False
+    notices: list[str] = []
+    complete = False
+    if DATABASE not in problems:
+        with suppress(Unavailable):
+            notices, complete = news.take(site, problems, set(standing.values()))
+    lines = [*(f"Problem: {problems[key]}" for key in new), *notices]
+    return [*lines, *(f"Cleared: {text}" for text in cleared)], standing, complete
+
+
+def _mail(site: Site, lines: list[str], count: int) -> bool:
+    """Put them in the outbox as one mail, which waits behind no other job."""
+    subject = f"Minutely: {count or 'no'} problem{'' if count == 1 else 's'} at {site.root.name}"
+    text = "\n\n".join(lines)[:LONGEST_MAIL] + f"\n\nThe site is {site.root}."
+    try:
+        with site.db.transaction() as db:
+            mail = site.mail(site.send_mail(subject, text, mailing_list="alerts", or_default=True))
+            assert mail
+            lanes.set_priority(db, mail.job_id, PRIORITY_LIMIT)
+    except Exception:  # Whatever keeps the outbox from taking it is a problem in its own right.
+        return False
+    site.wake()
     return True
+
+
+def _read(path: Path, kind: type[T]) -> T | None:
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=kind)
+    except (OSError, msgspec.MsgspecError):
+        return None
+
+
+def _write(path: Path, value: object) -> bool:
+    """Even an empty one is written, so that the file has a block of the disk when that is full."""
+    with suppress(OSError):
+        if _read(path, object) != value:
+            overwrite_file(path, msgspec.json.encode(value))
+    return _read(path, object) == value

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from minutely import firing
-from minutely.errors import Unavailable
+from minutely.errors import MinutelyError, Unavailable
 from minutely.outcomes import first_line
-from minutely.problems import DATABASE, Problem
+from minutely.problems import DATABASE, Problem, failure_key
 from minutely.queue import admission
 from minutely.site.cluster import cluster
 from minutely.site.context import Context
 from minutely.slots.slot import Slots
-from minutely.state import ticks
+from minutely.state import idle, ticks
 from minutely.state.ticks import TickHistory
 from minutely.store import jobs
 from minutely.store import problems as reported
@@ -22,20 +22,25 @@ from minutely.system import identity
 from minutely.times import MINUTE, format_duration, readable
 
 EARLY_DEATHS = 3
-MOST_FAILURES = 20
 
 
 def problems(site: Context) -> dict[str, Problem]:
-    """By key. Raises Busy if the database cannot be read just now."""
+    """By key. Raises Busy if the database cannot be read just now, and has not been locked for long."""
     history = ticks.history(site.state)
-    found = [*_of_plan(site), *_of_ticks(site, history), *_of_disk(site), *_of_processes(site)]
+    found = [*_of_plan(site), *_of_ticks(site, history), *of_disk(site), *_of_processes(site)]
     try:
+        site.db.use(lambda connection: connection.check(thorough=False))
         found += [*firing.problems(site, history), *_overdue(site, history), *_of_jobs(site)]
         found = [*cluster(site).problems(), *found, *reported.standing(site.db).values()]
     except Busy:
-        raise
+        if all(problem.key != DATABASE for problem in found):
+            raise
     except Unavailable as error:
         found.append(Problem(DATABASE, error.cause, error.cure))
+    except MinutelyError:
+        raise
+    except Exception as error:
+        found.append(Problem.unforeseen(DATABASE, "The database cannot be read.", error))
     return {problem.key: problem for problem in found}
 
 
@@ -56,18 +61,18 @@ def _of_ticks(site: Context, history: TickHistory) -> Iterator[Problem]:
         )
 
 
-def _of_disk(site: Context) -> Iterator[Problem]:
+def of_disk(site: Context) -> list[Problem]:
     """Only a write shows a quota, and those who met the full disk first had no room to say so."""
     probe = site.state / f".probe.{os.getpid()}.tmp"
     try:
         probe.write_bytes(bytes(4096))
     except OSError as error:
-        yield Problem(
-            "disk", f"Cannot write in {site.state}: {error.strerror}.", "Jobs wait until the disk has room."
-        )
+        cause = f"Cannot write in {site.state}: {error.strerror}."
+        return [Problem("disk", cause, "Jobs wait until the disk has room.")]
     finally:
         with suppress(OSError):
             probe.unlink()
+    return []
 
 
 def _of_processes(site: Context) -> Iterator[Problem]:
@@ -87,6 +92,9 @@ def _of_processes(site: Context) -> Iterator[Problem]:
 def _overdue(site: Context, history: TickHistory) -> Iterator[Problem]:
     now, max_wait = site.time(), site.config.alerts.overdue + (history.gap or 0)
     cure = "The site is stopped; see `tick start`." if site.stopped else "See `tick status` and `tick -v`."
+    if not (site.stopped or site.shared or site.frozen_at) and idle.beat_age(site.state) > MINUTE:
+        max_wait = min(max_wait, (history.gap or MINUTE) + MINUTE)
+        cure = "No tick has come to start it. Check the crontab line with `tick doctor`."
     for lane in reversed(list(admission.open_lanes(site))):  # Of a queue's lanes, the most urgent is named.
         ready_at, queue = max(lane.run_at, lane.created_at), lane.queue or "default"
         # Work that a tick has only just come across is being started, however long it had to wait for one.
@@ -103,7 +111,7 @@ def _of_jobs(site: Context) -> Iterator[Problem]:
         yield Problem(
             "postponed", f"Job {job.id} ({job.name}) is held up by the host.", cure, first_line(job.error)
         )
-    for job in jobs.failures(site.db)[:MOST_FAILURES]:
+    for job in jobs.failures(site.db):
         which, target = f"Job {job.id} ({job.name}) has", str(job.id)
         if job.count > 1:
             which, target = (
@@ -111,4 +119,4 @@ def _of_jobs(site: Context) -> Iterator[Problem]:
                 f"--name {job.name}",
             )
         cure = f"See `tick show {job.id}`, then `tick retry {target}` or `tick dismiss {target}`."
-        yield Problem(f"failed {job.name}", f"{which} failed for good.", cure, first_line(job.error))
+        yield Problem(failure_key(job.name), f"{which} failed for good.", cure, first_line(job.error))

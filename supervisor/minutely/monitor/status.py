@@ -3,7 +3,6 @@
 from typing import Any
 
 from minutely.api.site import Site
-from minutely.errors import Unavailable
 from minutely.mail import outbox
 from minutely.monitor import health
 from minutely.site.cluster import cluster
@@ -25,11 +24,15 @@ def describe(site: Site) -> dict[str, Any]:
         "last_tick": iso(history.last, site.zone),
         "tick_gap": history.gap,
         "processes": _processes(site),
+        "readable": True,
     }
     try:
         return status | _stored(site)
-    except Unavailable:
+    except Exception:
+        if not problems:
+            raise
         return status | {
+            "readable": False,
             "hosts": [],
             "queues": [],
             "running": [],

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from random import random
 
 from minutely.outcomes import AttemptResult, RetryState, first_line, next_step
+from minutely.problems import Problem, failure_key
 from minutely.queue import enqueueing
 from minutely.site.context import Context
 from minutely.site.plan import JobSpec
-from minutely.store import claims
+from minutely.store import claims, notices
 from minutely.store.db.database import Database
 from minutely.store.events import Event
 
@@ -36,8 +37,12 @@ def _settle_one(site: Context, result: AttemptResult, job: claims.Progress) -> N
     state = _take_step(site.db, result, job, spec, now)
     if result.outcome != "unstarted":
         claims.keep_history(site.db, [result])
+    if state == "failed":
+        id, cause = result.job_id, first_line(result.error)
+        cure = f"See `tick show {id}`, then `tick retry {id}` or `tick dismiss {id}`."
+        what = Problem(failure_key(job.name), f"Job {id} ({job.name}) has failed for good.", cure, cause)
+        notices.add(site.db, what, now, job.name, result.claim)
     if state == "failed" and not spec.events:  # A hook that fails must not call itself about it.
-        cause = first_line(result.error)
         enqueueing.publish(
             site, Event("job failed", job.name, now, site.host, job_id=result.job_id, detail=cause)
         )

@@ -39,7 +39,7 @@ class Worker:
         self.site = site
         self.slot = slot
         self.told_to_end = False
-        self.has_worked = False
+        self.batches_run = 0
         self.on_result: Callable[[str, AttemptResult], object] | None = None
         self._log = open_private(slot.log, os.O_RDONLY) if captures else None
         self._executor = Executor(site)
@@ -67,7 +67,7 @@ class Worker:
             return False
         while batch:
             results = self._run(batch)
-            self.has_worked = True
+            self.batches_run += 1
             self._sizer.learn(batch, results)
             batch = self._exchange(results, may_go_on)
         return True
@@ -201,9 +201,12 @@ def _serve(worker: Worker, warm: bool) -> None:
     def may_go_on() -> bool:
         site.follow_clock()
         # Only work wears a worker out, so that even the tightest limit lets each run one job.
-        worn = worker.has_worked and (
-            time.monotonic() - born > settings.max_age or identity.own_peak_memory() > settings.max_memory
+        used = identity.own_peak_memory() if worker.batches_run else 0
+        worn = worker.batches_run and (
+            time.monotonic() - born > settings.max_age or used > settings.max_memory
         )
+        if worker.batches_run == 1 and used > settings.max_memory:
+            worker.slot.note_outgrown(used)
         return not (worn or os.path.exists(retirement) or site.stopped) and plan.is_fresh(
             site.plan, site.root
         )

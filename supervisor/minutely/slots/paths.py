@@ -1,5 +1,6 @@
 """The files of a slot."""
 
+from contextlib import suppress
 from pathlib import Path
 
 from minutely.state.files import LOGS, SCRATCH, SLOTS
@@ -14,3 +15,15 @@ class SlotPaths:
         self.retirement = state / SLOTS / f"{name}.retire"
         self.log = state / LOGS / f"{name}.log"
         self.scratch = state / SCRATCH / name
+
+    def note_outgrown(self, used: int) -> None:
+        """A worker retires itself, because with its first job it has passed its limit of memory."""
+        with suppress(OSError):
+            self.retirement.write_bytes(b"%d" % used)
+
+    def outgrown(self) -> int:
+        """What `note_outgrown` was given, or 0."""
+        try:
+            return int(self.retirement.read_bytes())
+        except (OSError, ValueError):
+            return 0

@@ -10,12 +10,15 @@ from minutely.slots.slot import Slot, SlotRecord
 from minutely.state.files import BEAT
 from minutely.state.idle import beat_age
 from minutely.system import identity, spawning
-from minutely.system.files import overwrite_file
+from minutely.system.files import overwrite_file, remove_file
 from minutely.system.locks import Lock
 
 SUPERVISOR = "minutely.supervision.supervisor"
 STUCK_SECONDS = 30
 EARLY_DEATH = 3
+WINDING_DOWN = "winding down"
+"""The name in the record of a holder that starts nothing more, and so gives way to whoever asks."""
+GIVING_WAY_SECONDS = 3
 
 
 def beat(site: Context) -> None:
@@ -33,13 +36,20 @@ class SupervisorSlot:
         self._log = log
         self._early_deaths = 0
 
-    def take(self, timeout: float) -> bool:
-        """Take the slot. False if a supervisor is at work, and has been woken, or a tick keeps it."""
-        deadline = time.monotonic() + timeout
+    def take(self, timeout: float, urgent: bool = True) -> bool:
+        """Take the slot. False if a supervisor is at work, and has been woken, or a tick keeps it.
+
+        One that is winding down is asked to give way, if we are `urgent`.
+        """
+        began = time.monotonic()
         while not self._try():
-            if not self._replace_if_stuck() and self.site.ring_here():
+            replaced, holder = self._replace_if_stuck(), self.slot.record
+            if urgent and holder and holder.name == WINDING_DOWN:
+                self.slot.retire()
+                timeout = max(timeout, GIVING_WAY_SECONDS)
+            elif not replaced and self.site.ring_here():
                 return False
-            if time.monotonic() > deadline:
+            if time.monotonic() - began > timeout:
                 return False
             time.sleep(0.01)
         return True
@@ -76,9 +86,14 @@ class SupervisorSlot:
         identity.send([holder.process], "KILL")
         return True
 
-    def supervise_here(self) -> None:
+    def supervise_here(self, name: str = "supervisor") -> None:
         with suppress(OSError):
-            self.slot.occupy(SlotRecord("supervisor", "supervisor"))
+            remove_file(self.slot.retirement)
+            self.slot.occupy(SlotRecord("supervisor", name))
+
+    @property
+    def is_asked_for(self) -> bool:
+        return self.slot.retirement.exists()
 
     def hand_over(self) -> int:
         """Leave a detached supervisor in the slot, and return its pid."""
@@ -102,6 +117,9 @@ class SupervisorSlot:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.release()
+
+    def release(self) -> None:
         if self.lock:
             self.slot.clear()
             self.lock.close()

@@ -75,6 +75,11 @@ def running(db: Database) -> list[ClaimedJob]:
     return db.rows(ClaimedJob, f"SELECT {columns(ClaimedJob)} FROM jobs WHERE state = 'running' ORDER BY id")
 
 
+def last_finish(db: Database) -> float | None:
+    at: float | None = db.value("SELECT max(finished_at) FROM jobs WHERE finished_at IS NOT NULL")
+    return at
+
+
 def origin(db: Database, id: int) -> Origin:
     return db.row(Origin, f"SELECT {columns(Origin)} FROM jobs WHERE id = ?", (id,)) or Origin()
 

@@ -95,6 +95,10 @@ def route(db: Database, routed: Sequence[tuple[str, UnroutedJob]]) -> None:
     db.execute_set(db.render(sql), (str, int, str, float, int), rows)
 
 
+def set_priority(db: Database, id: int, priority: int) -> None:
+    db.execute("UPDATE jobs SET priority = ? WHERE id = ?", (priority, id))
+
+
 def running_in(db: Database, queue: str) -> int:
     return int(db.value("SELECT count(*) FROM jobs WHERE state = 'running' AND queue = ?", (queue,)))
 

@@ -1,6 +1,6 @@
 """The engine's tables. Times are Unix seconds."""
 
-from minutely.store import hosts, mails, triggers
+from minutely.store import hosts, mails, notices, triggers
 from minutely.store.db.migrations import Migration
 
 # The checks use OR and BETWEEN because SQLite builds a table for an IN list each time a statement runs.
@@ -110,4 +110,5 @@ MIGRATIONS = [
     ),
     # Mail that 0.1.0 queued for a list without a table was promised the recipients of [mail].
     Migration("0003_strict_lists", ["ALTER TABLE mails ADD COLUMN or_default INTEGER NOT NULL DEFAULT 1"]),
+    Migration("0004_notices", notices.TABLES),
 ]

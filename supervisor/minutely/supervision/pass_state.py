@@ -9,16 +9,22 @@ from minutely.problems import Problem
 from minutely.slots.logs import Log
 from minutely.slots.slot import Slot, SlotRecord
 from minutely.store.db.connection import Busy, Down
+from minutely.supervision.memory import Doubt, Memory
 from minutely.system.locks import Lock
 
 DYING_POLL = 0.03
+LASTING = 30
+"""A doubt that has lasted for so many seconds is a problem."""
 
 Visit = Callable[["PassState", Slot, SlotRecord], object]
 
 
 class PassState:
-    def __init__(self, log: Log, *, acts: bool, starts: bool, stopping: bool, winding_up: bool) -> None:
+    def __init__(
+        self, log: Log, memory: Memory, *, acts: bool, starts: bool, stopping: bool, winding_up: bool
+    ) -> None:
         self.log = log
+        self.memory = memory
         self.acts = acts
         """False in a dry run."""
         self.starts = starts
@@ -29,6 +35,9 @@ class PassState:
         self.problems: dict[str, Problem] = {}
         self.passing_problems: dict[str, Problem] = {}
         """Those that are worth reporting only if they last."""
+        self.doubts: dict[str, Doubt] = {}
+        self.living: dict[str, SlotRecord] = {}
+        """By slot, the processes that are alive or ending."""
         self.watch = False
         """Whether anything needs a supervisor."""
         self.pause = float("inf")
@@ -43,19 +52,30 @@ class PassState:
         self.no_later_than(seconds)
 
     def report(self, problem: Problem, passing: bool = False) -> None:
-        (self.passing_problems if passing else self.problems)[problem.key] = problem
+        if passing:
+            self.passing_problems[problem.key] = problem
+        if not passing or self.doubt(problem.key) > LASTING:
+            self.problems[problem.key] = problem
+
+    def doubt(self, key: str, about: str = "") -> float:
+        """For how long every pass has had this doubt."""
+        now, earlier = time.monotonic(), self.memory.doubts.get(key)
+        same = earlier and earlier.about == about and earlier.since <= now
+        self.doubts[key] = earlier if earlier and same else Doubt(about, now)
+        return now - self.doubts[key].since
 
     @contextmanager
     def step(self, name: str) -> Iterator[None]:
         """A step that fails is tried again in the next pass, and does not stop the other steps."""
         try:
             yield
-        except (MinutelyError, OSError) as error:
-            problem = (
-                Problem.of(name, error)
-                if isinstance(error, MinutelyError)
-                else Problem(name, f"Cannot {name}: {error}.")
-            )
+        except Exception as error:
+            if isinstance(error, MinutelyError):
+                problem = Problem.of(name, error)
+            elif isinstance(error, OSError):
+                problem = Problem(name, f"Cannot {name}: {error}.")
+            else:
+                problem = Problem.unforeseen(name, f"Cannot {name}.", error)
             self.report(problem, passing=isinstance(error, Busy | Down))
             self.log(str(problem))
             self.again_in(1)
@@ -66,6 +86,8 @@ class PassState:
         for slot in slots:
             with self.step(step):
                 state, record = slot.look(), slot.record
+                if record and state in ("alive", "ending"):
+                    self.living[slot.name] = record
                 if state == "doubt":
                     self.report(slot.doubt, passing=True)
                     self.log(str(slot.doubt))
@@ -93,24 +115,3 @@ class PassState:
             self.report(Problem(slot.name, f"An unknown process holds {slot.lock}.", "End it."), passing=True)
             self.again_in(0.05)
         return lock
-
-
-class Backoff:
-    """Restarts are immediate at first, then ever slower, and never stop."""
-
-    def __init__(self) -> None:
-        self.crashes = 0
-        self.cause = self.last_words = ""
-        self._until = 0.0
-
-    def crashed(self, cause: str, last_words: str = "") -> None:
-        self.crashes, self.cause, self.last_words = self.crashes + 1, cause, last_words
-        self._until = time.monotonic() + (0 if self.crashes < 3 else min(60, 2 ** min(self.crashes, 10) / 16))
-
-    @property
-    def remaining(self) -> float:
-        return max(0, self._until - time.monotonic())
-
-    @property
-    def looping(self) -> bool:
-        return self.crashes >= 4

@@ -9,12 +9,14 @@ from minutely.queue.settling import settle
 from minutely.runner import leases
 from minutely.site.cluster import cluster
 from minutely.site.context import Context
+from minutely.slots import logs
 from minutely.slots.journal import JournalReader, Start
 from minutely.slots.slot import Slot, SlotRecord, Slots, StopRequest
-from minutely.store import claims
+from minutely.store import claims, notices
 from minutely.store.claims import ClaimedJob
-from minutely.supervision import retention
-from minutely.supervision.pass_state import Backoff, PassState
+from minutely.supervision import progress, retention
+from minutely.supervision.memory import Backoff
+from minutely.supervision.pass_state import LASTING, PassState
 from minutely.supervision.recovery import claimed_by, recover
 from minutely.supervision.takeover import take_over
 from minutely.system import bell, spawning
@@ -38,7 +40,7 @@ class Pool:
         self._site = site
         self._slots = slots
         self._publish = publish
-        self._backoff = Backoff()
+        self._blocked: dict[str, ClaimedJob] = {}
         self.occupied: dict[str, Slot] = {}
         self._claimed: list[ClaimedJob] = []
         self._first_ready = 0, 0.0
@@ -47,6 +49,11 @@ class Pool:
     @property
     def is_busy(self) -> bool:
         return bool(self._claimed)
+
+    def is_working(self, this_pass: PassState) -> bool:
+        """Whether a live worker has claims, and gets on with them."""
+        slots = {job.slot for job in self._claimed} & this_pass.living.keys()
+        return any(f"{name} records" not in this_pass.problems for name in slots)
 
     def check(self, this_pass: PassState) -> None:
         """End the workers that must end, and recover the jobs of those that are gone."""
@@ -62,6 +69,7 @@ class Pool:
             this_pass.again_in(RUNNING_POLL)
         slots = self._slots.recorded("worker-")
         self.occupied = this_pass.visit(slots, "look after the workers", alive=self._watch, dead=self._reap)
+        progress.check_memory(site, this_pass)
         with this_pass.step("recover jobs"):
             if this_pass.acts:
                 self._recover_orphans()
@@ -90,7 +98,13 @@ class Pool:
             self._end(this_pass, slot, StopRequest("stopped", "Ended by `tick stop` or `tick restart`."))
         elif start and (request := self._reason_to_end(this_pass, slot, record, start, job, now)):
             self._end(this_pass, slot, request)
+        elif not start and progress.is_stuck(self._site, this_pass, slot, claimed):
+            if ran := progress.unrecorded(journal, claimed):
+                self._blocked[slot.name] = ran[-1]
+            self._end(this_pass, slot, StopRequest("stopped", "It stood still between jobs."))
         else:
+            if start or (record.age > progress.PATIENCE and not claimed):
+                this_pass.memory.workers = Backoff()
             if this_pass.winding_up:
                 self._retire(slot)
             if start and now > start.closes and slot.is_in_sight:
@@ -154,16 +168,28 @@ class Pool:
         fate = spawning.describe_exit(code) if code is not None else "was killed, or the host went down"
         if request is None or not request.reason:
             request = StopRequest("killed", f"Its worker (pid {record.process.pid}) {fate}.")
+        blocked, memory = self._blocked.pop(slot.name, None), this_pass.memory
         results = recover(self._site, slot, request)
+        if blocked and results:  # What it could not record has been recorded as soon as it was gone.
+            cause = (
+                f"A worker could not record job {blocked.id} ({blocked.name}) until it was replaced. "
+                "If a job left a transaction open, its writes have been rolled back."
+            )
+            cure = "Make sure that each job commits or rolls back, also when it raises."
+            notices.add(self._site.db, Problem("blocked", cause, cure), self._site.time())
+        if not (used := slot.outgrown()):
+            memory.outgrown = [] if code == 0 and logs.size(slot.journal) else memory.outgrown
+        elif dispatching.has_work(self._site):
+            memory.outgrown = [*memory.outgrown, used][-progress.OUTGROWN_IN_A_ROW :]
         started = [result for result in results if result.outcome != "unstarted"]
         this_pass.log(f"{slot.name}: {fate if code or results else 'left'}")
         for result in started:
             if result.outcome != "returned":
                 this_pass.log(f"job {result.job_id}: {result.outcome}. {result.error or ''}")
         if code and not started and not spawning.was_killed(code):
-            self._backoff.crashed(f"The last {fate}, saying", slot.last_words()[:300])
+            memory.workers.crashed(f"The last {fate}, saying", slot.last_words()[:300])
         elif code == 0 or started:
-            self._backoff = Backoff()
+            memory.workers = Backoff()
         slot.clear()
         self._claimed = [job for job in self._claimed if job.slot != slot.name]
         if started:
@@ -183,9 +209,10 @@ class Pool:
         site, settings = self._site, self._site.config.workers
         ready = self._ready(this_pass)
         room, wanted = settings.max - len(self.occupied), len(ready) - self._rouse_idle(this_pass, ready)
-        if self._backoff.looping and (ready or settings.min) and not self.is_busy:
-            cause = f"Workers keep failing as they start. {self._backoff.cause}"
-            this_pass.report(Problem("workers", cause, quote=self._backoff.last_words))
+        backoff = this_pass.memory.workers
+        if failing := backoff.looping and (ready or settings.min) and not self.is_busy:
+            cause = f"Workers keep failing as they start. {backoff.cause}"
+            this_pass.report(Problem("workers", cause, quote=backoff.last_words))
         if wanted > room:
             this_pass.log(f"ready jobs wait: all {settings.max} worker slots are taken (workers.max)")
         elif not ready and not settings.min:
@@ -197,6 +224,21 @@ class Pool:
                     this_pass, self._slots[name], warm, "jobs are ready" if wanted > 0 else "workers.min"
                 )
                 room, wanted = room - 1, wanted - 1
+        if ready and this_pass.acts and not failing:
+            self._expect_start(this_pass, ready[0])
+
+    def _expect_start(self, this_pass: PassState, job_id: int) -> None:
+        """An idle worker that does not answer is replaced, unless it may still be importing its modules."""
+        busy = {job.slot for job in self._claimed}
+        if len(busy) >= self._site.config.workers.max:
+            return
+        idle = [slot for name, slot in self.occupied.items() if name not in busy]
+        if progress.stalled_for(self._site, this_pass, job_id, self._claimed, idle) > progress.PATIENCE:
+            for slot in idle:
+                record = this_pass.living.get(slot.name)
+                old = record and not record.stop_request and record.age > LASTING
+                if record and old and progress.can_be_replaced(slot, record):
+                    self._end(this_pass, slot, StopRequest("stopped", "It took no job."))
 
     def _ready(self, this_pass: PassState) -> list[int]:
         site = self._site
@@ -220,10 +262,11 @@ class Pool:
         return idle if time.monotonic() - since <= ANSWER_TIMEOUT else 0
 
     def _start(self, this_pass: PassState, slot: Slot, warm: bool, reason: str) -> None:
-        this_pass.again_in(self._backoff.remaining or RUNNING_POLL)
+        backoff = this_pass.memory.workers
+        this_pass.again_in(backoff.remaining or RUNNING_POLL)
         if not this_pass.starts:
             this_pass.log(f"{slot.name}: to be started: {reason}")
-        elif not self._backoff.remaining and (lock := this_pass.take(slot)):
+        elif not backoff.remaining and (lock := this_pass.take(slot)):
             with lock:
                 slot.clear()
                 env = spawning.scratch_variables(private_folder(slot.scratch))

@@ -22,6 +22,7 @@ from minutely.store import holds, triggers
 from minutely.store.db.database import lock_timeout
 from minutely.store.events import Event
 from minutely.supervision import retention
+from minutely.supervision.memory import Memory
 from minutely.supervision.pass_state import PassState
 from minutely.supervision.pool import Pool
 from minutely.supervision.services import Services
@@ -30,7 +31,8 @@ from minutely.times import MINUTE
 
 WRITE_TIMEOUT = 0.4
 """A pass that waited longer for the database would be late with timeouts and restarts."""
-LASTING = 30
+SETTLED = 3
+"""A doubt as old as this outlasts the end of a `tick --wait --for`."""
 RESURVEY_SECONDS = 600
 
 
@@ -46,17 +48,22 @@ class Reconciler:
         self._history = ticks.history(site.state)
         self._events: deque[Event] = deque(maxlen=1000)
         self._paused: dict[str, float] = {}
-        self._passing_since: dict[str, float] = {}
+        self._memory = Memory.load(site.state)
         self._stored = stored_problems(site)
         self._settings_seen = ""
         self._seen_boot = False
 
     @lock_timeout(WRITE_TIMEOUT)
-    def run(self, *, winding_up: bool = False, stopping: bool = False) -> PassState:
+    def run(self, *, winding_up: bool = False, stopping: bool = False, services: bool = True) -> PassState:
         """Fire due triggers, recover dead workers' jobs, enforce timeouts, fill slots, tidy up."""
         site, stopping = self.site, stopping or self.site.stopped
         this_pass = PassState(
-            self._log, acts=self._acts, starts=self._starts, stopping=stopping, winding_up=winding_up
+            self._log,
+            self._memory,
+            acts=self._acts,
+            starts=self._starts,
+            stopping=stopping,
+            winding_up=winding_up,
         )
         with this_pass.step("read the site"):
             refresh(site, exclusive=not self._starts)
@@ -69,7 +76,7 @@ class Reconciler:
                     boot.fire(site, this_pass.log, dry_run=not this_pass.acts)
                     self._seen_boot = True
         self.pool.check(this_pass)
-        self.services.check(this_pass, self._paused)
+        self.services.check(this_pass, self._paused if services else site.config.services)
         with this_pass.step("store events"):
             self._store_events()
         if not this_pass.winding_up:
@@ -132,11 +139,13 @@ class Reconciler:
 
     def _store_problems(self, this_pass: PassState) -> None:
         """For the next tick to report, since only it has cron's output."""
-        now = time.monotonic()
-        self._passing_since = {key: self._passing_since.get(key, now) for key in this_pass.passing_problems}
-        for key, since in self._passing_since.items():
-            if now - since > LASTING:
-                this_pass.report(this_pass.passing_problems[key])
+        site, memory = self.site, self._memory
+        if this_pass.winding_up and not site.stopped:  # It has not looked at all, so nothing has cleared.
+            settled = time.monotonic() - SETTLED
+            kept = {key: doubt for key, doubt in memory.doubts.items() if doubt.since < settled}
+            this_pass.doubts, this_pass.problems = kept | this_pass.doubts, self._stored | this_pass.problems
+        memory.doubts = this_pass.doubts
+        memory.save(site.state)
         if this_pass.problems != self._stored:
             with suppress(OSError):
                 replace_file(self.site.state / PASS_PROBLEMS, msgspec.json.encode(this_pass.problems))

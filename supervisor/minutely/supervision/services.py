@@ -2,7 +2,6 @@
 
 import time
 import zlib
-from collections import defaultdict
 from collections.abc import Collection
 
 import msgspec
@@ -13,7 +12,8 @@ from minutely.problems import Problem
 from minutely.site.context import Context
 from minutely.slots.slot import Slot, SlotRecord, Slots, StopRequest
 from minutely.state.stamps import stamp
-from minutely.supervision.pass_state import Backoff, PassState
+from minutely.supervision.memory import Backoff
+from minutely.supervision.pass_state import PassState
 from minutely.supervision.pool import Publish
 from minutely.system import identity, spawning
 from minutely.times import format_duration
@@ -28,7 +28,6 @@ class Services:
         self._site = site
         self._slots = slots
         self._publish = publish
-        self._backoffs: defaultdict[tuple[str, str], Backoff] = defaultdict(Backoff)
         self._last_output: dict[str, tuple[str, float]] = {}
         self._wanted: Collection[str] = ()
         self.occupied: dict[str, Slot] = {}
@@ -43,9 +42,13 @@ class Services:
         self._wanted = wanted
         slots = self._slots.recorded("service-")
         self.occupied = this_pass.visit(slots, "look after the services", alive=self._watch, dead=self._reap)
+        if this_pass.winding_up:
+            return
+        earlier, this_pass.memory.services = this_pass.memory.services, {}
         for slot_name, name in wanted.items():
-            backoff = self._backoffs[slot_name, self._recipe(name)]
-            if slot_name not in self.occupied and not this_pass.winding_up:
+            key = f"{slot_name} {self._recipe(name)}"
+            backoff = this_pass.memory.services[key] = earlier.get(key) or Backoff()
+            if slot_name not in self.occupied:
                 with this_pass.step(f"start the service {name}"):
                     self._start(this_pass, self._slots[slot_name], name, backoff)
             if backoff.looping:
@@ -76,7 +79,7 @@ class Services:
             record.stop_signal, record.grace = service.stop_signal, float(service.grace)
             stop_request = self._past_a_limit(this_pass, slot, record, service) if slot.is_in_sight else None
             if record.age > STEADY:
-                self._backoffs.pop((slot.name, record.recipe), None)
+                this_pass.memory.services.pop(f"{slot.name} {record.recipe}", None)
         this_pass.log(f"{slot.name}: " + (f"ending it. {stop_request.reason}" if stop_request else "alive"))
         if stop_request and this_pass.acts:
             if stop_request.outcome == "timed out":
@@ -117,12 +120,13 @@ class Services:
         this_pass.log(f"{slot.name}: finished. {fate}")
         self._publish("process finished", record.name, pid=record.process.pid, detail=f"{why} {fate}".strip())
         failed = bool(code) and not spawning.was_killed(code or 0)
+        backoffs, key = this_pass.memory.services, f"{slot.name} {record.recipe}"
+        backoff = backoffs.setdefault(key, Backoff())
         if not why and record.age < (STEADY if failed else 1):
             said = slot.last_words()[:200]
-            backoff = self._backoffs[slot.name, record.recipe]
-            backoff.crashed(f"{fate} Its last words" if said else fate, said)
-        else:
-            self._backoffs.pop((slot.name, record.recipe), None)
+            backoff.crashed(f"{fate} Its last words" if said else fate, said, record.age)
+        elif not why or record.age > 2 * backoff.lived + 1:  # Else it was ended before it could crash again.
+            del backoffs[key]
         slot.clear()
 
     def _start(self, this_pass: PassState, slot: Slot, name: str, backoff: Backoff) -> None:

@@ -7,6 +7,7 @@ from contextlib import ExitStack, closing, suppress
 
 from minutely.api.site import Site
 from minutely.errors import MinutelyError, Unavailable
+from minutely.problems import DATABASE
 from minutely.queue import dispatching
 from minutely.runner.leases import Keeper
 from minutely.site.plan import ENGINE_FILE
@@ -14,6 +15,7 @@ from minutely.slots.logs import Log
 from minutely.slots.slot import Slot
 from minutely.slots.supervisor_slot import SupervisorSlot, beat
 from minutely.state import stamps
+from minutely.store.db.migrations import TooNew
 from minutely.supervision.pass_state import PassState
 from minutely.supervision.reconciler import Reconciler
 from minutely.system import locks, signals
@@ -23,6 +25,7 @@ LONGEST_PAUSE = 5
 GATHERING = 0.01
 """After a ring, a moment for the worker to claim first and for more rings to gather."""
 GIVE_UP_SECONDS = 15
+RECOVERY_SECONDS = 5
 
 
 class Supervisor:
@@ -30,7 +33,7 @@ class Supervisor:
 
     def __init__(self, site: Site, log: Log) -> None:
         self.site = site
-        self._log = log
+        self.log = log
         self._said: set[str] = set()
         self._saying: set[str] = set()
         self.reconciler = Reconciler(site, self._say)
@@ -39,11 +42,16 @@ class Supervisor:
         """What was true in the pass before is not said again."""
         self._saying.add(line)
         if line not in self._said:
-            self._log(line)
+            self.log(line)
             beat(self.site)
 
     def repeat(
-        self, go_on: Callable[[PassState], bool], *, winding_up: bool = False, stopping: bool = False
+        self,
+        go_on: Callable[[PassState], bool],
+        *,
+        winding_up: bool = False,
+        stopping: bool = False,
+        services: bool = True,
     ) -> PassState:
         """Make passes for as long as `go_on` says so of the last, and return that one."""
         site, last_activity = self.site, time.monotonic()
@@ -53,7 +61,7 @@ class Supervisor:
             signals.let_children_hear()
             while True:
                 site.follow_clock()
-                this_pass = self.reconciler.run(winding_up=winding_up, stopping=stopping)
+                this_pass = self.reconciler.run(winding_up=winding_up, stopping=stopping, services=services)
                 self._said, self._saying = self._saying, set()
                 beat(site)
                 if not go_on(this_pass):
@@ -71,44 +79,39 @@ class Supervisor:
                     if this_pass.pause < LONGEST_PAUSE or may_have_work(site):
                         last_activity = time.monotonic()
 
-    def dismiss_workers(self) -> None:
-        """Let the workers finish their jobs and leave."""
-        pool = self.reconciler.pool
-        self.repeat(
-            lambda _: any(slot.look() != "doubt" and not _is_inline(slot) for slot in pool.occupied.values()),
-            winding_up=True,
-        )
+    def end_all(self, workers: bool = True) -> None:
+        """End every service, and every worker too unless they are spared, and wait for them."""
+        reconciler, began = self.reconciler, time.monotonic()
+        patience = self.site.config.longest_grace + GIVE_UP_SECONDS
 
-    def end_all(self) -> None:
-        """End every worker and service, and wait for them."""
-        reconciler = self.reconciler
-        deadline = time.monotonic() + self.site.config.longest_grace + GIVE_UP_SECONDS
+        def remaining(this_pass: PassState) -> list[str]:
+            """Not the dead whose jobs cannot be recovered now. The next tick sees to those."""
+            names = [*(reconciler.pool.occupied if workers else ()), *reconciler.services.occupied]
+            return [name for name in names if name in this_pass.living or name in this_pass.passing_problems]
 
-        def remaining() -> list[str]:
-            return [*reconciler.pool.occupied, *reconciler.services.occupied]
+        def go_on(this_pass: PassState) -> bool:
+            waited = time.monotonic() - began
+            unsettled = workers and reconciler.pool.occupied and DATABASE in this_pass.passing_problems
+            return waited < (patience if remaining(this_pass) else RECOVERY_SECONDS if unsettled else 0)
 
-        this_pass = self.repeat(lambda _: bool(remaining()) and time.monotonic() < deadline, stopping=True)
-        if remaining():
+        this_pass = self.repeat(go_on, winding_up=True, stopping=workers, services=False)
+        if names := remaining(this_pass):
             causes = " ".join(map(str, (this_pass.passing_problems | this_pass.problems).values()))
             causes = causes or "They cannot be signalled from here; run the command where they were started."
-            raise Unavailable(f"Could not end {', '.join(remaining())}. {causes}")
+            raise Unavailable(f"Could not end {', '.join(names)}. {causes}")
 
 
 def may_have_work(site: Site) -> bool:
-    with suppress(MinutelyError):
+    with suppress(Exception):  # The pass tells it.
         return dispatching.has_work(site)
     return True
 
 
-def _is_inline(slot: Slot) -> bool:
-    return slot.record is not None and slot.record.foreground
-
-
-def wait_beside(supervisor_slot: SupervisorSlot, done: Callable[[], bool]) -> bool:
+def wait_beside(supervisor_slot: SupervisorSlot, done: Callable[[], bool], urgent: bool = True) -> bool:
     """While another supervisor is at work, wait until `done`. True once the slot is ours instead."""
     pause = 0.02
-    while not supervisor_slot.take(timeout=0):
-        with suppress(Unavailable):
+    while not supervisor_slot.take(timeout=0, urgent=urgent):
+        with suppress(MinutelyError):
             if done():
                 return False
         time.sleep(pause)
@@ -134,7 +137,10 @@ def main(root: str, lock: str) -> None:
                     slot.save()
         # After an upgrade or a move, the next tick starts a supervisor that fits, which adopts the rest.
         outdated = stamps.changed(engine) or not (site.root / "tick.toml").exists()
-        return this_pass.watch and not outdated and (site.root / "state").resolve() == site.state
+        outdated = outdated or TooNew.problem_key in this_pass.problems
+        # What is left for a stopped site to mend can wait, and `tick stop` is waiting for us.
+        wanted = bool(this_pass.living) if this_pass.stopping else this_pass.watch
+        return wanted and not outdated and (site.root / "state").resolve() == site.state
 
     # Work that came just before the bell fell silent was left to us, so look once more after it has.
     while True:

@@ -1,10 +1,11 @@
 """Stopping, starting and pausing."""
 
 import time
+from contextlib import suppress
 
 from minutely import firing
 from minutely.api.site import Site
-from minutely.errors import Unavailable, UsageError, suggestion
+from minutely.errors import MinutelyError, Unavailable, UsageError, suggestion
 from minutely.firing import definitions
 from minutely.queue.settling import settle
 from minutely.site.cluster import cluster
@@ -26,7 +27,8 @@ def stop(site: Site) -> None:
     """Hold the site, end all its processes and wait for them. Their jobs use up no attempt."""
     hold_site(site)
     site.share_clock()
-    cluster(site).note_stopped()
+    with suppress(MinutelyError):  # No database is needed to stop.
+        cluster(site).note_stopped()
     deadline = time.monotonic() + site.config.longest_grace + 2 * STUCK_SECONDS
     with SupervisorSlot(site) as supervisor_slot:
         if not wait_beside(supervisor_slot, lambda: time.monotonic() > deadline):

@@ -79,18 +79,29 @@ def one_pass(site: Site, log: Log, *, detach: bool) -> None:
 
 @lock_timeout(WRITE_TIMEOUT)
 def conclude(site: Site, failures: Mapping[str, Problem], foreground: bool = False) -> bool:
-    """Report what is new, start the chores, and leave the gate its note. False if the tick has failed."""
+    """Tell how the site stands, and leave the gate its note. False if the tick has failed."""
     watched = gate_note.settled_stamps(site)  # First, so that no later change is missed.
-    with suppress(Busy):
+    found, next_look = tell(site, failures, foreground)
+    if failures or DATABASE in found:
+        return False
+    if watched and next_look > site.time():
+        with suppress(OSError, Unavailable):
+            gate_note.leave(site, watched, next_look)
+    return True
+
+
+@lock_timeout(WRITE_TIMEOUT)
+def tell(
+    site: Site, failures: Mapping[str, Problem], foreground: bool = False
+) -> tuple[dict[str, Problem], float]:
+    """Report what is new and start the chores. Returns the problems, and when a tick must look again."""
+    try:
         found = health.problems(site)
-        if DATABASE not in found:  # If it is, a failed tick is the same news in other words.
-            found |= failures
-        reported = site.stopped or alerts.report(site, found)
-        reported = outputs.tell(site) and reported
-        chores_due = chores.start_due(site, healthy=not found, wait=foreground)
-        if failures or DATABASE in found:
-            return False
-        if watched and reported:
-            with suppress(OSError):
-                gate_note.leave(site, watched, chores_due)
-    return not failures
+    except Busy:  # Nothing is known, so there is no news and no heartbeat until the passes see it last.
+        return {}, 0
+    if DATABASE not in found:  # If it is, a failed tick is the same news in other words.
+        found |= failures
+    reported = site.stopped or alerts.report(site, found)
+    reported = outputs.tell(site) and reported
+    chores_due = chores.start_due(site, healthy=not found, wait=foreground)
+    return found, chores_due if reported else 0

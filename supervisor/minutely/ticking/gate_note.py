@@ -4,13 +4,13 @@ import os
 import time
 from contextlib import suppress
 
-from minutely.errors import Unavailable
 from minutely.queue import dispatching
 from minutely.site.context import Context
 from minutely.slots.slot import Slots
 from minutely.state import idle, stamps
 from minutely.state.files import CLOCK, GATE, PASS_PROBLEMS, PLAN, STOPPED
 from minutely.store.db.database import lock_timeout
+from minutely.store.db.sqlite import damage_mark
 from minutely.supervision import reconciler, retention
 from minutely.system.files import DATES_EVERY_WRITE, TIME_GRAIN, remove_file, replace_file
 from minutely.times import HOUR
@@ -19,13 +19,13 @@ from minutely.times import HOUR
 def settled_stamps(site: Context) -> stamps.Stamps | None:
     """Remove the note, and take stamps that any later write will change, if they can be had."""
     remove_file(site.state / GATE)
-    with suppress(Unavailable):
+    with suppress(Exception):  # The look at the site's health tells it.
         db = site.db
         if site.frozen_at is not None or db.shared or dispatching.has_work(site):
             return None
         db.close()  # The last connection to close checkpoints, which changes the files.
         own = (str(site.state / name) for name in (STOPPED, PASS_PROBLEMS, PLAN, CLOCK))
-        paths = [db.name, f"{db.name}-wal", *own]
+        paths = [db.name, f"{db.name}-wal", str(damage_mark(db.name)), *own]
         time.sleep(min(TIME_GRAIN + 0.005, max(0, _settling(paths))))
         with (
             lock_timeout(0.05),

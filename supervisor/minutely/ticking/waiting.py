@@ -6,17 +6,23 @@ from contextlib import suppress
 from minutely import firing
 from minutely.api.site import Site
 from minutely.errors import MinutelyError, Unavailable
+from minutely.monitor import health
 from minutely.problems import DATABASE, Problem
 from minutely.queue import dispatching
 from minutely.slots.logs import Log
-from minutely.slots.supervisor_slot import SupervisorSlot
+from minutely.slots.supervisor_slot import WINDING_DOWN, SupervisorSlot
 from minutely.state import ticks
 from minutely.store import claims
 from minutely.store.db.database import lock_timeout
+from minutely.store.db.migrations import TooNew
 from minutely.supervision.pass_state import PassState
 from minutely.supervision.reconciler import WRITE_TIMEOUT, stored_problems, wanted_services
 from minutely.supervision.supervisor import GIVE_UP_SECONDS, Supervisor, may_have_work, wait_beside
-from minutely.ticking.full import STOPPED, begin, conclude
+from minutely.system import spawning
+from minutely.ticking.full import STOPPED, begin, conclude, tell
+
+TELL_EVERY = 10
+NO_ROOM_SECONDS = 10
 
 
 class _Wait:
@@ -27,8 +33,19 @@ class _Wait:
         self.until = None if seconds is None else time.monotonic() + seconds
         self.failures: dict[str, Problem] = {}
         self._give_up_at = time.monotonic() + GIVE_UP_SECONDS
+        self._tell_at = time.monotonic() + TELL_EVERY
+
+    def stand_in_for_ticks(self) -> None:
+        """However long it lasts, problems are told and the heartbeat goes on."""
+        site = self.site
+        if time.monotonic() > self._tell_at:
+            if ticks.history(site.state).has_stopped(site.time() + 6 * TELL_EVERY):
+                ticks.note(site.state, site.time())
+            tell(site, {})
+            self._tell_at = time.monotonic() + TELL_EVERY
 
     def is_over(self, problems: dict[str, Problem], busy: bool, more_to_do: bool = False) -> bool:
+        self.stand_in_for_ticks()
         now = time.monotonic()
         if self.site.stopped or self.until is not None:
             return self.site.stopped or now >= (self.until or 0)
@@ -46,14 +63,12 @@ def wait(site: Site, log: Log, seconds: float | None) -> bool:
     begin(site)
     if site.stopped:
         raise MinutelyError(STOPPED)
-    with suppress(Unavailable):  # The passes try again, and report what lasts.
+    with suppress(Exception):  # The passes try again, and report what lasts.
         firing.fire(site, log)
     ticks.note(site.state, site.time())
     try:
         with SupervisorSlot(site, log) as supervisor_slot:
-            if wait_beside(
-                supervisor_slot, lambda: waiting.is_over(stored_problems(site), bool(claims.running(site.db)))
-            ):
+            if wait_beside(supervisor_slot, lambda: waiting.is_over(stored_problems(site), _is_busy(site))):
                 _supervise(supervisor_slot, Supervisor(site, log), waiting)
     except Unavailable as error:
         problem = Problem.of("tick", error)
@@ -61,30 +76,84 @@ def wait(site: Site, log: Log, seconds: float | None) -> bool:
     return conclude(site, waiting.failures, foreground=True)
 
 
+def _is_busy(site: Site) -> bool:
+    with suppress(Exception):  # The supervisor's pass tells it.
+        return bool(claims.running(site.db)) and DATABASE not in stored_problems(site)
+    return False
+
+
 def _supervise(supervisor_slot: SupervisorSlot, supervisor: Supervisor, waiting: _Wait) -> None:
     site, reconciler = supervisor_slot.site, supervisor.reconciler
 
     def go_on(this_pass: PassState) -> bool:
+        if too_new := this_pass.problems.get(TooNew.problem_key):
+            raise TooNew(too_new.cause, too_new.cure)
         more_to_do = DATABASE in this_pass.passing_problems or this_pass.pause == 0
         this_pass.no_later_than(0.25 if waiting.until is None else waiting.until - time.monotonic())
-        return not waiting.is_over(
-            this_pass.passing_problems | this_pass.problems, reconciler.pool.is_busy, more_to_do
-        )
+        problems = this_pass.passing_problems | this_pass.problems
+        return not waiting.is_over(problems, reconciler.pool.is_working(this_pass), more_to_do)
 
     try:
         supervisor.repeat(go_on)
-        if waiting.failures:
+        if waiting.failures or not (last := _wind_down(supervisor_slot, supervisor, waiting)):
             return
-        supervisor.dismiss_workers()
     except KeyboardInterrupt:
-        supervisor_slot.hand_over()
+        if supervisor_slot.lock:
+            supervisor_slot.hand_over()
         raise
     if waiting.until is not None or site.stopped:
-        supervisor.end_all()
+        last.end_all(workers=site.stopped)
     elif (
-        reconciler.services.occupied
+        last.reconciler.services.occupied
+        or last.reconciler.pool.occupied
         or wanted_services(site)
         or site.config.workers.min
         or dispatching.has_work(site)  # It came while the workers were leaving.
     ):
         supervisor_slot.hand_over()
+
+
+def _wind_down(supervisor_slot: SupervisorSlot, supervisor: Supervisor, waiting: _Wait) -> Supervisor | None:
+    """Let our workers finish their jobs and leave, since the host may kill them when we end.
+
+    Meanwhile the next tick may have the slot. Returns our supervisor, or None if the slot is another's now.
+    """
+    site, slots = waiting.site, supervisor.reconciler.pool.occupied.values()
+    ours = {
+        slot.record.token: slot.child
+        for slot in slots
+        # With no time limit we have waited for the jobs of adopted workers too.
+        if slot.record and (slot.child or not (waiting.until or slot.record.foreground))
+    }
+    had_room_at = time.monotonic()
+
+    def remain(this_pass: PassState) -> bool:
+        return any(record.token in ours for record in this_pass.living.values())
+
+    def go_on(this_pass: PassState) -> bool:
+        nonlocal had_room_at
+        waiting.stand_in_for_ticks()
+        if time.monotonic() - had_room_at > 1 and not health.of_disk(site):
+            had_room_at = time.monotonic()
+        full = time.monotonic() - had_room_at > NO_ROOM_SECONDS
+        return remain(this_pass) and not (full or supervisor_slot.is_asked_for)
+
+    while True:
+        supervisor_slot.supervise_here(WINDING_DOWN)
+        if not remain(supervisor.repeat(go_on, winding_up=True)):
+            return supervisor
+        if not supervisor_slot.is_asked_for:
+            supervisor.end_all()  # On a full disk, not even a journal says whether a job still runs.
+            return supervisor
+        supervisor_slot.release()
+        time.sleep(0.5)
+        if not wait_beside(
+            supervisor_slot,
+            lambda: all(child is None or spawning.has_ended(child) for child in ours.values()),
+            urgent=False,
+        ):
+            return None
+        supervisor, had_room_at = (
+            Supervisor(site, supervisor.log),
+            time.monotonic(),
+        )  # Slots have changed hands.

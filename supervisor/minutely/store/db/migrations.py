@@ -14,7 +14,7 @@ ENGINE = "minutely"
 class TooNew(MinutelyError):
     """The database was written by a newer release."""
 
-    problem_key = "release"
+    problem_key: str = "release"
 
 
 class Migration(NamedTuple):
