@@ -99,10 +99,7 @@ def test_tracebacks_begin_in_the_users_code(shop):
     output = shop.command("logs", id).stdout
     assert "time.sleep(600)" in output and output.count('File "') == 1
     shop.write_job("shop", "def broken(:")
-    shop.site.enqueue("welcome", {"user_id": 7})
-    shop.command("--wait")
-    error = shop.jobs("welcome")[0]["error"]
-    assert "def broken(:" in error and error.count('File "') == 1
+    assert "shop.py, line 1: SyntaxError" in shop.command("status").stdout
 
 
 def test_a_cleared_problem_is_told_without_its_cure(shop):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar, Unpack
 from minutely.api.finding import Named, site_for
 from minutely.api.handles import Handle
 from minutely.api.site import SANDBOXES
-from minutely.errors import ConfigError
+from minutely.errors import ConfigError, UsageError
 from minutely.queue import enqueueing
 from minutely.queue.enqueueing import Options
 from minutely.queue.signatures import Signature
@@ -56,7 +56,10 @@ class Job(Generic[P, R]):
         """Add a job that makes this call. Inside the caller's transaction on its site, it is part of that."""
         site, options = site_for(self._module, self._site), self._options
         spec = site.spec(self.name)
-        text = self._signature.encode_args(spec, args, kwargs)
+        try:
+            text = self._signature.encode_args(spec, args, kwargs)
+        except UsageError:  # An edit may have changed its parameters.
+            text = self._signature.encode_args(spec := site.spec(self.name, exact=True), args, kwargs)
         caught = bool(SANDBOXES) and site is not self._site
         notify = site.ring if caught else site._notify(options)
         id = enqueueing.enqueue_encoded(site, self.name, spec, text, self._key, options, notify)

@@ -79,8 +79,9 @@ class Asker:
             raise MinutelyError(self._refusal) from None
 
     def close(self) -> None:
-        if self._process:
-            self._process.end()
+        if self._process and self._pid == os.getpid():
+            with self._mutex:
+                self._process.end()
 
 
 class _Process:
@@ -106,6 +107,8 @@ class _Process:
                 self._child.stdin.flush()
             if line := self._lines.get(timeout=timeout):
                 return msgspec.json.decode(line)
+            if not self.end.alive:
+                raise SystemExit  # This program is exiting, which is no fault of the trigger's.
             raise MinutelyError(f"the process that asked it {describe_exit(self._child.returncode)}")
         except BaseException as error:
             self.end()

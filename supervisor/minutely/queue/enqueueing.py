@@ -15,6 +15,7 @@ from minutely.site.context import Context
 from minutely.site.plan import JobSpec
 from minutely.store import events, jobs
 from minutely.store.jobs import FiredJob, NewJob
+from minutely.store.lanes import UNROUTED
 from minutely.system import bell
 
 Args = Mapping[str, Any]
@@ -51,7 +52,12 @@ def enqueue(
     site: Context, name: str, args: Args | None, key: str | None, options: Options, notify: Notify
 ) -> int:
     spec = site.spec(name)
-    return enqueue_encoded(site, name, spec, arguments.encode_args(name, spec, args), key, options, notify)
+    try:
+        text = arguments.encode_args(name, spec, args)
+    except UsageError:  # An edit may have changed its parameters, or they were given as options.
+        _placing(site, spec, 0, options)
+        text = arguments.encode_args(name, spec := site.spec(name, exact=True), args)
+    return enqueue_encoded(site, name, spec, text, key, options, notify)
 
 
 def enqueue_encoded(
@@ -61,7 +67,9 @@ def enqueue_encoded(
     now = site.time()
     queue, priority, run_at = _placing(site, spec, now, options)
     shared_key = _key(options.get("concurrency_key") or None)
-    if spec.concurrency_key and not shared_key:
+    if site.is_behind and _awaits_routing(name, options):
+        queue, priority = UNROUTED, options.get("priority") or 0
+    elif spec.concurrency_key and not shared_key:
         shared_key = _key(arguments.concurrency_key(name, spec, arguments.decode_args(name, text)))
     db = site.db
     hurry = site.has_workers and run_at <= now and not (db.shared or site.in_transaction)
@@ -81,9 +89,16 @@ def enqueue_many(
         listed = list(each)
         with site.db.transaction():
             return [enqueue(site, name, args, None, options, notify) for args in listed]
-    texts = [arguments.encode_args(name, spec, args) for args in each]
+    texts = []
+    for args in each:
+        try:
+            texts.append(arguments.encode_args(name, spec, args))
+        except UsageError:
+            texts.append(arguments.encode_args(name, spec := site.spec(name, exact=True), args))
     now = site.time()
     queue, priority, run_at = _placing(site, spec, now, options)
+    if site.is_behind and _awaits_routing(name, options):
+        queue, priority = UNROUTED, options.get("priority") or 0
     like = NewJob(name, "", queue, priority, run_at, now, _key(options.get("concurrency_key")))
     with site.db.transaction() as db:
         db.after_commit(notify)
@@ -116,6 +131,11 @@ def publish(site: Context, event: events.Event) -> None:
         for name, spec in site.plan.jobs.items():
             if event.kind in spec.events:
                 enqueue(site, name, {"event": msgspec.structs.asdict(event)}, None, {}, site.ring)
+
+
+def _awaits_routing(name: str, options: Options) -> bool:
+    """An edit may have changed the job's options. Like a plain INSERT, it can get them once it is ready."""
+    return not (name.startswith("minutely.") or options.get("queue") or options.get("priority") == 0)
 
 
 def _placing(site: Context, spec: JobSpec, now: float, options: Options) -> tuple[str, int, float]:

@@ -4,7 +4,6 @@ It reports on standard output, a line each: `importing MODULE` and `imported`, t
 """
 
 import faulthandler
-import inspect
 import os
 import re
 import sys
@@ -24,6 +23,7 @@ from minutely.config.base import convert, plain
 from minutely.config.environment import read_env_file, read_text, redact
 from minutely.config.sections import DEFAULT_MODULES, CommandSettings, Config, JobOptions
 from minutely.errors import ConfigError, UsageError, suggestion
+from minutely.runner import vetting
 from minutely.site import loading, modules, plan
 from minutely.site.declarations import DECLARED, App, Declaration
 from minutely.site.loading import BUILT_IN
@@ -49,6 +49,8 @@ class Survey:
         self.broken |= loading.reported_failures(self.earlier) if self.earlier else {}
         self.report = report
         self.imports: list[str] = []
+        self.apps_files: list[str] = []
+        self.found_in: dict[tuple[str, str], str] = {}
         # Stamps are taken before reading, so that an edit made meanwhile is noticed next time.
         self.settings_stamps = stamps.take([str(self.real / "tick.toml"), str(self.real / ".env")])
         code = [self.real / "state" / IMPORT_FAILURES, plan.ENGINE_FILE, sysconfig.get_path("purelib")]
@@ -113,8 +115,11 @@ class Survey:
         config = convert({key: values[key] for key in ("apps", "modules") if key in values}, Config)
         found = modules.find(self.real, config.modules)
         self.watched = found.watched | self.watched
-        for module in [*BUILT_IN, *config.apps, *(modules.name_of(self.real, file) for file in found.files)]:
+        for module in [*BUILT_IN, *config.apps]:
             self._import(module)
+        self.apps_files = _users_files()
+        for file in found.files:
+            self._import(modules.name_of(self.real, file))
         for pattern in config.modules:
             path = modules.fixed_part(pattern) if "*" in pattern else Path(pattern)
             if pattern not in DEFAULT_MODULES and not (self.real / path).exists():
@@ -133,11 +138,14 @@ class Survey:
         except BaseException as error:
             self.watched = stamps.take([file for file, _ in loading.users_places(error)]) | self.watched
             self.broken[module] = loading.describe_failure(str(self.real), module, error)
+        self.found_in = dict.fromkeys(DECLARED, module) | self.found_in
         self.report("imported")
 
     def _plan(self, values: dict[str, Any], apps: dict[str, App[Any]]) -> Plan:
-        files = [str(vars(module).get("__file__")) for module in list(sys.modules.values()) if module]
-        watched = stamps.take(sorted(filter(loading.is_users, files))) | self.watched
+        watched = stamps.take(_users_files()) | self.watched
+        footing = [plan.ENGINE_FILE]
+        if any(app.migrations for app in apps.values()):
+            footing += [sysconfig.get_path("purelib"), *self.apps_files]
         found = Plan(
             root=str(self.real),
             state_id=self._state_id(),
@@ -151,9 +159,12 @@ class Survey:
             env_names=sorted(self.variables),
             apps={name: list(app.migrations) for name, app in apps.items()},
             broken=self.broken,
+            footing={path: watched[path] for path in footing if path in watched},
             imports=self.imports,
         )
         found.jobs = self._jobs(found.config)
+        still_broken = self.earlier and self.earlier.broken.keys() == self.broken.keys()
+        found.broken_since = self.earlier.broken_since if self.earlier and still_broken else found.made_at
         names = sorted({spec.module for spec in found.jobs.values() if spec.scheduled and spec.module})
         sources = [
             Path(str(sys.modules[name].__file__)).read_bytes() for name in names if name in sys.modules
@@ -174,20 +185,28 @@ class Survey:
     def _jobs(self, config: Config) -> dict[str, JobSpec]:
         # A module that is broken for now keeps its jobs, so that they are accepted and their triggers fire.
         before = self.earlier.jobs if self.earlier else {}
+        for spec in before.values():
+            if spec.module and spec.module not in sys.modules and spec.found_in in self.broken:
+                self.broken.setdefault(spec.module, self.broken[spec.found_in])
         jobs = {name: spec for name, spec in before.items() if spec.module in self.broken}
         owners: dict[str, str] = {}
         for (module, name), declared in DECLARED.items():
             if module not in sys.modules:
                 continue
             if name in owners or (name.startswith("minutely.") and module not in BUILT_IN):
-                self.broken[f"{name} in {module}"] = (
-                    f"{module} declares the job {name}, a name that belongs to "
-                    f"{owners.get(name, 'the engine')}. Rename one; until then, neither runs."
-                )
-                if not name.startswith("minutely."):
-                    jobs.pop(name, None)
+                owner = owners.get(name, "the engine")
+                fault = f", a name that belongs to {owner}. Rename one; until then, neither runs."
+            elif cause := vetting.fault(declared):
+                owners[name], fault = module, f"{cause}; until then, it does not run."
             else:
-                owners[name], jobs[name] = module, _spec(declared)
+                owners[name] = module
+                jobs[name] = msgspec.structs.replace(
+                    _spec(declared), found_in=self.found_in.get((module, name))
+                )
+                continue
+            self.broken[f"{name} in {module}"] = f"{module} declares the job {name}{fault}"
+            if not name.startswith("minutely."):
+                jobs.pop(name, None)
         commands = dict(config.jobs)
         for name, trigger in config.triggers.items():
             if trigger.command is not None:
@@ -205,12 +224,18 @@ class Survey:
         return jobs | {name: JobSpec(**msgspec.structs.asdict(job)) for name, job in commands.items()}
 
 
+def _users_files() -> list[str]:
+    """Those of the modules that have been imported so far."""
+    files = (str(getattr(module, "__dict__", {}).get("__file__")) for module in list(sys.modules.values()))
+    return sorted(filter(loading.is_users, files))
+
+
 def _spec(declared: Declaration) -> JobSpec:
-    parameters = inspect.signature(declared.function).parameters.values()
-    named = [p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
+    parameters = vetting.parameters(declared.function)
+    named = [p for p in parameters or () if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
     # A decorator may supply or rename arguments, so the wrapped function's signature proves nothing.
     open_ended = hasattr(declared.function, "__wrapped__")
-    takes_any = open_ended or any(p.kind == p.VAR_KEYWORD for p in parameters)
+    takes_any = open_ended or parameters is None or any(p.kind == p.VAR_KEYWORD for p in parameters)
     return JobSpec(
         **{name: getattr(declared.options, name) for name in JobOptions.__struct_fields__},
         module=declared.module,

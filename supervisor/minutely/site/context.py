@@ -73,8 +73,9 @@ class Context:
         self.supervisor_bell = str(self.state / SUPERVISOR_BELL)
         self.has_workers = False
         """Whether one heard the last ring."""
-        self._plan = plan or (None if plans.being_made else plans.load(self.root, self.state))
-        self._pinned = plan is not None
+        self._plan, self._pinned = plan, plan is not None
+        self.is_behind = self._settings_are_behind = False
+        """Whether an edit has been noticed that no survey has read yet."""
         self._checked_at = time.monotonic()
         self._env: Mapping[str, str] | None = None
         self._db: Database | None = None
@@ -82,10 +83,20 @@ class Context:
         """What higher layers keep open, by its class. It is closed with the site."""
         self._scope = weakref.ref(self)
         self._forbidden: str | None = None
+        if not (plan or plans.being_made):
+            self._catch_up_cheaply()
         self.frozen_at: float | None = None if now is None else times.instant(now, self.zone).timestamp()
 
     @property
     def plan(self) -> Plan:
+        """After an edit, this waits for a survey."""
+        if self.is_behind:
+            self.refresh()
+        return self._plan or self.known
+
+    @property
+    def known(self) -> Plan:
+        """The plan as last made. It is all that an enqueue needs, so that none waits for a survey."""
         if self._plan is None:
             raise UsageError(
                 "A job module may make a Site as it is imported, but can use it only inside a job."
@@ -94,17 +105,17 @@ class Context:
 
     @property
     def config(self) -> Config:
-        return self.plan.config
+        return (self.plan if self._settings_are_behind else self.known).config
 
     @property
     def zone(self) -> tzinfo:
-        return times.find_zone(self.config.timezone)
+        return times.find_zone(self.known.config.timezone)
 
     @property
     def env(self) -> Mapping[str, str]:
         """.env, with the few variables that are taken from the environment."""
         if self._env is None:
-            self._env = site_variables(self.root, self.config.pass_env)
+            self._env = site_variables(self.root, self.known.config.pass_env)
         return self._env
 
     @cached_property
@@ -112,7 +123,7 @@ class Context:
         """The host's name and the id of this state folder, which together own slots and claims."""
         from minutely.system.identity import here
 
-        return f"{here().host}/{self.plan.state_id}"
+        return f"{here().host}/{self.known.state_id}"
 
     @property
     def shared(self) -> bool:
@@ -122,8 +133,8 @@ class Context:
     @property
     def location(self) -> str:
         """The database's path or URL. It may hold a password."""
-        in_env = "TICK_DATABASE" in self.plan.env_names or "TICK_DATABASE" in os.environ
-        return (in_env and self.env.get("TICK_DATABASE")) or self.config.database
+        in_env = "TICK_DATABASE" in self.known.env_names or "TICK_DATABASE" in os.environ
+        return (in_env and self.env.get("TICK_DATABASE")) or self.known.config.database
 
     @property
     def db(self) -> Database:
@@ -142,18 +153,18 @@ class Context:
     def _open(self) -> Database:
         """Threads may do this at once. Their databases have one scope, so either will do."""
         if self.shared:
-            server = opening.postgres(self.location, self.host, self.config.lease)
+            server = opening.postgres(self.location, self.host, self.known.config.lease)
             db = Database(server, self._scope, self.read_only_reason, _require_claim)
         else:
-            file = opening.sqlite(self.root / self.location, self.plan.local)
+            file = opening.sqlite(self.root / self.location, self.known.local)
             db = Database(file, self._scope, self.read_only_reason)
-        self._db = opening.of_site(db, self.plan.apps, self.state, self.location)
+        self._db = opening.of_site(db, self.known.apps, self.state, self.location)
         return db
 
     @property
     def read_only_reason(self) -> str | None:
         """Why nothing may be changed, if so."""
-        if self._forbidden or self.frozen_at is None or self.config.sandbox:
+        if self._forbidden or self.frozen_at is None or self.known.config.sandbox:
             return self._forbidden
         return "--now changes state only on a site with `sandbox = true`. To look ahead, use --dry-run."
 
@@ -192,24 +203,46 @@ class Context:
         """Whether `tick stop` holds the site on this host."""
         return os.path.exists(f"{self.state}/{STOPPED}")
 
-    def refresh(self, distrust: bool = False, exclusive: bool = True) -> bool:
+    def refresh(self, distrust: bool = False) -> bool:
         """Take up any change of config or job code. True if there was one."""
         self._checked_at = time.monotonic()
-        earlier = self.plan
-        if self._pinned or (not distrust and plans.is_fresh(earlier, self.root)):
+        earlier = self.known
+        if self._pinned or not (distrust or self.is_behind or not plans.is_fresh(earlier, self.root)):
             return False
-        self._plan = plans.load(self.root, self.state, earlier if distrust else None, exclusive)
-        self._env = None
-        if not self.in_transaction:
-            self.close()
-        return self.plan.stamp != earlier.stamp
+        self.take_up(plans.load(self.root, self.state, earlier if distrust else None))
+        return self.known.stamp != earlier.stamp
 
-    def spec(self, name: str) -> JobSpec:
-        """How a job is declared, by the code as it is now."""
-        stale = name not in self.plan.jobs or time.monotonic() - self._checked_at > RECHECK_SECONDS
-        if stale and not self.in_transaction:
-            self.refresh()
-        return self.plan.spec(name)
+    def take_up(self, plan: Plan) -> None:
+        self.is_behind = self._settings_are_behind = False
+        earlier, self._plan, self._env = self._plan, plan, None
+        if earlier and earlier is not plan and not self.in_transaction:
+            self.close()
+
+    def _catch_up_cheaply(self) -> None:
+        """Take up the stored plan, and leave a survey until something needs it."""
+        self._checked_at = time.monotonic()
+        if self._pinned or (self._plan and plans.is_fresh(self._plan, self.root)):
+            return
+        stored = plans.read(self.state)
+        if stored and plans.is_fresh(stored, self.root):
+            self.take_up(stored)
+        elif stored and plans.serves_meanwhile(stored, self.root):
+            location = self._plan and self.location
+            self.take_up(self._plan if self._plan and self._plan == stored else stored)
+            if location and location != self.location:
+                self.close()
+            self.is_behind, self._settings_are_behind = True, not plans.has_same_settings(stored, self.root)
+        else:
+            self.take_up(plans.load(self.root, self.state))
+
+    def spec(self, name: str, exact: bool = False) -> JobSpec:
+        """How a job is declared. Unless it must be `exact`, a job that is known waits for no survey."""
+        if exact or name not in self.known.jobs:
+            if self.is_behind or not self.in_transaction:
+                self.refresh()
+        elif time.monotonic() - self._checked_at > RECHECK_SECONDS and not self.in_transaction:
+            self._catch_up_cheaply()
+        return self.known.spec(name)
 
     @property
     def in_transaction(self) -> bool:
@@ -232,7 +265,7 @@ class Context:
 
     def redact(self, text: str) -> str:
         """`text` without the site's secrets."""
-        return redact(text, {**self.env, **self.plan.variables, "database": self.config.database})
+        return redact(text, {**self.env, **self.plan.variables, "database": self.known.config.database})
 
     def close(self) -> None:
         """Let go of the database. It is opened again if the site is used again."""

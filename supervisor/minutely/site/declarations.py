@@ -1,5 +1,6 @@
 """What a job module uses: jobs, hooks, apps, and the exceptions by which a job steers."""
 
+import sys
 from collections.abc import Callable, Sequence
 from datetime import timedelta
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -40,6 +41,11 @@ class Declaration(NamedTuple):
     trigger: Any = None
     catch_up: str | None = None
     events: tuple[str, ...] = ()
+    hooked: Callable[..., Any] | None = None
+    """The function of a hook, which `function` calls."""
+    import_id: object = None
+    """Tells one import of the module from the next."""
+    is_repeated: bool = False
 
 
 DECLARED: dict[tuple[str, str], Declaration] = {}
@@ -55,11 +61,30 @@ def declare_job(
     **options: Any,
 ) -> Declaration:
     """The part of `@job` that makes a function known to the survey and the worker."""
-    name = name or function.__name__
+    name = name or _name_of(function, "Give it one, as in job(name=...)(...).")
     check_name("job", name)
     checked = convert(options, JobOptions, f"@job {name}")
-    declared = Declaration(name, function, checked, function.__module__, trigger, catch_up)
-    DECLARED[declared.module, name] = declared
+    return _register(Declaration(name, function, checked, "", trigger, catch_up))
+
+
+def _name_of(function: Callable[..., Any], cure: str) -> str:
+    if not isinstance(name := getattr(function, "__name__", None), str):
+        raise ConfigError(f"A {type(function).__name__} has no name to be declared under.", cure)
+    return name
+
+
+def _register(declared: Declaration) -> Declaration:
+    """It belongs to the module that is being imported, since a wrapper or a partial may come from any."""
+    frame = sys._getframe()
+    while frame.f_back and not (frame.f_code.co_name == "<module>" and frame.f_globals.get("__spec__")):
+        frame = frame.f_back
+    module, import_id = frame.f_globals.get("__name__", "__main__"), frame.f_globals.get("__spec__")
+    if module == "__main__":
+        module, import_id = getattr(declared.hooked or declared.function, "__module__", module), None
+    earlier = DECLARED.get((module, declared.name))
+    is_repeated = bool(earlier and import_id and earlier.import_id is import_id)
+    declared = declared._replace(module=module, import_id=import_id, is_repeated=is_repeated)
+    DECLARED[module, declared.name] = declared
     return declared
 
 
@@ -70,14 +95,10 @@ def hook(*kinds: str) -> Callable[[Function], Function]:
             raise ConfigError(f"@hook(...): {kind!r} is not a kind of event.{suggestion(str(kind), EVENTS)}")
 
     def declare(function: Function) -> Function:
-        name, module = f"hook.{function.__name__}", function.__module__
-        DECLARED[module, name] = Declaration(
-            name,
-            lambda event: function(Event(**event)),
-            JobOptions(attempts=1, queue=HOOK_QUEUE),
-            module,
-            events=kinds or EVENTS,
-        )
+        name = _name_of(function, "Call it from a function, and make that the hook.")
+        options = JobOptions(attempts=1, queue=HOOK_QUEUE)
+        declared = Declaration(f"hook.{name}", lambda event: function(Event(**event)), options, "")
+        _register(declared._replace(events=kinds or EVENTS, hooked=function))
         return function
 
     return declare

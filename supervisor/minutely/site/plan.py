@@ -3,6 +3,9 @@
 With it, a tick, the supervisor and a program that enqueues know every job without importing users' code.
 """
 
+import os
+import sys
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
@@ -12,7 +15,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from minutely.config.base import convert, read_value
-from minutely.config.environment import child_environment, read_text
+from minutely.config.environment import child_environment, read_env_file, read_text
 from minutely.config.sections import CommandOptions, Config
 from minutely.errors import ConfigError, MinutelyError, Unavailable, UsageError, suggestion
 from minutely.state import stamps
@@ -24,6 +27,7 @@ T = TypeVar("T")
 
 IMPORT_TIMEOUT = 20
 ENGINE_FILE = str(PACKAGE_ROOT / "__init__.py")
+_FOOTING_KEYS = ("apps", "database", "lease", "pass_env", "sandbox", "timezone")
 
 being_made = False
 """True in the process that makes the plan, which must not wait for one."""
@@ -33,6 +37,8 @@ class JobSpec(CommandOptions, frozen=True, omit_defaults=True):
     """A job as the survey found it declared."""
 
     module: str | None = None
+    found_in: str | None = None
+    """The app or job module whose import led to `module`."""
     command: str | list[str] | None = None
     required: frozenset[str] = frozenset()
     accepted: frozenset[str] | None = None
@@ -63,6 +69,9 @@ class Plan(msgspec.Struct, dict=True):
     apps: dict[str, list[Migration]] = {}
     broken: dict[str, str] = {}
     """Why each job module could not be imported."""
+    broken_since: float = 0
+    footing: stamps.Stamps = {}
+    """Those of `watched` on which the database's tables depend."""
     imports: list[str] = []
     """The modules that the survey imported, in order, with those that raised an error half-way."""
 
@@ -81,6 +90,18 @@ class Plan(msgspec.Struct, dict=True):
         """Those that commands are given by `env`, which may be secrets. Equal names are numbered apart."""
         tables = [job.env for job in self.jobs.values()] + [one.env for one in self.config.services.values()]
         return {f"{name} {n}": value for n, table in enumerate(tables) for name, value in table.items()}
+
+    @property
+    def trusted_for(self) -> float:
+        """For how many seconds more. A failed import is tried again, ever less often."""
+        if not self.broken:
+            return float("inf")
+        return min(600, max(50, self.made_at - self.broken_since)) - abs(time.time() - self.made_at)
+
+    @property
+    def is_doubtful(self) -> bool:
+        """Whether to survey again, though no file has changed."""
+        return self.trusted_for < 0 or self.python != sys.prefix
 
     def derive(self, key: object, make: Callable[[], T]) -> T:
         """What `make` returns, worked out once for as long as this plan holds."""
@@ -103,7 +124,12 @@ class Plan(msgspec.Struct, dict=True):
         """Why there may be no such job, with a leading space. A like name may hide a forgotten decorator."""
         near = suggestion(str(name), (known for known in self.jobs if not known.startswith("minutely.")))
         places = ", ".join(self.config.modules) or "a job module"
-        return " ".join([near, *(self.broken.values() or [f"A function in {places} needs @job to be one."])])
+        return " ".join(
+            [
+                near,
+                *(dict.fromkeys(self.broken.values()) or [f"A function in {places} needs @job to be one."]),
+            ]
+        )
 
 
 def read(state: Path) -> Plan | None:
@@ -117,6 +143,30 @@ def read(state: Path) -> Plan | None:
 def is_fresh(plan: Plan, root: Path) -> bool:
     """The plan may have been made through another path to the site, or for the site it was copied from."""
     return not stamps.changed(plan.watched) and stamps.stamp(f"{plan.root}/") == stamps.stamp(f"{root}/")
+
+
+def serves_meanwhile(plan: Plan, root: Path) -> bool:
+    """Whether a plan that is out of date still leads to the right database, with the right tables."""
+    import tomllib
+
+    same_folder = stamps.stamp(f"{plan.root}/") == stamps.stamp(f"{root}/")
+    same_state = os.path.realpath(f"{plan.root}/state") == os.path.realpath(root / "state")
+    if not same_state or not plan.footing or stamps.changed(plan.footing):
+        return False
+    if not same_folder and any(plan.apps.values()):
+        return False
+    try:
+        values = tomllib.loads(read_text(root / "tick.toml"))
+    except (ValueError, RecursionError):
+        return False
+    return all(values.get(key) == plan.values.get(key) for key in _FOOTING_KEYS) and (
+        "TICK_DATABASE" in read_env_file(root)[0]
+    ) == ("TICK_DATABASE" in plan.env_names)
+
+
+def has_same_settings(plan: Plan, root: Path) -> bool:
+    paths = {name: os.path.join(plan.root, name) for name in ("tick.toml", ".env")}
+    return all(plan.watched.get(path) == stamps.stamp(str(root / name)) for name, path in paths.items())
 
 
 def load(root: Path, state: Path, distrusted: Plan | None = None, exclusive: bool = True) -> Plan:

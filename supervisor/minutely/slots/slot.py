@@ -187,9 +187,9 @@ class Slot(SlotPaths):
     ) -> spawning.Child:
         """Start a process that inherits `lock` and writes to the slot's log, with no record of it."""
         site = self.site
-        env = {**child_environment(site.root, site.config.pass_env), **env}
+        env = {**child_environment(site.root, site.known.config.pass_env), **env}
         return spawning.spawn(
-            command, cwd=Path(site.plan.root, cwd), env=env, log=self.log, lock=lock, nice=nice
+            command, cwd=Path(site.known.root, cwd), env=env, log=self.log, lock=lock, nice=nice
         )
 
     def python_command(self, lock: Lock, module: str, *args: str) -> list[str]:

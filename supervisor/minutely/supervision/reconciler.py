@@ -1,6 +1,5 @@
 """The one pass, which a tick makes once and a supervisor repeats."""
 
-import sys
 import time
 from collections import deque
 from contextlib import suppress
@@ -22,6 +21,7 @@ from minutely.store import holds, triggers
 from minutely.store.db.database import lock_timeout
 from minutely.store.events import Event
 from minutely.supervision import retention
+from minutely.supervision.errands import Errands
 from minutely.supervision.memory import Memory
 from minutely.supervision.pass_state import PassState
 from minutely.supervision.pool import Pool
@@ -33,7 +33,6 @@ WRITE_TIMEOUT = 0.4
 """A pass that waited longer for the database would be late with timeouts and restarts."""
 SETTLED = 3
 """A doubt as old as this outlasts the end of a `tick --wait --for`."""
-RESURVEY_SECONDS = 600
 
 
 class Reconciler:
@@ -41,6 +40,7 @@ class Reconciler:
 
     def __init__(self, site: Context, log: Log, *, acts: bool = True, starts: bool = True) -> None:
         self.site = site
+        self._errands = Errands(site) if starts and acts else None
         self.slots = Slots(site)
         self.pool = Pool(site, self.slots, self._publish)
         self.services = Services(site, self.slots, self._publish)
@@ -66,12 +66,14 @@ class Reconciler:
             winding_up=winding_up,
         )
         with this_pass.step("read the site"):
-            refresh(site, exclusive=not self._starts)
+            self._errands.read_the_site(this_pass) if self._errands else refresh(site)
             self._paused = holds.held(site.db, "service") if site.config.services else {}
         if not this_pass.winding_up:
             with this_pass.step("fire triggers"):
-                firing.fire(site, this_pass.log, self._history, dry_run=not this_pass.acts)
-                self._history.last = site.time()
+                if self._errands:
+                    self._errands.fire(this_pass, self._history)
+                else:
+                    firing.fire(site, this_pass.log, self._history, dry_run=not this_pass.acts)
                 if not self._seen_boot:
                     boot.fire(site, this_pass.log, dry_run=not this_pass.acts)
                     self._seen_boot = True
@@ -82,7 +84,8 @@ class Reconciler:
         if not this_pass.winding_up:
             with this_pass.step("start workers"):
                 self._retry_mail(this_pass)
-                self.pool.fill(this_pass)
+                if not (self._errands and self._errands.awaits_plan):
+                    self.pool.fill(this_pass)
             with this_pass.step("look ahead"):
                 self._look_ahead(this_pass)
         if this_pass.acts:
@@ -173,14 +176,8 @@ def watch_from(site: Context, due: float) -> float:
     return due - MINUTE if any(length % MINUTE for length in (due, *periods)) else due
 
 
-def refresh(site: Context, exclusive: bool = True) -> None:
-    """Take up changes. A plan from another Python, or with a broken module, is never trusted."""
-    plan = site.plan
-    site.refresh(
-        exclusive=exclusive,
-        distrust=plan.python != sys.prefix
-        or (bool(plan.broken) and abs(time.time() - plan.made_at) > RESURVEY_SECONDS),
-    )
+def refresh(site: Context) -> None:
+    site.refresh(distrust=site.plan.is_doubtful)
 
 
 def wanted_services(site: Context) -> list[str]:

@@ -50,7 +50,7 @@ def _settling(paths: list[str]) -> float:
 
 
 def leave(site: Context, watched: stamps.Stamps, chores_due: float) -> None:
-    until = [chores_due, site.time() + (reconciler.RESURVEY_SECONDS if site.plan.broken else HOUR)]
+    until = [chores_due, site.time() + min(HOUR, site.plan.trusted_for)]
     supervised = any(slot.read() for slot in Slots(site).recorded())
     if not site.stopped:
         if dispatching.has_work(site):
