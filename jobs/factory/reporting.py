@@ -4,6 +4,8 @@ Each step can be repeated. Closing finds the period closed, the file is built fr
 the last step commits together with the job's completion.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from hashlib import sha256
 from pathlib import Path
 from typing import NamedTuple
@@ -13,7 +15,18 @@ from jobs.factory.content import Digest, content_of
 from jobs.factory.periods import period_at, periods_named, trigger_of
 from jobs.factory.plant import check_plant, settings_of
 from jobs.factory.reports import Kind, Report, versions
-from minutely import Attachment, Fail, MinutelyError, Period, Site, Transaction, current, put_in_place
+from minutely import (
+    Attachment,
+    Fail,
+    FileInUse,
+    MinutelyError,
+    Period,
+    Site,
+    Snooze,
+    Transaction,
+    current,
+    put_in_place,
+)
 
 
 class Built(NamedTuple):
@@ -22,6 +35,15 @@ class Built(NamedTuple):
     letter: letter.Letter
 
 
+@contextmanager
+def _waiting_for_open_files() -> Iterator[None]:
+    try:
+        yield
+    except FileInUse as error:
+        raise Snooze("1m", str(error)) from None
+
+
+@_waiting_for_open_files()
 def run(kind: Kind) -> dict[str, object]:
     job = current()
     site, period = job.site, job.period
@@ -38,6 +60,7 @@ def run(kind: Kind) -> dict[str, object]:
     return _deliver(site, closing.close(site, kind, period, job.trigger))
 
 
+@_waiting_for_open_files()
 def revise(report_id: int) -> dict[str, object]:
     """Changes that arrive before this job runs share one revision, and ones that cancel out make none."""
     site = current().site

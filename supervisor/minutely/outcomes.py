@@ -11,6 +11,9 @@ FREE: tuple[Outcome, ...] = ("snoozed", "postponed", "stopped", "unstarted")
 """The outcomes that do not use up an attempt."""
 
 LONGEST_BACKOFF = 6 * 3600
+POSTPONE_SECONDS = 5
+MOST_POSTPONEMENTS = 3
+"""Of one attempt whose code has started. A fault that comes back with each run is the job's own doing."""
 
 
 class AttemptResult(msgspec.Struct, array_like=True, tag=1, gc=False):
@@ -23,6 +26,7 @@ class AttemptResult(msgspec.Struct, array_like=True, tag=1, gc=False):
     started_at: float | None = None
     finished_at: float | None = None
     seconds: float | None = None
+    """None if none of the job's code ran."""
     result: str | None = None
     error: str | None = None
     output: str | None = None

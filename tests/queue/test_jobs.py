@@ -8,7 +8,7 @@ from process_support import outcomes, python
 
 JOBS = {
     "things": """
-        import asyncio, errno, os, sys
+        import asyncio, os, sys
         from minutely import Fail, Snooze, current, job
 
         @job
@@ -39,10 +39,6 @@ JOBS = {
         @job(attempts=1)
         def exits(code):
             sys.exit(code)
-
-        @job(attempts=1)
-        def disk_full():
-            raise OSError(errno.ENOSPC, "No space left on device")
 
         @job(attempts=1)
         def leaks():
@@ -126,15 +122,14 @@ def test_fail_is_not_retried_until_the_user_says_so(sandbox):
     assert outcomes(sandbox, id) == ["raised", "raised"]
 
 
-@pytest.mark.parametrize(("name", "outcome"), [("sleepy", "snoozed"), ("disk_full", "postponed")])
-def test_snoozing_and_a_full_disk_cost_no_attempt_and_bounded_history(sandbox, name, outcome):
-    id = sandbox.site.enqueue(name)
+def test_snoozing_costs_no_attempt_and_bounded_history(sandbox):
+    id = sandbox.site.enqueue("sleepy")
     for _ in range(3):
         sandbox.drain()
         assert sandbox.jobs()[0]["run_at"] > sandbox.site.time()
         sandbox.advance("5m")
     assert [(job["state"], job["attempts"]) for job in sandbox.jobs()] == [("waiting", 0)]
-    assert outcomes(sandbox, id) == [outcome]
+    assert outcomes(sandbox, id) == ["snoozed"]
 
 
 @pytest.mark.parametrize(("what", "cause"), [("object", "not JSON"), ("large", "limit of 1 MiB")])

@@ -107,10 +107,8 @@ def _overdue(site: Context, history: TickHistory) -> Iterator[Problem]:
 
 def _of_jobs(site: Context) -> Iterator[Problem]:
     if job := jobs.postponed(site.db):
-        cure = "It goes on by itself once there is disk space, and room in the account's limit of processes."
-        yield Problem(
-            "postponed", f"Job {job.id} ({job.name}) is held up by the host.", cure, first_line(job.error)
-        )
+        cure = "It goes on by itself once that is mended, and uses no attempt meanwhile."
+        yield Problem("postponed", f"Job {job.id} ({job.name}) is held up.", cure, first_line(job.error))
     for job in jobs.failures(site.db):
         which, target = f"Job {job.id} ({job.name}) has", str(job.id)
         if job.count > 1:

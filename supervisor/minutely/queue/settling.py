@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from random import random
 
-from minutely.outcomes import AttemptResult, RetryState, first_line, next_step
+from msgspec.structs import replace
+
+from minutely.outcomes import MOST_POSTPONEMENTS, AttemptResult, RetryState, first_line, next_step
 from minutely.problems import Problem, failure_key
 from minutely.queue import enqueueing
 from minutely.site.context import Context
@@ -34,6 +36,8 @@ def release_claims(db: Database, now: float) -> None:
 
 def _settle_one(site: Context, result: AttemptResult, job: claims.Progress) -> None:
     spec, now = site.plan.jobs.get(job.name) or JobSpec(), site.time()
+    if result.outcome == "postponed" and result.seconds is not None and job.postponed >= MOST_POSTPONEMENTS:
+        result = replace(result, outcome="raised")
     state = _take_step(site.db, result, job, spec, now)
     if result.outcome != "unstarted":
         claims.keep_history(site.db, [result])

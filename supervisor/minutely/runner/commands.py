@@ -12,7 +12,8 @@ import msgspec
 
 from minutely.api.running import RunningJob, current
 from minutely.config.environment import exportable
-from minutely.errors import MinutelyError, Unavailable
+from minutely.errors import MinutelyError
+from minutely.runner.host_faults import NO_PROCESS, CannotStart, CommandFailed
 from minutely.site.declarations import Snooze
 from minutely.site.plan import JobSpec
 from minutely.slots import untold
@@ -40,12 +41,16 @@ def run(spec: JobSpec, /, **args: Any) -> None:
         except (FileNotFoundError, PermissionError) as error:
             refusal = describe_refusal(error, command)
             raise MinutelyError(f"Cannot run {refusal} PATH is {env['PATH']}.") from None
+        except OSError as error:
+            if error.errno in NO_PROCESS:
+                raise CannotStart(f"The host refuses to start a process: {error.strerror}.") from None
+            raise
         # If this is interrupted the child is left alone, to use its grace time.
         child.communicate(msgspec.json.encode(args) if spec.stdin is None else spec.stdin.encode())
     if child.returncode == EXIT_LATER:
         raise Snooze(LATER_SECONDS)
     if child.returncode:
-        raise MinutelyError(f"The command {describe_exit(child.returncode)}.")
+        raise CommandFailed(f"The command {describe_exit(child.returncode)}.")
 
 
 def _environment(job: RunningJob, spec: JobSpec) -> dict[str, str]:
@@ -98,7 +103,7 @@ class _Tap(Thread):
         except RuntimeError:
             os.close(self._outlet)
             os.close(self.inlet)
-            raise Unavailable("Cannot start a thread.", "Check the account's limit of processes.") from None
+            raise CannotStart("The host refuses to start a thread.") from None
 
     def run(self) -> None:
         with open(self._outlet, "rb", buffering=0) as pipe:

@@ -1,6 +1,5 @@
 """Running one job, and saying in an AttemptResult what came of it."""
 
-import errno
 import os
 import sys
 from collections.abc import Callable
@@ -12,26 +11,22 @@ from typing import TYPE_CHECKING, Any
 
 from minutely.api.running import RunningJob, current
 from minutely.api.site import Site
-from minutely.errors import FileInUse, MinutelyError, Unavailable, UsageError
-from minutely.outcomes import AttemptResult
-from minutely.queue import arguments
-from minutely.runner import commands, threads
-from minutely.runner.commands import LATER_SECONDS
+from minutely.errors import MinutelyError, UsageError
+from minutely.outcomes import POSTPONE_SECONDS, AttemptResult
+from minutely.queue import arguments, parking
+from minutely.runner import commands, host_faults, threads
+from minutely.runner.host_faults import CannotStart
 from minutely.site import loading, wrappers
 from minutely.site.cluster import cluster
 from minutely.site.context import CALLING_JOB
 from minutely.site.declarations import Fail, Snooze
 from minutely.site.plan import JobSpec
-from minutely.store.db.connection import Busy, Refused
 from minutely.system.files import PACKAGE_ROOT
 
 if TYPE_CHECKING:
     from traceback import FrameSummary
 
-POSTPONE_SECONDS = 5
 ERROR_LIMIT = 16 * 1024
-
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 
 
 class Interrupted(BaseException):
@@ -54,10 +49,12 @@ class Executor:
         if not (cancel and cancel()):
             raise Interrupted
 
-    def run(self, job: RunningJob, data: bytes, result: AttemptResult) -> None:
-        """Run `job` with the args in `data`, and fill in `ending`."""
+    def run(self, job: RunningJob, data: bytes, result: AttemptResult, was_postponed: bool = False) -> bool:
+        """Run `job` with the args in `data`, and fill in `result`. False if none of its code ran."""
         name = job.name
         try:
+            if was_postponed and (fault := host_faults.lasting(self._site)):
+                raise CannotStart(fault)
             self.running = job
             try:
                 spec = self._site.plan.jobs.get(name) or self._unknown(name)
@@ -77,7 +74,13 @@ class Executor:
                 raise Fail(error) from None
         except (Interrupted, KeyboardInterrupt):
             raise
+        except CannotStart as error:
+            result.outcome, result.error = "postponed", self._storable(str(error))
+            result.delay = parking.PARKED_SECONDS if error.parked else POSTPONE_SECONDS
+            return False
         except BaseException as error:
+            if os.getpid() != self._pid:
+                _end_child(error)
             if self._interrupted:
                 raise Interrupted().with_traceback(error.__traceback__) from None
             self._explain(error, result)
@@ -85,19 +88,25 @@ class Executor:
             self.running, job.is_running = None, False
             if os.getpid() != self._pid:
                 os._exit(0)  # A child that the job forked must not go on as a second worker.
+        return True
 
     def _unknown(self, name: str) -> JobSpec:
         """In a rolling deploy, a new job may reach a host that has yet to get its code."""
         site = self._site
         if host := cluster(site).declaring(name):
-            raise Unavailable(f"The host {site.host} has no job named {name}, so it is left for {host}.")
+            raise CannotStart(f"The host {site.host} has no job named {name}, so it is left for {host}.")
+        if parking.awaits_mending(site.plan, name):
+            raise CannotStart(f"There is no job named {name!r:.200} yet.{site.plan.hint(name)}", parked=True)
         return site.plan.spec(name)
 
     def _load(self, name: str, spec: JobSpec) -> Callable[..., Any]:
         if spec.command is not None:
             self._functions[name] = partial(commands.run, spec)
         else:
-            function = loading.declaration(self._site.plan, name).function
+            try:
+                function = loading.declaration(self._site.plan, name).function
+            except loading.ImportFailed as error:
+                raise CannotStart(error, parking.awaits_mending(self._site.plan, name)) from None
             if not name.startswith("minutely.") and (outer := wrappers.in_force()):
                 function = partial(_call_wrapped, outer, function)
             self._functions[name] = function
@@ -108,19 +117,21 @@ class Executor:
             return
         if isinstance(error, Snooze):
             result.outcome, result.delay, text = "snoozed", error.seconds, error.reason
-        elif isinstance(error, Busy):
-            result.outcome, result.delay, text = "snoozed", 1, str(error)
-        elif isinstance(error, FileInUse):
-            result.outcome, result.delay, text = "snoozed", LATER_SECONDS, str(error)
-        elif (isinstance(error, Unavailable) and not isinstance(error, Refused)) or _host_is_exhausted(error):
-            result.outcome, result.delay, text = "postponed", POSTPONE_SECONDS, str(error)
         else:
+            import traceback
+
             result.outcome, result.hopeless = "raised", isinstance(error, Fail)
             text = str(error) or "Fail" if isinstance(error, Fail | MinutelyError) else _traceback(error)
+            traceback.clear_frames(error.__traceback__)  # They may hold a lock, or a temporary file.
+            if not result.hopeless and host_faults.behind(self._site, error):
+                result.outcome, result.delay = "postponed", POSTPONE_SECONDS
+        result.error = self._storable(text)
+
+    def _storable(self, text: str) -> str | None:
         text = self._site.redact(text).encode(errors="replace").decode().replace("\0", "\ufffd")
         if len(text) > ERROR_LIMIT:
             text = f"{text[: ERROR_LIMIT // 2]}\n[cut]\n{text[-ERROR_LIMIT // 2 :]}"
-        result.error = text or None
+        return text or None
 
 
 def _call(job: RunningJob, function: Callable[..., Any], args: dict[str, Any]) -> object:
@@ -140,17 +151,13 @@ def _awaited(coroutine: "CoroutineType[Any, Any, object]") -> object:
     return event_loop.run(coroutine)
 
 
-def _host_is_exhausted(error: BaseException) -> bool:
-    """A full disk, or a fork refused at the limit of processes."""
-    if not isinstance(error, OSError):
-        return False
-    if error.errno in (errno.EAGAIN, errno.ENOMEM):
-        import traceback
-
-        return any(
-            frame.name in ("_execute_child", "_launch") for frame in traceback.extract_tb(error.__traceback__)
-        )
-    return error.errno in _NO_ROOM
+def _end_child(error: BaseException) -> None:
+    """End a child that the job forked as Python would end a script."""
+    code = error.code if isinstance(error, SystemExit) else _traceback(error)
+    if code is None or isinstance(code, int):
+        os._exit((code or 0) & 0xFF)
+    print(code, file=sys.stderr)
+    os._exit(1)
 
 
 def _traceback(error: BaseException) -> str:

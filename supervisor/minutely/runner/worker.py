@@ -5,6 +5,7 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 from contextlib import closing
+from itertools import takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,12 +17,13 @@ from minutely.queue import dispatching
 from minutely.queue.settling import settle
 from minutely.runner import batches
 from minutely.runner.execution import Executor, Interrupted, where_interrupted
+from minutely.runner.isolation import Isolation
 from minutely.site import loading, plan
 from minutely.site.cluster import cluster
 from minutely.slots import logs
 from minutely.slots.journal import Journal, Start
 from minutely.slots.paths import SlotPaths
-from minutely.store import claims, hosts
+from minutely.store import claims, hosts, postponements
 from minutely.store.lanes import ReadyJob
 from minutely.system import bell, identity, locks, signals
 from minutely.system.files import open_private
@@ -30,6 +32,8 @@ if TYPE_CHECKING:
     from minutely.runner.leases import Keeper
 
 WARM_POLL = 30
+AGE_AFTER_FAILURE = 30
+"""A failure may have broken what the modules hold. Waiting for this age spares a storm many restarts."""
 
 
 class Worker:
@@ -43,9 +47,15 @@ class Worker:
         self.on_result: Callable[[str, AttemptResult], object] | None = None
         self._log = open_private(slot.log, os.O_RDONLY) if captures else None
         self._executor = Executor(site)
+        self._isolation = Isolation(site.plan.root, own=captures)
         self._sizer = batches.Sizer()
         self._journal = Journal(slot.journal)
         self._claim = 0
+        self._born = time.monotonic()
+        self._is_replaceable = captures
+        self._failed: set[int] = set()
+        self._met_a_retry = False
+        self._postponed: set[int] = set()
         self._keeper: Keeper | None = None
         if site.shared:
             from minutely.runner import leases
@@ -53,6 +63,12 @@ class Worker:
             self._keeper = leases.Keeper(
                 site, site.workers_bell if captures else None, slot.name, lambda: self._executor.running
             )
+
+    @property
+    def is_spent(self) -> bool:
+        """Whether its jobs have left it unfit for the next."""
+        suspect = bool(self._failed) and time.monotonic() - self._born > AGE_AFTER_FAILURE
+        return suspect or self._met_a_retry or self._isolation.is_spoilt
 
     def close(self) -> None:
         self._journal.close()
@@ -69,6 +85,8 @@ class Worker:
             results = self._run(batch)
             self.batches_run += 1
             self._sizer.learn(batch, results)
+            if self._isolation.after_batch():
+                self._sizer.forget(batch)
             batch = self._exchange(results, may_go_on)
         return True
 
@@ -107,6 +125,12 @@ class Worker:
         dispatching.route(site)
         ready = dispatching.reserve(site, self._sizer.size)
         batch = self._sizer.cut(ready, site.plan.limits)
+        if self._failed and batch:
+            batch = list(takewhile(lambda job: job.id not in self._failed, batch))
+            self._met_a_retry = not batch
+        if lacking := [job.id for job in batch if job.args is None]:
+            batch = batches.with_args(site.db, batch, lacking)
+        self._postponed = postponements.awaiting_host(site.db, lacking) if lacking else set()
         if batch:
             self._claim = max(self._claim + 1, time.time_ns())
             ids = [job.id for job in batch]
@@ -118,21 +142,23 @@ class Worker:
         site, specs, journal = self.site, self.site.plan.jobs, self._journal
         results: list[AttemptResult] = []
         closes, offset = time.monotonic() + batches.BUDGET, self._log_size()
+        room = batches.MOST_BYTES
         journal.make_room()
+        self._isolation.begin(len(batch))
         for job in batch:
             if loading.must_import(site.plan, job.name):
                 # Imports have a time limit of their own, and what they print is no job's output.
                 limit = plan.IMPORT_TIMEOUT * 2.0
-                start = Start(job.id, self._claim, site.time(), time.monotonic(), limit, closes, offset)
+                start = Start(job.id, self._claim, site.time(), time.monotonic(), limit, closes, offset, True)
                 journal.note(*results[-1:], start)
-                os.chdir(site.plan.root)
                 loading.import_all(site.plan)
+                self._isolation.adopt()
                 offset = self._log_size()
             timeout = float(specs[job.name].timeout) if job.name in specs else 60.0
             start = Start(job.id, self._claim, site.time(), time.monotonic(), timeout, closes, offset)
-            journal.note(*results[-1:], start)
+            room -= journal.note(*results[-1:], start)
             # Noted first and checked after, so that one who reads the journal past `closes` misses no start.
-            if self.told_to_end or (results and time.monotonic() > closes):
+            if self.told_to_end or (results and (room < 0 or time.monotonic() > closes)):
                 break
             result = self._attempt(job, start)
             if (offset := self._log_size()) != start.log_offset:
@@ -147,12 +173,17 @@ class Worker:
     def _attempt(self, job: ReadyJob, start: Start) -> AttemptResult:
         site, number = self.site, job.attempts + 1
         result = AttemptResult(job.id, start.claim, number, "returned", start.started_at)
-        os.chdir(site.plan.root)
         running = RunningJob(site, job.id, job.name, number, start.claim, start.clock + start.timeout)
-        self._executor.run(running, job.args, result)
+        try:
+            has_run = self._executor.run(running, job.args or b"", result, job.id in self._postponed)
+        finally:
+            self._isolation.after_job()
         if self.told_to_end and result.outcome != "returned":
             raise Interrupted  # It failed because it was being ended, which is the cause to record.
-        result.finished_at, result.seconds = site.time(), time.monotonic() - start.clock
+        if has_run:
+            result.finished_at, result.seconds = site.time(), time.monotonic() - start.clock
+        if result.outcome == "raised" and self._is_replaceable:
+            self._failed.add(job.id)
         return result
 
     def _log_size(self) -> int:
@@ -207,7 +238,7 @@ def _serve(worker: Worker, warm: bool) -> None:
         )
         if worker.batches_run == 1 and used > settings.max_memory:
             worker.slot.note_outgrown(used)
-        return not (worn or os.path.exists(retirement) or site.stopped) and plan.is_fresh(
+        return not (worn or worker.is_spent or os.path.exists(retirement) or site.stopped) and plan.is_fresh(
             site.plan, site.root
         )
 

@@ -28,6 +28,8 @@ class Start(msgspec.Struct, array_like=True, tag=0, gc=False):
     closes: float
     """No later job of its batch starts after this."""
     log_offset: int
+    importing: bool = False
+    """The worker is importing the site's modules for the job, whose own code has yet to start."""
 
     def is_of(self, job: ClaimedJob) -> bool:
         return (self.job_id, self.claim) == (job.id, job.claim)
@@ -46,11 +48,12 @@ class Journal:
             if os.lseek(self._file, 0, os.SEEK_END) > JOURNAL_BYTES:
                 os.ftruncate(self._file, 0)
 
-    def note(self, *notes: Start | AttemptResult) -> None:
-        try:  # noqa: SIM105  (once per job)
-            os.write(self._file, self._encode(notes))
+    def note(self, *notes: Start | AttemptResult) -> int:
+        """Returns their size in bytes."""
+        try:
+            return os.write(self._file, self._encode(notes))
         except OSError:
-            pass
+            return 0
 
     def close(self) -> None:
         os.close(self._file)

@@ -24,6 +24,7 @@ from minutely.system import identity, spawning
 from minutely.system.files import private_folder, read_file, remove_file, replace_file
 from minutely.system.locks import Lock
 from minutely.system.process import TOKEN, Place, Process, Unreadable
+from minutely.system.short_paths import remove_short_path, short_path_to
 
 State = Literal["free", "alive", "ending", "dead", "doubt"]
 
@@ -173,6 +174,8 @@ class Slot(SlotPaths):
         self.record = record
         try:
             self.save()
+            if record.kind == "worker":
+                env = {**self._scratch_variables(record), **env}
             self.child = self.spawn(command, lock, {**env, TOKEN: record.token}, cwd, nice)
         except BaseException:
             self.clear()
@@ -181,6 +184,14 @@ class Slot(SlotPaths):
         with suppress(OSError):
             self.save()
         return self.child.pid
+
+    def _scratch_variables(self, record: SlotRecord) -> dict[str, str]:
+        """A temporary folder of its own, unless the site has set one."""
+        if folder := self.site.env.get("TMPDIR"):
+            chosen = self.site.root / os.path.expanduser(folder)
+            chosen.mkdir(0o700, parents=True, exist_ok=True)  # Python would silently use another.
+            return spawning.scratch_variables(chosen)
+        return spawning.scratch_variables(short_path_to(private_folder(self.scratch), record.token))
 
     def spawn(
         self, command: str | Sequence[str], lock: Lock, env: Mapping[str, str], cwd: str = ".", nice: int = 0
@@ -237,6 +248,8 @@ class Slot(SlotPaths):
 
     def clear(self) -> None:
         """Forget a dead process. The record goes last, so that a half-cleared slot is not taken."""
+        if self.record and self.record.kind == "worker":
+            remove_short_path(self.record.token)
         if self.scratch.exists():
             import shutil
 

@@ -36,6 +36,8 @@ class Progress(msgspec.Struct):
     committed: int
     cancelling: int
     kills: int
+    postponed: int
+    """How often the host has cut this attempt short."""
 
 
 class Origin(msgspec.Struct):
@@ -61,7 +63,10 @@ def claim(db: Database, ids: Sequence[int], claim: int, host: str, slot: str, no
 
 
 def lock_if_unchanged(db: Database, id: int, attempts: int) -> bool:
-    """Lock a job that was read as waiting. False if it no longer is as it was read."""
+    """Lock a job that was read as waiting. False if it no longer is as it was read.
+
+    Args that were read as None need no comparing, since they are fetched once the job is locked.
+    """
     sql = "SELECT 1 FROM jobs WHERE id = ? AND {unindexed:state = 'waiting'} AND attempts = ? {for_update}"
     return bool(db.value(db.render(sql), (id, attempts)))
 
@@ -94,7 +99,10 @@ def progress(db: Database, result: AttemptResult) -> Progress | None:
     """Lock the job, if the claim still stands."""
     sql = f"""SELECT name, attempts - forgiven AS used, committed, cancelling,
             (SELECT count(*) FROM attempts
-            WHERE job_id = id AND outcome = 'killed' AND number > forgiven) AS kills
+            WHERE job_id = id AND outcome = 'killed' AND number > forgiven) AS kills,
+            (SELECT count(*) FROM attempts
+            WHERE job_id = id AND outcome = 'postponed' AND number = jobs.attempts AND seconds IS NOT NULL
+            ) AS postponed
         FROM jobs WHERE {_OURS} {{for_update}}"""
     return db.row(Progress, db.render(sql), (result.job_id, result.claim))
 
@@ -129,7 +137,11 @@ def take_step(db: Database, result: AttemptResult, step: Step, now: float) -> No
     )
     if result.outcome in FREE and result.outcome != "unstarted":
         # These can recur without end, so history keeps only the latest of each.
-        db.execute("DELETE FROM attempts WHERE job_id = ? AND outcome = ?", (result.job_id, result.outcome))
+        db.execute(
+            """DELETE FROM attempts WHERE job_id = ? AND outcome = ?
+            AND (outcome <> 'postponed' OR seconds IS NULL)""",
+            (result.job_id, result.outcome),
+        )
 
 
 def keep_history(db: Database, results: Sequence[AttemptResult]) -> None:

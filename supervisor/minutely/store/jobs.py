@@ -225,7 +225,7 @@ def failures(db: Database) -> list[Failure]:
 
 
 def postponed(db: Database) -> Failure | None:
-    """An unfinished job whose last try the host had no room for."""
+    """An unfinished job whose last try was put off by a fault of the host, or of a deploy."""
     return db.row(
         Failure,
         f"""SELECT name, 1 AS count, id, held.error, finished_at FROM attempts AS held CROSS JOIN jobs

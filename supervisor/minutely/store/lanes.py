@@ -5,6 +5,7 @@ index, so neither future jobs nor a paused or full queue's backlog is ever read.
 """
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import msgspec
 
@@ -12,6 +13,7 @@ from minutely.store.db.database import Database, columns
 
 UNROUTED = ""
 """The queue of a row from a plain INSERT, until it is ready and is given its job's own."""
+SMALL_ARGS = 4096
 
 
 class Head(msgspec.Struct, gc=False):
@@ -27,7 +29,8 @@ class Head(msgspec.Struct, gc=False):
 class ReadyJob(msgspec.Struct, gc=False):
     id: int
     name: str
-    args: bytes
+    args: bytes | None
+    """None if they are large, or the job has met with an error before."""
     attempts: int
     concurrency_key: str | None
     queue: str
@@ -48,7 +51,9 @@ class UnroutedJob(msgspec.Struct, gc=False):
 _HEAD = f"""SELECT {columns(Head)} FROM jobs WHERE state = 'waiting' AND {{}}
     ORDER BY queue, priority DESC, run_at, id LIMIT 1"""
 _DUE = "FROM jobs WHERE state = 'waiting' AND queue = ? AND priority = ? AND run_at <= ?"
-_READY = f"""SELECT id, name, {{bytes:args}} AS args, attempts, concurrency_key, queue, priority, run_at
+_READY = f"""SELECT id, name,
+    CASE WHEN error IS NULL AND length({{bytes:args}}) <= {SMALL_ARGS} THEN {{bytes:args}} END AS args,
+    attempts, concurrency_key, queue, priority, run_at
     {_DUE} AND (concurrency_key IS NULL OR concurrency_key NOT IN (
         SELECT concurrency_key FROM jobs WHERE state = 'running' AND concurrency_key IS NOT NULL))
     ORDER BY run_at, id LIMIT ?"""
@@ -80,6 +85,19 @@ def ready(db: Database, lane: Head, now: float, limit: int, locking: bool = Fals
     """
     sql = db.render(_READY_AND_OURS if locking else _READY)
     return db.rows(ReadyJob, sql, (lane.queue, lane.priority, now, limit))
+
+
+def sizes_of_args(db: Database, ids: Sequence[int]) -> dict[int, int]:
+    return _by_id(db, "length({bytes:args})", ids)
+
+
+def args_of(db: Database, ids: Sequence[int]) -> dict[int, bytes]:
+    return _by_id(db, "{bytes:args}", ids)
+
+
+def _by_id(db: Database, value: str, ids: Sequence[int]) -> dict[int, Any]:
+    sql = f"SELECT id, {db.render(value)} FROM jobs WHERE id IN ({', '.join(map(str, ids))})"
+    return dict(map(tuple, db.query(sql)))
 
 
 def unrouted(db: Database, lane: Head, horizon: float, limit: int) -> list[UnroutedJob]:

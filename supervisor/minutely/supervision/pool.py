@@ -20,7 +20,6 @@ from minutely.supervision.pass_state import LASTING, PassState
 from minutely.supervision.recovery import claimed_by, recover
 from minutely.supervision.takeover import take_over
 from minutely.system import bell, spawning
-from minutely.system.files import private_folder
 from minutely.times import format_duration
 
 Publish = Callable[..., None]
@@ -269,9 +268,8 @@ class Pool:
         elif not backoff.remaining and (lock := this_pass.take(slot)):
             with lock:
                 slot.clear()
-                env = spawning.scratch_variables(private_folder(slot.scratch))
                 record = SlotRecord("worker", slot.name, grace=float(self._site.config.workers.grace))
                 command = slot.python_command(lock, WORKER, slot.name, "warm" if warm else "")
-                pid = slot.start(record, lock, command, env)
+                pid = slot.start(record, lock, command, {})
             self.occupied[slot.name] = slot
             this_pass.log(f"{slot.name}: started as pid {pid}: {reason}")

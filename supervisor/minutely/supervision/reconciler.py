@@ -10,7 +10,7 @@ import msgspec
 from minutely import firing
 from minutely.firing import boot, definitions
 from minutely.problems import Problem
-from minutely.queue import admission, enqueueing
+from minutely.queue import admission, enqueueing, parking
 from minutely.site.context import Context
 from minutely.slots import logs
 from minutely.slots.logs import Log
@@ -84,6 +84,8 @@ class Reconciler:
         if not this_pass.winding_up:
             with this_pass.step("start workers"):
                 self._retry_mail(this_pass)
+                if this_pass.acts and (mended := parking.release_mended(site)):
+                    this_pass.log(f"{mended} job(s) no longer wait for their module")
                 if not (self._errands and self._errands.awaits_plan):
                     self.pool.fill(this_pass)
             with this_pass.step("look ahead"):

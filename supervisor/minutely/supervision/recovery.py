@@ -2,7 +2,7 @@
 
 import time
 
-from minutely.outcomes import AttemptResult
+from minutely.outcomes import POSTPONE_SECONDS, AttemptResult
 from minutely.queue.settling import settle
 from minutely.site.cluster import cluster
 from minutely.site.context import Context
@@ -28,7 +28,10 @@ def recover(site: Context, slot: Slot, request: StopRequest) -> list[AttemptResu
             result.started_at, result.finished_at = start.started_at, site.time()
             if request.job_id in (None, job.id):
                 result.outcome, result.error = request.outcome, request.reason
-            if slot.is_in_sight:
+            if start.importing and result.outcome in ("killed", "timed out"):
+                result.outcome, result.delay = "postponed", POSTPONE_SECONDS
+                result.error = f"The job modules could not be imported: {result.error}"
+            elif slot.is_in_sight:
                 result.seconds = max(0, time.monotonic() - start.clock)
             result.output = site.redact(logs.output_since(slot.log, start.log_offset)) or None
             results.append(result)

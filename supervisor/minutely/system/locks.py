@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from minutely.errors import Unavailable
@@ -72,3 +72,15 @@ def _no_locks(path: Path, error: Exception) -> Unavailable:
     )
     refusal.problem_key = "locks"
     return refusal
+
+
+def locks_for_writing(prefix: str) -> bool:
+    """Whether this very process has a POSIX write lock on a file whose path begins so. Only Linux tells."""
+    real = os.path.realpath(prefix)
+    for info in Path("/proc/self/fdinfo").glob("*"):
+        with suppress(OSError):
+            if os.readlink(f"/proc/self/fd/{info.name}").startswith(real) and any(
+                {"POSIX", "WRITE"} <= set(line.split()) for line in info.read_text("ascii").splitlines()
+            ):
+                return True
+    return False

@@ -5,17 +5,20 @@ import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 
 ENDED_BY_CTRL_C = 0xC000013A
 """The exit code that Windows gives a process that does not handle it."""
 
 # The only request that Windows can send to any console program is Ctrl-C.
 _REQUEST = signal.SIGINT if sys.platform == "win32" else signal.SIGTERM
+_ours: list[object] = []
 
 
 def hear_request_to_end(handler: Callable[..., None]) -> None:
     """For a detached process."""
     signal.signal(_REQUEST, handler)
+    _keep_from_forks(handler)
 
 
 @contextmanager
@@ -25,11 +28,40 @@ def hearing_request_to_end(handler: Callable[..., None]) -> Iterator[None]:
 
     in_main_thread = threading.current_thread() is threading.main_thread()
     before = signal.signal(signal.SIGTERM, handler) if in_main_thread else None
+    _keep_from_forks(handler)
     try:
         yield
     finally:
+        _ours.remove(handler)
         if before is not None:
             signal.signal(signal.SIGTERM, before)
+
+
+def _keep_from_forks(handler: Callable[..., None]) -> None:
+    _ours.append(handler)
+    _watch_forks()
+
+
+@cache
+def _watch_forks() -> None:
+    """TERM ends a forked child as it would a script's. It is held back until then, or it would be lost."""
+    if sys.platform != "win32":
+        from threading import local
+
+        thread = local()
+
+        def hold() -> None:
+            thread.mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
+
+        def let_through() -> None:
+            signal.pthread_sigmask(signal.SIG_SETMASK, thread.mask)
+
+        def in_child() -> None:
+            if signal.getsignal(signal.SIGTERM) in _ours:
+                signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            let_through()
+
+        os.register_at_fork(before=hold, after_in_parent=let_through, after_in_child=in_child)
 
 
 def let_children_hear() -> None:

@@ -1,0 +1,35 @@
+"""Jobs that were put off at no attempt. A postponement without `seconds` came before any of its code ran."""
+
+from collections.abc import Collection
+
+from minutely.store.db.database import Database
+
+_PARKED = """FROM attempts CROSS JOIN jobs WHERE outcome = 'postponed' AND seconds IS NULL AND id = job_id
+    AND jobs.claim = attempts.claim AND {unindexed:state = 'waiting'} AND run_at > ?"""
+
+
+def awaiting_host(db: Database, ids: Collection[int]) -> set[int]:
+    """Those of these jobs that a fault of the host has cut short in the attempt that they are now to make."""
+    sql = f"""SELECT id FROM jobs JOIN attempts ON job_id = id WHERE id IN ({", ".join(map(str, ids))})
+        AND outcome = 'postponed' AND seconds IS NOT NULL AND number > jobs.attempts"""
+    return set(db.values(sql))
+
+
+def parked_names(db: Database, beyond: float) -> list[str]:
+    """The names of the jobs that were put off, unstarted, until after `beyond`."""
+    return db.values(db.render(f"SELECT DISTINCT name {_PARKED}"), (beyond,))
+
+
+def release(db: Database, beyond: float, now: float, but: Collection[str]) -> int:
+    """Make those jobs ready, unless their name is among `but`."""
+    others = f"AND name NOT IN ({', '.join('?' * len(but))})" if but else ""
+    sql = f"UPDATE jobs SET run_at = ? WHERE id IN (SELECT id {db.render(_PARKED)} {others})"
+    return db.execute(sql, (now, beyond, *but))
+
+
+def try_writing(db: Database) -> None:
+    """Commit a write that changes nothing, to see whether the queue can be written."""
+    with db.transaction():
+        db.execute("UPDATE jobs SET attempts = attempts WHERE id < 0")
+        if not db.shared:  # Without WAL, only a changed page makes the commit wait for readers.
+            db.execute(f"PRAGMA user_version = {db.value('PRAGMA user_version')}")
