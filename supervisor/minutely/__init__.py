@@ -42,6 +42,7 @@ if TYPE_CHECKING:
     from minutely.site.declarations import Fail as Fail
     from minutely.site.declarations import Snooze as Snooze
     from minutely.site.declarations import hook as hook
+    from minutely.site.services import service as service
     from minutely.site.wrappers import around as around
     from minutely.store.db.connection import Row as Row
     from minutely.store.db.migrations import Migration as Migration
@@ -72,6 +73,7 @@ _NAMES = {
     "schedule.rules": "At Every",
     "schedule.wrappers": "Between Delayed During Except",
     "site.declarations": "App Fail Snooze hook",
+    "site.services": "service",
     "site.wrappers": "around",
     "store.db.connection": "Row",
     "store.db.migrations": "Migration",

@@ -178,6 +178,15 @@ class Site(Context, Access):
         """The handle of a job, or None if there is no such job."""
         return Handle(self, id) if 0 < id < 2**63 and jobs.standing(self.db, [id]) else None
 
+    def tick(self) -> None:
+        """Make one whole tick, as cron does, and return at once. Workers and services go on without us.
+
+        Alerts are printed on standard error. If the tick could not do its work, it raises a MinutelyError.
+        """
+        from minutely.api import ticks
+
+        ticks.tick(self)
+
     def wake(self) -> None:
         """Have a supervisor look at the queue now, starting one if need be."""
         wake(self)

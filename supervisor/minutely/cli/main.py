@@ -152,6 +152,11 @@ def _tick(verbose: bool, dry_run: bool, wait: bool, duration: str | None, inline
     return full.tick(site, log)
 
 
+def main(*args: str) -> None:
+    """For `Site.tick()`."""
+    raise SystemExit(run(args, "."))
+
+
 def run(args: Sequence[str], default_site: str) -> int:
     console.accept_any_text()
     try:

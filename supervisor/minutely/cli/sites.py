@@ -24,6 +24,18 @@ def _refuse_name(ctx: click.Context, _: click.Parameter, name: str | None) -> No
 
 
 _no_name = click.argument("part", required=False, metavar="", expose_value=False, callback=_refuse_name)
+_drain = click.option(
+    "--drain",
+    is_flag=False,
+    flag_value="10m",
+    metavar="[DURATION]",
+    help="First let running jobs finish, for up to this long. [10m]",
+)
+
+
+def _let_jobs_finish(site: Site, drain: str | None, hold: bool) -> None:
+    if drain is not None and not control.drain(site, times.seconds(drain), hold):
+        click.echo("Some jobs did not finish in that time. They are ended, and will run again.", err=True)
 
 
 @click.command()
@@ -43,17 +55,19 @@ def init(folder: Path | None, timezone: str | None) -> None:
 
 
 @click.command()
+@_drain
 @_no_name
 @pass_site
-def stop(site: Site) -> None:
+def stop(site: Site, drain: str | None) -> None:
     """End all processes, and hold the site until `tick start`.
 
     A job that is ended runs again later, without having used up an attempt.
 
     \b
     Example:
-      tick stop && ./migrate.sh && tick start
+      tick stop --drain 10m && ./migrate.sh && tick start
     """
+    _let_jobs_finish(site, drain, hold=True)
     control.stop(site)
     click.echo("Stopped. Nothing fires or runs until `tick start`.")
 
@@ -75,15 +89,17 @@ def start(site: Site, take_over: bool) -> None:
 
 
 @click.command()
+@_drain
 @_no_name
 @pass_site
-def restart(site: Site) -> None:
+def restart(site: Site, drain: str | None) -> None:
     """End all processes, and start afresh those that are needed.
 
     \b
     Example:
-      git pull && tick restart
+      git pull && tick restart --drain
     """
+    _let_jobs_finish(site, drain, hold=False)
     click.echo("Restarted." if control.restart(site) else "The site stays stopped. See `tick start`.")
 
 

@@ -82,6 +82,8 @@ class _Story:
     def outlook(self) -> str:
         if self._paused_since is not None:
             return f"Paused since {self._time(self._paused_since)}. Go on with: tick resume {self._name}"
+        if (settings := definitions.find(self._site, self._name).settings) and settings.at_boot:
+            return "Next due after the next boot."
         after = max(self.table.cursor_at(self._now), self._mark.cursor_at if self._mark else 0)
         coming = self.table.following(after)
         return "It fires no more." if coming is None else f"Next due {self._time(self.table.due(coming))}."

@@ -198,7 +198,7 @@ class Ledger:
         return row.error is None and self.timetable(row.name).following(row.cursor_at) != row.next_at
 
     def _next(self, row: TriggerRow) -> str:
-        return "it fires no more" if row.next_due_at is None else f"next due {self._time(row.next_due_at)}"
+        return "no time is due" if row.next_due_at is None else f"next due {self._time(row.next_due_at)}"
 
     def _time(self, moment: float) -> str:
         return readable(moment, self.site.zone)

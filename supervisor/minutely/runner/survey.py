@@ -23,7 +23,7 @@ from minutely.config.base import convert, plain
 from minutely.config.environment import read_env_file, read_text, redact
 from minutely.config.sections import DEFAULT_MODULES, CommandSettings, Config, JobOptions
 from minutely.errors import ConfigError, UsageError, suggestion
-from minutely.runner import vetting
+from minutely.runner import service, vetting
 from minutely.site import loading, modules, plan
 from minutely.site.declarations import DECLARED, App, Declaration
 from minutely.site.loading import BUILT_IN
@@ -146,6 +146,7 @@ class Survey:
         footing = [plan.ENGINE_FILE]
         if any(app.migrations for app in apps.values()):
             footing += [sysconfig.get_path("purelib"), *self.apps_files]
+        in_config = convert({"services": values.get("services", {})}, Config).services
         found = Plan(
             root=str(self.real),
             state_id=self._state_id(),
@@ -161,6 +162,7 @@ class Survey:
             broken=self.broken,
             footing={path: watched[path] for path in footing if path in watched},
             imports=self.imports,
+            services=service.find(self.earlier, in_config, self.broken),
         )
         found.jobs = self._jobs(found.config)
         still_broken = self.earlier and self.earlier.broken.keys() == self.broken.keys()

@@ -16,7 +16,7 @@ import msgspec
 
 from minutely.config.base import convert, read_value
 from minutely.config.environment import child_environment, read_env_file, read_text
-from minutely.config.sections import CommandOptions, Config
+from minutely.config.sections import CommandOptions, Config, ServiceSettings
 from minutely.errors import ConfigError, MinutelyError, Unavailable, UsageError, suggestion
 from minutely.state import stamps
 from minutely.state.files import PLAN, PLAN_LOCK
@@ -48,6 +48,14 @@ class JobSpec(CommandOptions, frozen=True, omit_defaults=True):
     events: tuple[str, ...] = ()
 
 
+class ServiceSpec(msgspec.Struct):
+    """A service that a module declares."""
+
+    settings: ServiceSettings
+    module: str
+    file: str
+
+
 class Plan(msgspec.Struct, dict=True):
     root: str
     """The site's folder with links resolved, so that a job ends on the release it began on."""
@@ -66,6 +74,7 @@ class Plan(msgspec.Struct, dict=True):
     """A digest of the apps' settings and the code that declares triggers, the same on any host."""
     config_error: str | None = None
     jobs: dict[str, JobSpec] = {}
+    services: dict[str, ServiceSpec] = {}
     apps: dict[str, list[Migration]] = {}
     broken: dict[str, str] = {}
     """Why each job module could not be imported."""
@@ -77,7 +86,10 @@ class Plan(msgspec.Struct, dict=True):
 
     @cached_property
     def config(self) -> Config:
-        return convert({key: value for key, value in self.values.items() if key not in self.apps}, Config)
+        """With the services that modules declare."""
+        config = convert({key: value for key, value in self.values.items() if key not in self.apps}, Config)
+        config.services.update({name: spec.settings for name, spec in self.services.items()})
+        return config
 
     @cached_property
     def limits(self) -> dict[str, int]:

@@ -20,7 +20,7 @@ from minutely.state.files import PASS_PROBLEMS, SETTINGS_SEEN
 from minutely.store import holds, triggers
 from minutely.store.db.database import lock_timeout
 from minutely.store.events import Event
-from minutely.supervision import retention
+from minutely.supervision import draining, retention
 from minutely.supervision.errands import Errands
 from minutely.supervision.memory import Memory
 from minutely.supervision.pass_state import PassState
@@ -56,7 +56,11 @@ class Reconciler:
     @lock_timeout(WRITE_TIMEOUT)
     def run(self, *, winding_up: bool = False, stopping: bool = False, services: bool = True) -> PassState:
         """Fire due triggers, recover dead workers' jobs, enforce timeouts, fill slots, tidy up."""
-        site, stopping = self.site, stopping or self.site.stopped
+        site, stopped = self.site, self.site.stopped
+        if draining.lasts(site):
+            winding_up = True
+        elif stopped:
+            stopping = True
         this_pass = PassState(
             self._log,
             self._memory,

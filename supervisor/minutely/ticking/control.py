@@ -14,6 +14,7 @@ from minutely.slots.supervisor_slot import STUCK_SECONDS, SupervisorSlot
 from minutely.state import ticks
 from minutely.state.files import STOPPED
 from minutely.store import claims, holds, lanes
+from minutely.supervision import draining
 from minutely.supervision.supervisor import Supervisor, wait_beside
 from minutely.system.files import remove_file
 
@@ -23,9 +24,39 @@ def hold_site(site: Site) -> None:
     (site.state / STOPPED).touch()  # Empty, so that a site on a full disk can be stopped.
 
 
+def drain(site: Site, seconds: float, hold: bool) -> bool:
+    """Start nothing, and wait for running jobs. False if some still run. `stop` or `restart` comes next."""
+    site.require_writable()
+    draining.begin(site, seconds)
+    if hold:
+        hold_site(site)
+    site.share_clock()
+
+    def busy() -> bool:
+        return any(slot.look() in ("alive", "ending") for slot in Slots(site).recorded("worker-"))
+
+    def over() -> bool:
+        return not (draining.lasts(site) and busy())
+
+    try:
+        with SupervisorSlot(site) as supervisor_slot:
+            if wait_beside(supervisor_slot, over):  # Timeouts still hold, so somebody must make passes.
+                Supervisor(site, lambda _: None).repeat(lambda _: not over())
+    except KeyboardInterrupt:
+        if not hold:
+            draining.end(site)
+        raise
+    if hold and not site.stopped:
+        raise MinutelyError("The site was started again while it drained, so it was not stopped.")
+    with suppress(MinutelyError):
+        return not (busy() and any(map(cluster(site).is_ours, claims.running(site.db))))
+    return not busy()
+
+
 def stop(site: Site) -> None:
     """Hold the site, end all its processes and wait for them. Their jobs use up no attempt."""
     hold_site(site)
+    draining.end(site)
     site.share_clock()
     with suppress(MinutelyError):  # No database is needed to stop.
         cluster(site).note_stopped()
@@ -51,6 +82,7 @@ def start(site: Site, take_over: bool = False) -> bool:
 
 def _lift_hold(site: Site) -> None:
     remove_file(site.state / STOPPED)
+    draining.end(site)
     cluster(site).note_stopped()
 
 
