@@ -1,3 +1,4 @@
+import json
 import os
 import signal
 import subprocess
@@ -174,6 +175,17 @@ def test_cancel_ends_a_running_job(sandbox):
     assert sandbox.command("cancel", id).returncode == 0
     reaches(sandbox, id, "cancelled")
     assert not alive(pid) and outcomes(sandbox, id) == ["cancelled"]
+
+
+def test_a_running_job_shows_its_output_so_far_and_how_long_it_has_run(sandbox):
+    id = sandbox.site.enqueue("held", wake=True)
+    started(sandbox)
+    shown = sandbox.command("show", id).stdout
+    assert "running for" in shown and "Output so far:\n  before the gate\n" in shown
+    running = json.loads(sandbox.command("show", id, "--json").stdout)["running"]
+    assert running["output"] == "before the gate\n"
+    assert 0 < running["seconds"] < status(sandbox)["running"][0]["seconds"]
+    assert f"job {id} (held) in worker-1 for " in sandbox.command("status").stdout
 
 
 def test_stop_ends_all_and_holds_the_site_and_costs_no_attempt(sandbox):

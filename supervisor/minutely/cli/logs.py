@@ -10,6 +10,7 @@ from minutely.api.site import Site
 from minutely.cli import emit_json, json_option, pass_site, printable, table
 from minutely.errors import UsageError, suggestion
 from minutely.slots import logs as files
+from minutely.slots.in_flight import so_far
 from minutely.state.files import LOGS
 from minutely.store import events as stored
 from minutely.store import jobs
@@ -61,17 +62,11 @@ def _logs_of(site: Site, name: str | None) -> list[Path]:
 
 
 def _job_output(site: Site, id: int) -> str:
-    from minutely.slots.journal import JournalReader
-    from minutely.slots.paths import SlotPaths
-
     found = jobs.get(site.db, id)
     if not found:
         raise UsageError(f"There is no job {id}.")
     output = "".join(attempt.output or "" for attempt in jobs.history(site.db, id))
-    slot = SlotPaths(site.state, str(found.slot))
-    if (start := JournalReader(slot.journal).in_flight) and start.job_id == id:
-        output += site.redact(files.output_since(slot.log, start.log_offset))
-    return output
+    return output + (so_far(site, found).output if found.state == "running" else "")
 
 
 @click.command()

@@ -14,6 +14,7 @@ from minutely.cli import emit_json, json_option, pass_site, printable, table
 from minutely.errors import MinutelyError, UsageError
 from minutely.outcomes import first_line
 from minutely.queue import arguments, mending
+from minutely.slots.in_flight import so_far
 from minutely.store import jobs as stored
 from minutely.times import format_duration, iso, readable
 
@@ -147,8 +148,10 @@ def show(site: Site, id: int, as_json: bool) -> None:
             f"There is no job {id}. Finished jobs are kept for {format_duration(site.config.retention.jobs)}."
         )
     job, history = msgspec.structs.asdict(found), stored.history(site.db, id)
+    running = so_far(site, found) if found.state == "running" else None
     if as_json:
-        emit_json(_as_json(site, found) | {"history": [_as_json(site, attempt) for attempt in history]})
+        attempts = [_as_json(site, attempt) for attempt in history]
+        emit_json(_as_json(site, found) | {"history": attempts, "running": running and running._asdict()})
         return
     job |= {key: readable(job[key], site.zone) for key in _TIMES} | {"error": first_line(found.error)}
     table((), ((key, value) for key, value in job.items() if value and key not in _PRIVATE))
@@ -156,9 +159,17 @@ def show(site: Site, id: int, as_json: bool) -> None:
         took = "" if attempt.seconds is None else f" after {format_duration(attempt.seconds)}"
         began = readable(attempt.started_at, site.zone)
         click.echo(f"\nAttempt {attempt.number}, {began}: {attempt.outcome}{took}")
-        for title, text in (("", attempt.error), ("Output:\n", attempt.output)):
-            if text:
-                click.echo("".join(f"  {line}\n" for line in printable(title + text).splitlines()), nl=False)
+        _indented("", attempt.error)
+        _indented("Output:\n", attempt.output)
+    if running:
+        began = readable(found.started_at, site.zone)
+        click.echo(f"\nAttempt {found.attempts}, {began}: running for {format_duration(running.seconds)}")
+        _indented("Output so far:\n", running.output)
+
+
+def _indented(title: str, text: str | None) -> None:
+    if text:
+        click.echo("".join(f"  {line}\n" for line in printable(title + text).splitlines()), nl=False)
 
 
 @click.command()

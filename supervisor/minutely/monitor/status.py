@@ -6,6 +6,7 @@ from minutely.api.site import Site
 from minutely.mail import outbox
 from minutely.monitor import health
 from minutely.site.cluster import cluster
+from minutely.slots.in_flight import so_far
 from minutely.slots.slot import Slots
 from minutely.state import ticks
 from minutely.store import claims, holds, jobs, lanes, triggers
@@ -64,7 +65,14 @@ def _stored(site: Site) -> dict[str, Any]:
         "hosts": cluster(site).describe(),
         "queues": _queues(site),
         "running": [
-            {"id": job.id, "name": job.name, "host": job.host, "slot": job.slot} for job in claims.running(db)
+            {
+                "id": job.id,
+                "name": job.name,
+                "host": job.host,
+                "slot": job.slot,
+                "seconds": so_far(site, job).seconds,
+            }
+            for job in claims.running(db)
         ],
         "failed": sum(failure.count for failure in jobs.failures(db)),
         "paused": [
