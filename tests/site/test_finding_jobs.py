@@ -1,6 +1,7 @@
 """Which modules are imported, and in what order, by the survey and by workers."""
 
 import textwrap
+import zipfile
 
 import pytest
 
@@ -115,3 +116,21 @@ def test_a_misspelt_folder_is_told(make_site):
 def test_a_pattern_names_files_inside_the_site(make_site, pattern):
     with pytest.raises(ConfigError, match="is not a path inside the site"):
         make_site(f'modules = ["{pattern}"]')
+
+
+@pytest.mark.sqlite_only
+def test_a_backup_follows_modules_and_leaves_the_apps_own_jobs_alone(make_site, tmp_path):
+    sandbox, file = make_site(), tmp_path / "backup.zip"
+    write(sandbox, jobs__models="kept = 1", work__night__a=a_job("a"), work__night___b="", shop__tasks="")
+    sandbox.configure('modules = ["work/night/*.py", "*/tasks.py"]')
+    assert sandbox.command("backup", file).returncode == 0
+    with zipfile.ZipFile(file) as packed:
+        code = {name for name in packed.namelist() if name.endswith(".py")}
+    assert code == {"work/night/a.py", "work/night/_b.py", "shop/tasks.py"}
+    write(sandbox, work__night__newer="", shop__tasks="edited = 1", shop__views="")
+    done = sandbox.command("restore", file, "--force")
+    assert done.returncode == 0, done.stderr
+    (aside,) = sandbox.root.glob("before-restore-*")
+    moved = {path.relative_to(aside).as_posix() for path in aside.rglob("*.py")}
+    assert moved == {*code, "work/night/newer.py"}
+    assert (sandbox.root / "shop" / "tasks.py").read_text() == ""

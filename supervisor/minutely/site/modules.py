@@ -57,6 +57,18 @@ def fixed_part(pattern: str) -> Path:
     return Path(pattern.partition("*")[0] + "x").parent
 
 
+def places(root: Path, patterns: list[str]) -> list[str]:
+    """The folders that are given over to job modules, and the job modules that lie elsewhere."""
+    found: list[str] = []
+    for pattern in patterns:
+        folder = fixed_part(pattern)
+        if folder.name and Path(pattern) in (folder / "*.py", folder / "**" / "*.py"):
+            found.append(folder.as_posix())
+        else:
+            found += [file.relative_to(root).as_posix() for file in find(root, [pattern]).files]
+    return [each for each in dict.fromkeys(found) if not any(each.startswith(f"{top}/") for top in found)]
+
+
 def name_of(root: Path, file: Path) -> str:
     """As the app itself imports it, which in a `src` layout is not from the site's folder."""
     homes = [Path(os.path.realpath(folder)) for folder in sys.path if folder]

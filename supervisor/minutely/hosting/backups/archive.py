@@ -14,7 +14,7 @@ from minutely.errors import UsageError
 
 FORMAT = 1
 MANIFEST, DATABASE = "minutely-backup.json", "state/tick.db"
-FOLDERS = ("jobs", "reports")
+REPORTS = "reports"
 _LARGEST_MANIFEST = 1024**2
 
 
@@ -24,15 +24,26 @@ class Manifest(msgspec.Struct):
     last_tick: float | None = None
     withheld: list[str] = []
     """The secrets that were left out."""
+    code: list[str] = msgspec.field(default_factory=lambda: ["jobs"])
+    """The folders of job modules, and the single ones, whose names end in .py."""
+
+    @property
+    def folders(self) -> list[str]:
+        return [*(place for place in self.code if not place.endswith(".py")), REPORTS]
+
+    def has_room_for(self, name: str) -> bool:
+        """Whether a member has one of our names, and stays inside the site."""
+        if name in (MANIFEST, DATABASE, "tick.toml", ".env"):
+            return True
+        is_module = name.endswith(".py") and name in self.code
+        return _is_safe(name) and (is_module or any(name.startswith(f"{each}/") for each in self.folders))
 
 
-def is_safe(name: str) -> bool:
-    """Whether a member has one of our names, and stays inside the site on every system."""
-    if name in (MANIFEST, DATABASE, "tick.toml", ".env"):
-        return True
-    top, *rest = name.split("/")
+def _is_safe(name: str) -> bool:
+    """Whether a path leads to neither state/ nor out of the site, on every system."""
     odd = re.compile(r"\A[. ]*\Z|\A[A-Za-z]:|[\\\0-\x1f\ud800-\udfff]")
-    return top in FOLDERS and bool(rest) and not any(odd.search(part) for part in rest)
+    parts = name.split("/")
+    return parts[0].lower() != "state" and name[:1] != "." and not any(map(odd.search, parts))
 
 
 def is_backup(file: Path) -> bool:
@@ -54,7 +65,8 @@ def unpack(file: Path, folder: Path) -> Manifest:
                     shutil.copyfileobj(packed, unpacked)
                     unpacked.flush()
                     os.fsync(unpacked.fileno())
-                path.chmod(mode & 0o755 | 0o600 if member.filename.startswith("jobs/") else 0o600)
+                is_code = any(f"{member.filename}/".startswith(f"{each}/") for each in manifest.code)
+                path.chmod(mode & 0o755 | 0o600 if is_code else 0o600)
             return manifest
     except (
         zipfile.BadZipFile,
@@ -71,14 +83,17 @@ def unpack(file: Path, folder: Path) -> Manifest:
 
 
 def _checked(archive: zipfile.ZipFile, file: Path, room: int) -> Manifest:
-    for member in archive.infolist():
-        if not is_safe(member.filename) or stat.S_IFMT(member.external_attr >> 16) not in (0, stat.S_IFREG):
-            raise UsageError(f"{file} holds {member.filename!r}, which has no place in a backup.")
-    archive.getinfo("tick.toml")
     with archive.open(MANIFEST) as packed:
         manifest = msgspec.json.decode(packed.read(_LARGEST_MANIFEST), type=Manifest)
     if manifest.format > FORMAT:
         raise UsageError(f"{file} was made by a newer release. Upgrade Minutely.")
+    strange = [place for place in manifest.code if not _is_safe(place)]
+    for member in archive.infolist():
+        is_file = stat.S_IFMT(member.external_attr >> 16) in (0, stat.S_IFREG)
+        strange += [] if is_file and manifest.has_room_for(member.filename) else [member.filename]
+    if strange:
+        raise UsageError(f"{file} holds {strange[0]!r}, which has no place in a backup.")
+    archive.getinfo("tick.toml")
     if (size := sum(member.file_size for member in archive.infolist())) > room:
         raise UsageError(f"{file} unpacks to {size:,} bytes, and only {room:,} are free.")
     return manifest

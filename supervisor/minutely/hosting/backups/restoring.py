@@ -17,7 +17,7 @@ from minutely.config.environment import read_text, site_variables
 from minutely.errors import ConfigError, MinutelyError, Unavailable, UsageError
 from minutely.firing.clock_check import LONGEST_GAP
 from minutely.hosting.backups import archive
-from minutely.hosting.backups.archive import DATABASE, FOLDERS, Manifest
+from minutely.hosting.backups.archive import DATABASE, Manifest
 from minutely.hosting.backups.secrets import STRING
 from minutely.queue.settling import release_claims
 from minutely.state import ticks
@@ -46,7 +46,7 @@ def restore(file: Path, root: Path, force: bool = False, now: str | None = None)
             done = Restored(archive.unpack(file, stage))
             if (stage / DATABASE).exists():
                 done.database, done.moved_from = _place_database(stage, root)
-            moves = _moves(stage, root)
+            moves = _moves(stage, root, done.manifest)
             taken = [path for path in (*moves.values(), done.database) if path and os.path.lexists(path)]
             if taken and not force:
                 raise UsageError(
@@ -95,10 +95,11 @@ def _place_database(stage: Path, root: Path) -> tuple[Path, str | None]:
     return (root / DATABASE).resolve(), location
 
 
-def _moves(stage: Path, root: Path) -> dict[Path, Path]:
+def _moves(stage: Path, root: Path, manifest: Manifest) -> dict[Path, Path]:
     """The contents of jobs/ and reports/ move, not the folders, which may be a deploy's links."""
     staged = [stage / ".env", stage / "tick.toml"]
-    staged[:0] = [path for folder in FOLDERS for path in sorted(stage.glob(f"{folder}/*"))]
+    staged[:0] = [path for folder in manifest.folders for path in sorted((stage / folder).glob("*"))]
+    staged[:0] = [stage / name for name in manifest.code if name not in manifest.folders]
     return {path: root / path.relative_to(stage) for path in staged if path.exists()}
 
 
@@ -128,7 +129,9 @@ def _halt(root: Path) -> None:
 
 def _install(stage: Path, root: Path, moves: dict[Path, Path], done: Restored, force: bool) -> None:
     # Reports and jobs that are newer than the backup would not agree with its database.
-    newer = [*root.glob("reports/*"), *root.glob("jobs/*.py")] if force else []
+    folders = [root / name for name in done.manifest.folders]
+    modules = (path for folder in folders for path in folder.glob("*.py"))
+    newer = [*root.glob("reports/*"), *modules] if force else []
     old = [path for path in dict.fromkeys([*moves.values(), *newer]) if os.path.lexists(path)]
     aside = root
     if old or _parts(done.database):
@@ -143,8 +146,9 @@ def _install(stage: Path, root: Path, moves: dict[Path, Path], done: Restored, f
             remove_file(root / "state" / name)
         if done.manifest.last_tick:
             ticks.note(root / "state", done.manifest.last_tick)
-        (root / "jobs").mkdir(exist_ok=True)
         private_folder(root / "reports")
+        for folder in folders:
+            folder.mkdir(parents=True, exist_ok=True)
         for source, target in moves.items():
             _move(source, target)
     except (OSError, MinutelyError) as error:
@@ -153,7 +157,7 @@ def _install(stage: Path, root: Path, moves: dict[Path, Path], done: Restored, f
             f"The restore broke off, and the site is stopped: {str(error).rstrip('.')}.{kept} "
             "Mend that, and restore again with --force."
         ) from None
-    for folder in (root, root / "state", *(root / name for name in FOLDERS)):
+    for folder in (root, root / "state", *folders):
         sync_folder(folder)
 
 

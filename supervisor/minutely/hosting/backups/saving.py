@@ -13,8 +13,9 @@ from minutely.api.site import Site
 from minutely.config.environment import read_text
 from minutely.errors import MinutelyError, UsageError
 from minutely.hosting.backups import archive
-from minutely.hosting.backups.archive import DATABASE, FOLDERS, MANIFEST, Manifest
+from minutely.hosting.backups.archive import DATABASE, MANIFEST, Manifest
 from minutely.hosting.backups.secrets import withhold
+from minutely.site import modules
 from minutely.state import ticks
 from minutely.store import snapshots
 from minutely.system.files import open_private, put_in_place
@@ -30,10 +31,11 @@ class Saved(NamedTuple):
 def back_up(site: Site, file: Path, secrets: bool = False) -> Saved:
     """The database is taken first, so every report that it knows of is among the files."""
     target = Path(os.path.realpath(file))
-    _check_target(site, target)
     unique = os.urandom(4).hex()
     manifest = Manifest(archive.FORMAT, site.time(), ticks.history(site.state).last)
-    config, left_out = read_text(site.root / "tick.toml"), _strangers(site, target)
+    manifest.code = modules.places(site.root, site.config.modules)
+    _check_target(site, target, manifest)
+    config, left_out = read_text(site.root / "tick.toml"), _strangers(site, target, manifest)
     if not secrets:
         config, manifest.withheld = withhold(config)
     temporary, snapshot = target.with_name(f".{target.name}.{unique}.tmp"), site.state / f".db.{unique}.tmp"
@@ -46,7 +48,7 @@ def back_up(site: Site, file: Path, secrets: bool = False) -> Saved:
                         raise MinutelyError(f"The database is damaged ({damage}), so no backup was made.")
                     packed.write(snapshot, DATABASE, compresslevel=1)
                 packed.writestr("tick.toml", config)
-                for name, path in _files(site, left_out):
+                for name, path in _files(site, manifest, left_out):
                     if not secrets and ".env" in (path.name, path.resolve().name):
                         manifest.withheld.append(name)
                     else:
@@ -63,11 +65,11 @@ def back_up(site: Site, file: Path, secrets: bool = False) -> Saved:
     return Saved(count, manifest.withheld, left_out)
 
 
-def _check_target(site: Site, target: Path) -> None:
+def _check_target(site: Site, target: Path, manifest: Manifest) -> None:
     if not target.parent.is_dir():
         raise UsageError(f"There is no folder {target.parent}.")
-    if any(target.is_relative_to((site.root / name).resolve()) for name in (*FOLDERS, "state")):
-        raise UsageError("Put the backup outside the site's jobs/, reports/ and state/.")
+    if any(target.is_relative_to((site.root / name).resolve()) for name in (*manifest.folders, "state")):
+        raise UsageError(f"Put the backup outside the site's {'/, '.join(manifest.folders)}/ and state/.")
     if target.exists() and (
         str(target) in _database_files(site)  # Even opening it would drop our locks on it.
         or not target.is_file()
@@ -76,7 +78,7 @@ def _check_target(site: Site, target: Path) -> None:
         raise UsageError(f"{target} exists and is not a backup, so it was left as it is.")
 
 
-def _files(site: Site, left_out: list[str]) -> Iterator[tuple[str, Path]]:
+def _files(site: Site, manifest: Manifest, left_out: list[str]) -> Iterator[tuple[str, Path]]:
     """A link to a file counts as that file. What cannot be packed is added to `left_out`."""
 
     def fail(error: OSError) -> None:
@@ -86,7 +88,8 @@ def _files(site: Site, left_out: list[str]) -> Iterator[tuple[str, Path]]:
     if (site.root / ".env").exists():
         yield ".env", site.root / ".env"
     live = _database_files(site)
-    for folder in FOLDERS:
+    yield from ((name, site.root / name) for name in manifest.code if name not in manifest.folders)
+    for folder in manifest.folders:
         for parent, folders, names in os.walk(site.root / folder, onerror=fail):
             folders[:] = sorted(set(folders) - {"__pycache__"})
             for entry in sorted([*names, *(each for each in folders if Path(parent, each).is_symlink())]):
@@ -96,7 +99,7 @@ def _files(site: Site, left_out: list[str]) -> Iterator[tuple[str, Path]]:
                     tuple(live)
                 ):
                     continue
-                if path.is_file() and archive.is_safe(name):
+                if path.is_file() and manifest.has_room_for(name):
                     yield name, path
                 else:
                     left_out.append(name)
@@ -106,11 +109,11 @@ def _database_files(site: Site) -> list[str]:
     return [] if site.shared else [site.db.name, f"{site.db.name}-wal"]
 
 
-def _strangers(site: Site, target: Path) -> list[str]:
+def _strangers(site: Site, target: Path, manifest: Manifest) -> list[str]:
     return sorted(
         path.name
         for path in site.root.iterdir()
-        if path.name not in (*FOLDERS, "state", "tick.toml", "__pycache__")
+        if path.name not in (*manifest.code, *manifest.folders, "state", "tick.toml", "__pycache__")
         and path.name[0] != "."
         and path.resolve() != target
     )

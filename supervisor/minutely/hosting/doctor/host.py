@@ -8,7 +8,9 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from minutely.config.sections import DEFAULT_MODULES
 from minutely.hosting.doctor.findings import Finding
+from minutely.site import modules, plan
 from minutely.state.files import DOCTOR_LOCK, LOGS, SLOTS
 from minutely.store.db.sqlite import require_version
 from minutely.system import access, files
@@ -94,7 +96,10 @@ def _permission_faults(root: Path) -> Iterator[Finding]:
             yield Finding(
                 "warning", f"Other users can read {path.name}.", access.how_to_close(path, reading=True)
             )
-    for path in (root, root / "tick.toml", root / ".env", root / "jobs", *root.glob("jobs/*.py")):
+    known = plan.read(state)
+    patterns = known.config.modules if known else DEFAULT_MODULES
+    code = [*(root / place for place in modules.places(root, patterns)), *modules.find(root, patterns).files]
+    for path in dict.fromkeys([root, root / "tick.toml", root / ".env", *code]):
         if path.exists() and access.anyone_can_write(path):
             text = f"Any user can change {path.name}, and so run commands as you."
             yield Finding("problem", text, access.how_to_close(path, reading=False))
