@@ -6,6 +6,7 @@ from contextlib import closing
 import pytest
 
 from minutely.problems import Problem
+from minutely.slots import untold
 from minutely.store import notices
 from minutely.ticking import full
 
@@ -52,6 +53,8 @@ def test_a_new_cause_or_a_failure_after_a_success_is_news_and_nothing_else_is(ma
         lines = told(sandbox, *causes)
         assert [news in line for line in lines] == [True] if news else lines == [], causes
     sandbox.command("dismiss", "--name", "backup")
+    assert len(told(sandbox, "HTTP 500")) == 1, "no tick has seen that all were dismissed"
+    sandbox.command("dismiss", "--name", "backup")
     assert [line[:8] for line in told(sandbox)] == ["Cleared:"]
     assert len(told(sandbox, "HTTP 500")) == 1
 
@@ -95,6 +98,7 @@ def test_alert_mail_that_meets_a_lock_goes_later_and_before_any_backlog(make_sit
     sandbox = make_site(MAILED, JOBS)
     sandbox.site.enqueue("backup", {"why": "boom"})
     sandbox.drain()
+    untold.leave(sandbox.site, 1, "backup", b"its output", "")
     with closing(sqlite3.connect(sandbox.site.state / "tick.db")) as other:
         other.execute("BEGIN IMMEDIATE")
         full.conclude(sandbox.site, {})
@@ -105,4 +109,5 @@ def test_alert_mail_that_meets_a_lock_goes_later_and_before_any_backlog(make_sit
     assert capsys.readouterr().err == "" and told(sandbox) == []
     first = min(sandbox.jobs(state="done"), key=lambda job: job["claim"])
     assert first["id"] == sandbox.site.mail(2).job_id
+    assert ["its output" in mail.get_content() for mail in sandbox.mails()].count(True) == 1
     assert ["boom" in mail.get_content() for mail in sandbox.mails()].count(True) == 1

@@ -40,7 +40,7 @@ def report(site: Site, problems: dict[str, Problem]) -> bool:
         if lines:
             print("\n".join(lines), file=sys.stderr, flush=True)
         if site.config.alerts.mail:
-            waiting = [*(_read(site.state / UNMAILED, list[str]) or ()), *lines]
+            waiting = [*_unmailed(site), *lines]
             kept = _write(site.state / UNMAILED, waiting)
             if waiting and _mail(site, waiting, len(standing)):
                 _write(site.state / UNMAILED, [])
@@ -50,6 +50,15 @@ def report(site: Site, problems: dict[str, Problem]) -> bool:
                 complete = False
         _write(site.state / TOLD, standing)
     return complete
+
+
+def mail_later(site: Site, text: str) -> None:
+    """Have the next report mail it. The caller holds TOLD_LOCK."""
+    _write(site.state / UNMAILED, [*_unmailed(site), text])
+
+
+def _unmailed(site: Site) -> list[str]:
+    return _read(site.state / UNMAILED, list[str]) or []
 
 
 def _gather(

@@ -1,4 +1,4 @@
-"""Which notices are news. A failure is if its cause is new or it follows a success, but a flood is not."""
+"""Which notices are news. A failure is if its cause is new or all had seemed well, but a flood is not."""
 
 import re
 from collections import defaultdict
@@ -23,7 +23,8 @@ def take(site: Context, problems: Mapping[str, Problem], told: Collection[str]) 
 
     `told` has the summaries of the problems that have been told, or are about to be.
     """
-    db, now, lines, complete = site.db, site.time(), [], True
+    db, now, complete = site.db, site.time(), True
+    lines: list[str] = []
     if not any(unseen or key not in problems for key, unseen in notices.keys(db).items()):
         return [], True
     with db.transaction():
@@ -35,7 +36,7 @@ def take(site: Context, problems: Mapping[str, Problem], told: Collection[str]) 
             seen = [notice for notice in each if notice.told_at is not None]
             unseen = [notice for notice in each if notice.told_at is None]
             if each[0].job is None:
-                lines += [f"Notice: {notice.problem}" for notice in each]
+                lines += dict.fromkeys(f"Notice: {notice.problem}" for notice in each)
                 notices.remove(db, each)
             elif key not in problems:
                 # They were dismissed or are routine. Or the latest came after the look, and is told next.
@@ -59,7 +60,10 @@ def _failures(
     remembered = [notice for notice in seen if notice.told_at and now - notice.told_at < REMEMBERED]
     known, last = {_kind(notice.quote) for notice in remembered}, unseen[-1]
     new = {kind: notice for notice in unseen if (kind := _kind(notice.quote)) not in known}
-    if not new and notices.succeeded_between(db, seen[-1], last):
+    if not new and (
+        not notices.any_stands(db, last.job, max(notice.claim or 0 for notice in seen))
+        or notices.succeeded_between(db, seen[-1], last)
+    ):
         new = {_kind(last.quote): last}
     covered = _kind(problem.quote) if is_told and not remembered else None
     fresh = [notice for kind, notice in new.items() if kind != covered]

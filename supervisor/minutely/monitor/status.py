@@ -10,9 +10,11 @@ from minutely.slots.in_flight import so_far
 from minutely.slots.slot import Slots
 from minutely.state import ticks
 from minutely.store import claims, holds, jobs, lanes, triggers
+from minutely.store.db.database import lock_timeout
 from minutely.times import iso
 
 
+@lock_timeout(10)
 def describe(site: Site) -> dict[str, Any]:
     history = ticks.history(site.state)
     problems = [str(problem) for problem in health.problems(site).values()]

@@ -71,6 +71,12 @@ def remove(db: Database, notices: Iterable[Notice]) -> None:
         db.execute_many("DELETE FROM notices WHERE id = ?", ids)
 
 
+def any_stands(db: Database, name: str | None, claim: int) -> bool:
+    """Whether a failure of that job, from that claim or an earlier one, is yet to be dealt with."""
+    sql = "SELECT 1 FROM jobs WHERE state = 'failed' AND dismissed = 0 AND name = ? AND claim <= ? LIMIT 1"
+    return bool(db.value(sql, (name, claim)))
+
+
 def succeeded_between(db: Database, first: Notice, last: Notice) -> bool:
     """Whether a job of their name was started after the one failure, and was done before the other."""
     sql = """SELECT 1 FROM jobs WHERE finished_at IS NOT NULL AND finished_at BETWEEN ? AND ?

@@ -224,9 +224,9 @@ class Pool:
                 )
                 room, wanted = room - 1, wanted - 1
         if ready and this_pass.acts and not failing:
-            self._expect_start(this_pass, ready[0])
+            self.expect_start(this_pass, ready[0])
 
-    def _expect_start(self, this_pass: PassState, job_id: int) -> None:
+    def expect_start(self, this_pass: PassState, job_id: int) -> None:
         """An idle worker that does not answer is replaced, unless it may still be importing its modules."""
         busy = {job.slot for job in self._claimed}
         if len(busy) >= self._site.config.workers.max:

@@ -9,8 +9,8 @@ import msgspec
 
 from minutely import firing
 from minutely.firing import boot, definitions
-from minutely.problems import Problem
-from minutely.queue import admission, enqueueing, parking
+from minutely.problems import DATABASE, Problem
+from minutely.queue import admission, dispatching, enqueueing, parking
 from minutely.site.context import Context
 from minutely.slots import logs
 from minutely.slots.logs import Log
@@ -32,7 +32,7 @@ from minutely.times import MINUTE
 WRITE_TIMEOUT = 0.4
 """A pass that waited longer for the database would be late with timeouts and restarts."""
 SETTLED = 3
-"""A doubt as old as this outlasts the end of a `tick --wait --for`."""
+"""A doubt as old as this outlasts passes that do not look into it."""
 
 
 class Reconciler:
@@ -92,6 +92,8 @@ class Reconciler:
                     this_pass.log(f"{mended} job(s) no longer wait for their module")
                 if not (self._errands and self._errands.awaits_plan):
                     self.pool.fill(this_pass)
+                elif ready := dispatching.ready(site, 1):
+                    self.pool.expect_start(this_pass, ready[0].id)
             with this_pass.step("look ahead"):
                 self._look_ahead(this_pass)
         if this_pass.acts:
@@ -149,7 +151,8 @@ class Reconciler:
     def _store_problems(self, this_pass: PassState) -> None:
         """For the next tick to report, since only it has cron's output."""
         site, memory = self.site, self._memory
-        if this_pass.winding_up and not site.stopped:  # It has not looked at all, so nothing has cleared.
+        if (this_pass.winding_up or DATABASE in this_pass.passing_problems) and not site.stopped:
+            # It has not looked at everything, so nothing is known to have cleared.
             settled = time.monotonic() - SETTLED
             kept = {key: doubt for key, doubt in memory.doubts.items() if doubt.since < settled}
             this_pass.doubts, this_pass.problems = kept | this_pass.doubts, self._stored | this_pass.problems

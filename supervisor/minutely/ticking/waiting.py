@@ -39,10 +39,11 @@ class _Wait:
         """However long it lasts, problems are told and the heartbeat goes on."""
         site = self.site
         if time.monotonic() > self._tell_at:
+            self._tell_at = time.monotonic() + TELL_EVERY
             if ticks.history(site.state).has_stopped(site.time() + 6 * TELL_EVERY):
                 ticks.note(site.state, site.time())
-            tell(site, {})
-            self._tell_at = time.monotonic() + TELL_EVERY
+            with suppress(OSError):  # The workers still need looking after.
+                tell(site, {})
 
     def is_over(self, problems: dict[str, Problem], busy: bool, more_to_do: bool = False) -> bool:
         self.stand_in_for_ticks()
