@@ -11,6 +11,7 @@ FREE: tuple[Outcome, ...] = ("snoozed", "postponed", "stopped", "unstarted")
 """The outcomes that do not use up an attempt."""
 
 LONGEST_BACKOFF = 6 * 3600
+QUOTED_LINES = 10
 POSTPONE_SECONDS = 5
 MOST_POSTPONEMENTS = 3
 """Of one attempt whose code has started. A fault that comes back with each run is the job's own doing."""
@@ -72,6 +73,13 @@ def next_step(result: AttemptResult, job: RetryState, chance: float) -> Step:
         return Step("waiting")
     delay = min(job.backoff * 2 ** min(job.used - 1, 40), max(LONGEST_BACKOFF, job.backoff))
     return Step("waiting", delay * (0.75 + chance / 2))
+
+
+def quote_failure(error: str | None, output: str | None) -> str:
+    """The line of the error that says what went wrong, and below it the end of the output."""
+    lines = [line.rstrip() for line in (output or "").splitlines() if line.strip()][-QUOTED_LINES:]
+    quoted = (f"  > {line if len(line) <= 300 else f'{line[:200]} ... {line[-95:]}'}" for line in lines)
+    return "\n".join([first_line(error), *quoted])
 
 
 def first_line(error: str | None) -> str:

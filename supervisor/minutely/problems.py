@@ -19,7 +19,10 @@ class Problem(msgspec.Struct, frozen=True):
     cause: str
     cure: str = ""
     quote: str = ""
-    """Words of a job, a service or a server that bear the cause out. They may be private."""
+    """Words of a job, a service or a server that bear the cause out. They may be private.
+
+    Lines after the first are only for the alert.
+    """
 
     @classmethod
     def of(cls, key: str, error: MinutelyError) -> "Problem":
@@ -33,7 +36,12 @@ class Problem(msgspec.Struct, frozen=True):
     @property
     def summary(self) -> str:
         """What is wrong, without the cure."""
-        return f"{self.cause.rstrip('.')}: {self.quote.rstrip('.')}." if self.quote else self.cause
+        words = self.quote.partition("\n")[0]
+        return f"{self.cause.rstrip('.')}: {words.rstrip('.')}." if words else self.cause
+
+    @property
+    def alert(self) -> str:
+        return "\n".join([f"Problem: {self}", *self.quote.split("\n")[1:]])
 
     def __str__(self) -> str:
         return f"{self.summary} {self.cure}".rstrip()

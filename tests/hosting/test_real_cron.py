@@ -81,10 +81,12 @@ class Account:
         folder = self.folder
         mounts = [
             f"mount --bind {folder}/spool /var/spool/cron/crontabs",
-            f"mount --bind {folder}/sendmail /usr/sbin/sendmail",
             "mount --bind /dev/null /etc/crontab",
             "mount -t tmpfs -o mode=755 none /etc/cron.d",
             "mount -t tmpfs -o mode=755 none /run",
+            # The host may have no sendmail to mount over.
+            "mkdir /run/sbin; mount --bind /usr/sbin /run/sbin; mount -t tmpfs -o mode=755 none /usr/sbin",
+            f"ln -s /run/sbin/* /usr/sbin; ln -sf {folder}/sendmail /usr/sbin/sendmail",
         ]
         for number, needed in enumerate((Path(sys.base_prefix), Path(sys.prefix), CHECKOUT)):
             mounts.append(f"mkdir /run/{number}; mount --bind {shlex.quote(str(needed))} /run/{number}")
@@ -194,5 +196,6 @@ def test_each_command_fares_as_under_cron(account):
                 key: value for key, value in run["env"].items() if not re.match("TICK_|MINUTELY_", key)
             }
     assert under_minutely == under_cron
-    outputs = re.findall(r"(?ms)^Job \d+ \([\w-]+\) printed:\n(.*?)(?=^Job \d+ \(|\Z)", told)
+    assert "  > billing is broken\n" in told
+    outputs = re.findall(r"(?ms)^Job \d+ \([\w-]+\) printed:\n(.*?)(?=^Job \d+ \(|^Problem: |\Z)", told)
     assert sorted(outputs) == sorted(text.removesuffix("\n") + "\n" for text in mailed)

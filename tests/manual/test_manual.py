@@ -107,6 +107,14 @@ def test_the_pages_on_services_and_hooks(make_site):
     assert [mail["Subject"] for mail in sandbox.mails()] == ["bad: job failed"]
 
 
+def test_the_services_in_code_and_the_trigger_with_a_command(make_site):
+    sandbox = make_site(blocks("docs/command-jobs.md", "toml")[1])
+    write_files("docs/services.md", sandbox.root)
+    sandbox.site.refresh()
+    assert list(sandbox.site.config.services) == ["consume", "orders-north", "orders-south"]
+    assert sandbox.site.spec("backup").attempts == 1
+
+
 def test_the_defaults_shown_are_the_defaults():
     assert convert(tomllib.loads(blocks("docs/config.md", "toml")[0]), Config) == Config()
 

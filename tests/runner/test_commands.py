@@ -85,6 +85,19 @@ def test_output_is_told_once_and_leaves_the_site_healthy(make_site):
     assert sorted(mail["To"] for mail in sandbox.mails()) == [*["me@example.com"] * 3, "ops@example.com"]
 
 
+def test_a_failures_alert_quotes_the_end_of_the_output(make_site):
+    script = "seq 20; cat cause; echo $DB_PASSWORD >&2; exit 1"
+    sandbox = make_site(hourly("bill", script, "env = { DB_PASSWORD = 'hunter22' }"))
+    for cause in ("disk is full", "card was refused"):
+        (sandbox.root / "cause").write_text(f"{cause}\n")
+        sandbox.site.enqueue("bill")
+        told = sandbox.command("--wait").stderr
+        assert told.count("Problem:") == 1 and told.count("  > ") == 10
+        assert told.endswith(f"  > 20\n  > {cause}\n  > ***\n")
+    sandbox.command("status", "--html", sandbox.root / "page.html")
+    assert "card was" not in (sandbox.root / "page.html").read_text()
+
+
 def test_a_command_that_times_out_has_its_last_words_told(make_site):
     script = "trap 'echo last words; exit 1' TERM; echo begun; while :; do sleep 0.05; done"
     sandbox = make_site(hourly("slow", script, "timeout = '1s'\ntell = 'output'"))

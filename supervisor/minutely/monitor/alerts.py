@@ -77,7 +77,7 @@ def _gather(
     if DATABASE not in problems:
         with suppress(Unavailable):
             notices, complete = news.take(site, problems, set(standing.values()))
-    lines = [*(f"Problem: {problems[key]}" for key in new), *notices]
+    lines = [*(problems[key].alert for key in new), *notices]
     return [*lines, *(f"Cleared: {text}" for text in cleared)], standing, complete
 
 

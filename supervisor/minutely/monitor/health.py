@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from minutely import firing
 from minutely.errors import MinutelyError, Unavailable
-from minutely.outcomes import first_line
+from minutely.outcomes import first_line, quote_failure
 from minutely.problems import DATABASE, Problem, failure_key
 from minutely.queue import admission
 from minutely.site.cluster import cluster
@@ -117,4 +117,6 @@ def _of_jobs(site: Context) -> Iterator[Problem]:
                 f"--name {job.name}",
             )
         cure = f"See `tick show {job.id}`, then `tick retry {target}` or `tick dismiss {target}`."
-        yield Problem(failure_key(job.name), f"{which} failed for good.", cure, first_line(job.error))
+        is_command = (spec := site.plan.jobs.get(job.name)) and spec.command
+        quote = quote_failure(job.error, jobs.last_output(site.db, job.id) if is_command else None)
+        yield Problem(failure_key(job.name), f"{which} failed for good.", cure, quote)

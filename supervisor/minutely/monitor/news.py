@@ -67,9 +67,11 @@ def _failures(
         new = {_kind(last.quote): last}
     covered = _kind(problem.quote) if is_told and not remembered else None
     fresh = [notice for kind, notice in new.items() if kind != covered]
-    lines = [f"Problem: {notice.problem}" for notice in fresh[-MOST_CAUSES:]]
+    lines = [notice.problem.alert for notice in fresh[-MOST_CAUSES:]]
     if (more := len(fresh) - MOST_CAUSES) > 0:
-        lines[-1] += f" {more:,} more causes are in `tick jobs --state failed --name {last.job}`."
+        first, newline, output = lines[-1].partition("\n")
+        rest = f"{more:,} more causes are in `tick jobs --state failed --name {last.job}`."
+        lines[-1] = f"{first} {rest}{newline}{output}"
     notices.mark(db, [last], 0)  # The next success is looked for from here on.
     newest = list(new.values())[-MOST_REMEMBERED:]
     notices.mark(db, newest, now)

@@ -5,7 +5,14 @@ from random import random
 
 from msgspec.structs import replace
 
-from minutely.outcomes import MOST_POSTPONEMENTS, AttemptResult, RetryState, first_line, next_step
+from minutely.outcomes import (
+    MOST_POSTPONEMENTS,
+    AttemptResult,
+    RetryState,
+    first_line,
+    next_step,
+    quote_failure,
+)
 from minutely.problems import Problem, failure_key
 from minutely.queue import enqueueing
 from minutely.site.context import Context
@@ -44,7 +51,8 @@ def _settle_one(site: Context, result: AttemptResult, job: claims.Progress) -> N
     if state == "failed":
         id, cause = result.job_id, first_line(result.error)
         cure = f"See `tick show {id}`, then `tick retry {id}` or `tick dismiss {id}`."
-        what = Problem(failure_key(job.name), f"Job {id} ({job.name}) has failed for good.", cure, cause)
+        quote = quote_failure(result.error, result.output if spec.command else None)
+        what = Problem(failure_key(job.name), f"Job {id} ({job.name}) has failed for good.", cure, quote)
         notices.add(site.db, what, now, job.name, result.claim)
     if state == "failed" and not spec.events:  # A hook that fails must not call itself about it.
         enqueueing.publish(

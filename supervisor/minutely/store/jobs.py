@@ -234,6 +234,11 @@ def postponed(db: Database) -> Failure | None:
     )
 
 
+def last_output(db: Database, job_id: int) -> str | None:
+    sql = "SELECT output FROM attempts WHERE job_id = ? ORDER BY claim DESC LIMIT 1"
+    return next(iter(db.values(sql, (job_id,))), None)
+
+
 def prune(db: Database, before: float, limit: int) -> int:
     """Remove jobs that finished before `before`, but no failure that is yet to be dealt with."""
     ids = db.values(
