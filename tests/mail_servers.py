@@ -6,6 +6,7 @@ import socket
 import ssl
 import sys
 import threading
+from base64 import b64decode
 from email import message_from_bytes, policy
 from functools import cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -14,12 +15,15 @@ from typing import NamedTuple
 
 import trustme
 from aiosmtpd.smtp import SMTP, AuthResult
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
 
 from minutely.store import mails
 from support import SHARED
 
 KEY = "SG.only-for-the-mock.0123456789abcdef"
 USER, PASSWORD = "plant", "only for the test server 42"
+TOKEN = "token.only-for-the-test-server"
 ADDRESSES = 'sender = "Plant <plant@example.com>"\nto = ["manager@example.com"]\n'
 SPEC = Path(SHARED) / "sendgrid-mail-v3.json"
 
@@ -35,6 +39,19 @@ def attachments(mail):
 @cache
 def authority():
     return trustme.CA()
+
+
+def authority_without_key_usage():
+    """The authority's certificate as a plain `openssl req -x509` would have made it."""
+    sound = x509.load_pem_x509_certificate(authority().cert_pem.bytes())
+    key = serialization.load_pem_private_key(authority().private_key_pem.bytes(), None)
+    kept = [each for each in sound.extensions if not isinstance(each.value, x509.KeyUsage)]
+    validity = (
+        sound.not_valid_before_utc.replace(tzinfo=None),
+        sound.not_valid_after_utc.replace(tzinfo=None),
+    )
+    builder = x509.CertificateBuilder(sound.issuer, sound.subject, sound.public_key(), 1, *validity, kept)
+    return builder.sign(key, hashes.SHA256()).public_bytes(serialization.Encoding.PEM)
 
 
 def server_context(name="127.0.0.1"):
@@ -95,7 +112,7 @@ class SendGridMock:
             def do_POST(self):
                 mock._handle(self)
 
-            do_GET = do_POST
+            do_GET = do_CONNECT = do_POST
 
             def log_message(self, *_):
                 pass
@@ -172,7 +189,7 @@ class SmtpServer:
     """aiosmtpd. `answers` replaces its reply to an address, to "MAIL" or to "DATA" (HANG_UP for none)."""
 
     def __init__(self, folder, security="starttls", *, password=PASSWORD, name="127.0.0.1", size=None):
-        self.answers, self.deliveries, self.logins = {}, [], []
+        self.answers, self.deliveries, self.logins, self.delay = {}, [], [], 0
         self.security, self.password = security, password
         self.ca_file = folder / "ca.pem"
         authority().cert_pem.write_to_path(self.ca_file)
@@ -233,6 +250,15 @@ class SmtpServer:
         quoted = login.password.decode("ascii", "replace").replace("\ufffd", "?")
         return AuthResult(success=False, handled=False, message=f"535 5.7.8 Wrong password: {quoted}")
 
+    async def auth_XOAUTH2(self, server, args):
+        self.logins.append(b64decode(args[1]).decode())
+        if self.logins[-1] == f"user={USER}\1auth=Bearer {TOKEN}\1\1":
+            return AuthResult(success=True, auth_data=USER)
+        await server.challenge_auth('{"status":"400"}')
+        return AuthResult(
+            success=False, handled=False, message=f"535 5.7.8 Bad token: {args[1]} {self.logins[-1]!a}"
+        )
+
     async def handle_MAIL(self, server, session, envelope, address, options):
         if self.security != "none" and not session.authenticated:
             return "530 5.7.0 Authentication required"
@@ -252,6 +278,7 @@ class SmtpServer:
             self.deliveries.append(
                 Delivery(envelope.mail_from, envelope.rcpt_tos, envelope.content, encrypted)
             )
+        await asyncio.sleep(self.delay)
         if answer is HANG_UP:
             server.transport.abort()
             return "250 never heard"

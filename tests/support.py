@@ -1,3 +1,4 @@
+import socket
 import time
 from pathlib import Path
 
@@ -12,3 +13,9 @@ def wait_until(condition, patience=40):
         assert time.monotonic() < deadline, f"still false: {condition}"
         time.sleep(0.02)
     return value
+
+
+def accepts(port):
+    """Whether a server on loopback has come up."""
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0

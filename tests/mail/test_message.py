@@ -1,6 +1,9 @@
 """Addresses, settings and the bytes of a mail."""
 
+import re
 from datetime import UTC
+from email import message_from_bytes
+from email.header import decode_header, make_header
 
 import pytest
 from hypothesis import example, given, settings
@@ -67,6 +70,7 @@ def test_a_bad_mailbox_is_refused_with_its_cure(text, cure):
         ({"smtp_user": "plant", "smtp_security": "none"}, "expose the password"),
         ({"smtp_host": "smtp.example.com:587"}, "smtp_port"),
         ({"smtp_port": 0}, "between 1 and 65535"),
+        ({"smtp_token_command": "./token"}, "needs smtp_user"),
         ({"timeout": "0s"}, "more than 0s"),
         ({"sendmail_command": []}, "sendmail_command"),
     ],
@@ -110,7 +114,12 @@ def test_any_text_arrives_as_that_text_and_adds_no_header(subject, name, filenam
     assert b"hidden@" not in raw
     assert mail["Subject"] == subject
     assert [box.addr_spec for box in mail["To"].addresses] == ["to@example.com"]
-    assert mail["To"].addresses[0].display_name.split() == name.split()
+    if name.isascii() and "=?" not in name:
+        assert mail["To"].addresses[0].display_name.split() == name.split()
+    else:  # Python's newer reader puts spaces between the encoded words of a name.
+        assert str(make_header(decode_header(message_from_bytes(raw)["To"]))) == f"{name} <to@example.com>"
+    head = raw.partition(b"\r\n\r\n")[0].split(b"\r\n")
+    assert all(len(line) <= 76 for line in head if re.search(rb"=\?utf-8\?", line))
     assert list(attachments(mail).values()) == [content]
     if "=?" not in filename and filename[0] not in '"<':  # Python's reader decodes and unquotes it twice
         assert list(attachments(mail)) == [filename]

@@ -153,6 +153,19 @@ def test_a_file_too_large_to_attach_is_pointed_to(make_site):
     assert box.site.mail(mail_id).attachments["large.xlsx"] == sha256(large.content).hexdigest()
 
 
+def test_a_text_attachment_says_its_charset(make_site):
+    box, text = make_site(), "Zoë,Łódź\r\n"
+    files = [
+        Attachment("guessed.csv", text.encode()),
+        Attachment("told.csv", text.encode("cp1250"), 'text/csv;Charset="windows-1250"'),
+        Attachment("unknown.csv", text.encode("cp1250")),
+    ]
+    box.site.send_mail("Subject", "text", attachments=files)
+    box.drain()
+    guessed, told, unknown = box.mails()[0].iter_attachments()
+    assert (guessed.get_content(), told.get_content(), unknown.get_content_charset()) == (text, text, None)
+
+
 def test_bad_mail_is_refused_and_nothing_is_queued(make_site):
     box = make_site('[mail]\nattachment_limit = "1KB"')
     for wrong, words in [

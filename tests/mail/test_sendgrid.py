@@ -18,6 +18,7 @@ from mail_servers import (
     faults_of,
     outcomes,
     problems,
+    reserved_port,
     server_context,
     traces,
 )
@@ -118,6 +119,7 @@ def test_a_passing_failure_is_sent_again_under_the_same_id(make_site, mock, repl
         (Reply(403, "The from address does not match a verified Sender Identity"), "Verify mail.sender"),
         (Reply(403, "access forbidden"), "Mail Send permission"),
         (Reply(200), "Check mail.sendgrid_host"),
+        (Reply(404, "not found"), "Check mail.sendgrid_host"),
     ],
 )
 def test_curable_refusals_keep_the_mail_until_they_are_cured(box, mock, reply, cure):
@@ -192,6 +194,28 @@ def test_the_key_follows_no_redirect_and_takes_no_proxy(box, mock, monkeypatch):
         box.drain()
         assert (len(mock.requests), elsewhere.requests) == (1, [])
     assert outcomes(box, mail_id) == ["blocked"]
+
+
+def test_the_host_may_be_written_with_the_apis_path(make_site, mock):
+    box = make_site(mock.config().replace(mock.url, f"{mock.url}/v3/"), env=ENV)
+    box.site.send_mail("Subject", "text", attachments=[Attachment("a.csv", b"a", "text/csv; charset=utf-8")])
+    box.drain()
+    assert mock.accepted[0]["attachments"][0]["type"] == "text/csv"
+
+
+def test_a_test_mail_takes_the_sites_proxy_and_not_the_shells(make_site, monkeypatch):
+    """The host is this machine, in a spelling that is not exempt from proxies."""
+    with SendGridMock() as shells, SendGridMock() as sites, reserved_port() as closed:
+        host = f"https://LOCALHOST:{closed.getsockname()[1]}"
+        config = f'[mail]\ntransport = "sendgrid"\nsendgrid_host = "{host}"\n{ADDRESSES}'
+        monkeypatch.setenv("https_proxy", shells.url)
+        for name in ("no_proxy", "NO_PROXY"):
+            monkeypatch.delenv(name, raising=False)
+        assert "refused" in make_site(config, env=ENV).command("mail", "test").stderr
+        assert (
+            "Tunnel" in make_site(config, env=ENV | {"https_proxy": sites.url}).command("mail", "test").stderr
+        )
+    assert (len(shells.requests), len(sites.requests)) == (0, 1)
 
 
 def test_the_certificate_is_verified(make_site, monkeypatch, tmp_path):

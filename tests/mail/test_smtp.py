@@ -1,6 +1,9 @@
 """The smtp transport against aiosmtpd, and the sendmail transport against a stand-in."""
 
+import json
 import logging
+import ssl
+import sys
 
 import pytest
 from msgspec.structs import astuple
@@ -10,9 +13,11 @@ from mail_servers import (
     HANG_UP,
     KEY,
     PASSWORD,
+    TOKEN,
     Sendmail,
     SmtpServer,
     attachments,
+    authority_without_key_usage,
     outcomes,
     parsed,
     problems,
@@ -100,7 +105,16 @@ def test_no_password_or_mail_goes_without_verified_tls(make_site, tmp_path, serv
         ("a@example.com", "421 4.3.2 Shutting down", "deferred", "sent"),
         ("DATA", "452 4.3.1 Out of storage", "deferred", "sent"),
         ("DATA", "550 Daily sending quota exceeded", "blocked", "sent"),
+        ("DATA", "550 5.4.5 Daily user sending limit exceeded", "blocked", "sent"),
+        (
+            "DATA",
+            "554 5.2.0 STOREDRV.Submission.Exception:SubmissionQuotaExceededException",
+            "blocked",
+            "sent",
+        ),
+        ("DATA", "554 5.2.252 SendAsDenied; a is not allowed to send as b", "blocked", "sent"),
         ("DATA", "554 5.7.1 Looks like spam", "refused", "failed"),
+        ("DATA", "552 5.7.0 Its content presents a security issue", "refused", "failed"),
     ],
 )
 def test_each_answer_is_kept_in_the_servers_words(box, server, step, answer, outcome, state):
@@ -123,6 +137,83 @@ def test_a_lost_reply_is_unknown_and_the_same_mail_goes_again(box, server):
     assert outcomes(box, mail_id) == ["unknown", "sent"]
     first, second = server.deliveries
     assert first.content == second.content
+
+
+@pytest.mark.parametrize(
+    ("answer", "outcome", "state"),
+    [
+        ("554 5.7.1 <unknown[127.0.0.1]>: Client host rejected: Access denied", "blocked", "waiting"),
+        ("553 5.7.1 <plant@example.com>: Sender address rejected: not logged in", "blocked", "waiting"),
+        ("550 relay not permitted", "blocked", "waiting"),
+        ("550 5.4.5 Daily limit", "blocked", "waiting"),
+        ("550 5.1.1 User unknown in relay recipient table", "rejected", "failed"),
+        ("550 5.4.1 Recipient address rejected: Access denied", "rejected", "failed"),
+        ("550 <relay@example.com> is unknown", "rejected", "failed"),
+        ("552 Mailbox full", "rejected", "failed"),
+        ("450 4.2.0 Sender address rejected: Greylisted", "rejected", "waiting"),
+    ],
+)
+def test_a_fault_of_the_account_is_told_from_one_of_the_recipient(box, server, answer, outcome, state):
+    server.answers["manager@example.com"] = answer
+    mail_id = box.site.send_mail("Subject", "text")
+    box.drain()
+    assert (outcomes(box, mail_id), box.site.mail(mail_id).state) == ([outcome], state)
+    assert bool(problems(box)) == (outcome == "blocked")
+
+
+def test_the_reply_to_the_final_dot_is_waited_for(make_site, server):
+    server.delay = 1.5
+    box = make_site(server.config(f'timeout = "1s"\n{ADDRESSES}'), env=ENV)
+    assert outcomes(box, send_report(box)) == ["sent"]
+
+
+def test_a_server_that_never_answers_gets_three_copies_and_the_user_is_told(box, server):
+    server.answers["DATA"] = HANG_UP
+    mail_id = send_report(box)
+    for _ in range(5):
+        box.advance("11m")
+        box.drain()
+    record = box.site.mail(mail_id)
+    assert (len(server.deliveries), record.state) == (3, "failed")
+    assert "may have arrived each time" in box.command("status").stdout
+    server.answers.clear()
+    box.command("retry", str(record.job_id))
+    box.drain()
+    assert box.site.mail(mail_id).state == "sent"
+
+
+def test_a_token_comes_from_a_command_at_each_try_and_is_kept_nowhere(make_site, server):
+    command = json.dumps([sys.executable, "-S", "-c", "print(open('token').read())"])
+    box = make_site(server.config(f"smtp_token_command = {command}\n{ADDRESSES}"))
+    mail_id = send_report(box)
+    assert "Check mail.smtp_token_command" in problems(box)["mail:blocked"]
+    for token, words in [
+        ("a stale one", "did not print one token"),
+        ("stale-token", "Bad token: *** "),
+        (TOKEN, ""),
+    ]:
+        (box.root / "token").write_text(token)
+        box.advance("11m")
+        box.drain()
+        assert words in (box.site.mail(mail_id).error or "")
+        assert token not in traces(box)
+    assert outcomes(box, mail_id) == ["blocked"] * 3 + ["sent"]
+
+
+def test_a_ca_that_is_not_strict_enough_gets_its_own_cure(make_site, tmp_path, monkeypatch):
+    def strict(*args, **options):
+        """As Python makes it from 3.13 on."""
+        context = default(*args, **options)
+        context.verify_flags |= ssl.VERIFY_X509_STRICT
+        return context
+
+    default = ssl.create_default_context
+    with SmtpServer(tmp_path) as server:
+        box = make_site(server.config(), env=ENV)
+        monkeypatch.setattr(ssl, "create_default_context", strict)
+        server.ca_file.write_bytes(authority_without_key_usage())
+        send_report(box)
+    assert "RFC 5280" in problems(box)["mail:blocked"]
 
 
 def test_a_server_that_never_greets_times_out(make_site):
@@ -220,6 +311,7 @@ def test_sendmail_gets_the_whole_mail_and_no_secret(make_site, tmp_path, monkeyp
     [
         (75, "deferred", "waiting", "exited with 75: its own words"),
         (78, "blocked", "waiting", "Check mail.sendmail_command"),
+        (68, "blocked", "waiting", "that program's own settings"),
         (67, "refused", "failed", "exited with 67: its own words"),
         (None, "unknown", "waiting", "did not finish within 0.2s"),
     ],

@@ -5,6 +5,7 @@ any `=?...?=` that it finds in one, and on some Python versions writes out a lin
 """
 
 from base64 import encodebytes
+from contextlib import suppress
 from datetime import datetime, tzinfo
 from email.charset import QP, Charset
 from email.header import Header
@@ -18,6 +19,7 @@ from minutely.config.addresses import Mailbox
 from minutely.mail.message import Attachment, Envelope, Message
 
 LONGEST_PLAIN_SUBJECT = 900  # a line may not pass 998 bytes, and only encoded text can be folded anywhere
+LONGEST_ENCODED_LINE = 76  # RFC 2047
 
 
 def render(message: Message, envelope: Envelope, zone: tzinfo, newline: str = "\r\n") -> bytes:
@@ -46,14 +48,18 @@ def _is_plain(text: str) -> bool:
 def _subject(subject: str, newline: str) -> str:
     if _is_plain(subject) and len(subject) <= LONGEST_PLAIN_SUBJECT:
         return subject
-    return Header(subject, "utf-8", header_name="Subject").encode(linesep=newline)
+    return _encoded(subject, "Subject", newline)
+
+
+def _encoded(text: str, header: str, newline: str) -> str:
+    return Header(text, "utf-8", LONGEST_ENCODED_LINE, header).encode(linesep=newline)
 
 
 def _addresses(boxes: tuple[Mailbox, ...], newline: str) -> str:
     return f",{newline} ".join(
         formataddr((box.name, box.address))
         if _is_plain(box.name)
-        else f"{Charset('utf-8').header_encode(box.name)} <{box.address}>"
+        else f"{_encoded(box.name, 'From', newline)}{newline} <{box.address}>"
         for box in boxes
     )
 
@@ -68,7 +74,14 @@ def _text(text: str, subtype: str) -> Part:
 
 def _file(attachment: Attachment) -> Part:
     name = attachment.filename
-    part = MIMEBase(*(attachment.content_type or "application/octet-stream").split("/"))
+    kind, _, charset = (attachment.content_type or "application/octet-stream").partition("; charset=")
+    if not charset and kind.lower().startswith("text/"):
+        with suppress(UnicodeDecodeError):  # Then only its maker knows.
+            attachment.content.decode("utf-8")
+            charset = "utf-8"
+    part = MIMEBase(*kind.split("/"))
+    if charset:
+        part.set_param("charset", charset)
     part.set_payload(encodebytes(attachment.content).decode("ascii"))
     part["Content-Transfer-Encoding"] = "base64"
     part.add_header(

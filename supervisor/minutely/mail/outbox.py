@@ -144,10 +144,16 @@ def _content_type(filename: str, given: str | None) -> str:
 
         guessed, compression = guess_type(filename)
         given = guessed if guessed and not compression else "application/octet-stream"
-    if not re.fullmatch(r"[\w.+-]{1,127}/[\w.+-]{1,127}", given, re.ASCII):
-        raise UsageError(f"{given!r}, given for {filename}, is not a content type. Write it like text/csv.")
+    form = r'(?ai)([\w.+-]{1,127}/[\w.+-]{1,127})(?: *; *charset=("?)([\w.:-]{1,40})\2)?'
+    if not (found := re.fullmatch(form, given)):
+        raise UsageError(
+            f"{given!r}, given for {filename}, is not a content type.",
+            "Write it like text/csv, or text/csv; charset=utf-8.",
+        )
     # These two families may not be sent as base64, and only base64 keeps every byte.
-    return "application/octet-stream" if given.lower().startswith(("message/", "multipart/")) else given
+    if given.lower().startswith(("message/", "multipart/")):
+        return "application/octet-stream"
+    return f"{found[1]}; charset={found[3]}" if found[3] else found[1]
 
 
 def _too_large(files: list[Attachment], limit: int) -> dict[str, Attachment]:

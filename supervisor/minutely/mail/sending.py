@@ -9,6 +9,7 @@ from minutely.site.declarations import Fail, Snooze, declare_job
 from minutely.store import mails, problems
 
 SERVER_FAILURES = ("deferred", "unknown", "blocked")
+MOST_UNKNOWN = 3
 INTERRUPTED = "The try was interrupted before its outcome was recorded."
 
 
@@ -49,12 +50,23 @@ def send(mail_id: int) -> None:
         if envelope.pending.everyone:
             _record(site, mail_id, tries, envelope, outcome)
         retry_at = _conclude(site, mail_id, tries, outcome)
+    if outcome.kind == "unknown" and (copies := _unanswered(site, mail_id)) >= MOST_UNKNOWN:
+        raise Fail(
+            f"The mail was handed over {copies} times without an answer, and may have arrived each time. "
+            f"Ask a recipient before you retry it. {outcome.words}"
+        )
     if retry_at is not None:
         raise Snooze(max(retry_at - site.time(), 0), outcome.words)
     if not outcome.is_complete:
         raise Fail(
             outcome.words + (" The other recipients have it." if reached or outcome.kind == "sent" else "")
         )
+
+
+def _unanswered(site: Context, mail_id: int) -> int:
+    """Tries that a killed worker left open do not count: the job's attempts bound those."""
+    tries = mails.tries(site.db, mail_id)
+    return sum(each.outcome == "unknown" and each.detail != INTERRUPTED for each in tries)
 
 
 def _try(site: Context, message: Message, envelope: Envelope) -> tuple[int, Delivery]:
@@ -89,4 +101,4 @@ def _conclude(site: Context, mail_id: int, tries: int, outcome: Delivery) -> flo
 
 
 # Waiting for a server uses up no attempt: only a killed worker does, and on some hosts that is common.
-declare_job(send, name=outage.JOB, queue=outage.QUEUE, attempts=25, timeout="15m")
+declare_job(send, name=outage.JOB, queue=outage.QUEUE, attempts=25, timeout="20m")

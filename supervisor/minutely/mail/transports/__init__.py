@@ -1,6 +1,8 @@
 """One module for each transport. Its `send(site, message, envelope)` makes one try and gives an Delivery."""
 
+from collections.abc import Sequence
 from importlib import import_module
+from typing import TYPE_CHECKING
 
 from minutely.config.addresses import one_line
 from minutely.config.mail import KEY_VARIABLE, PASSWORD_VARIABLE
@@ -8,7 +10,16 @@ from minutely.mail.delivery import Delivery
 from minutely.mail.message import Envelope, Message
 from minutely.site.context import Context
 
+if TYPE_CHECKING:
+    from ssl import SSLCertVerificationError
+
 LONGEST_REPLY = 1000
+NOT_STRICT = range(80, 95)
+"""OpenSSL's codes for the checks that Python makes from 3.13 on."""
+CURE_NOT_STRICT = (
+    "Python 3.13 and later hold certificates strictly to RFC 5280. Have the CA and the server's certificate "
+    "issued anew with critical basicConstraints, keyUsage and key identifiers, or use Python 3.12 until then."
+)
 
 
 def send(site: Context, message: Message, envelope: Envelope) -> Delivery:
@@ -16,8 +27,11 @@ def send(site: Context, message: Message, envelope: Envelope) -> Delivery:
     if cures := missing(site):
         return Delivery("blocked", cure=" ".join(cures))
     transport = import_module(f"{__name__}.{site.config.mail.transport}")
-    outcome: Delivery = transport.send(site, message, envelope)
-    secrets = _secrets(site)
+    return without(_secrets(site), transport.send(site, message, envelope))
+
+
+def without(secrets: Sequence[str], outcome: Delivery) -> Delivery:
+    """With the server's words cut to one line, and `secrets` taken out of them."""
 
     def fit(words: str) -> str:
         for secret in secrets:
@@ -29,6 +43,11 @@ def send(site: Context, message: Message, envelope: Envelope) -> Delivery:
         provider_id=outcome.provider_id and fit(outcome.provider_id),
         rejections={address: no._replace(words=fit(no.words)) for address, no in outcome.rejections.items()},
     )
+
+
+def untrusted(host: str, error: "SSLCertVerificationError", cure: str) -> Delivery:
+    detail = f"The certificate of {host} is not trusted: {error.verify_message}"
+    return Delivery("blocked", detail, CURE_NOT_STRICT if error.verify_code in NOT_STRICT else cure)
 
 
 def missing(site: Context) -> list[str]:
@@ -49,7 +68,7 @@ def missing(site: Context) -> list[str]:
             cures.append(
                 'There is no SMTP server. Add smtp_host = "smtp.example.com" under [mail] in tick.toml.'
             )
-        if settings.smtp_user and not password(site):
+        if settings.smtp_user and not (password(site) or settings.smtp_token_command):
             cures.append(f"There is no password for smtp_user. Add {PASSWORD_VARIABLE}=... to .env.")
     return cures
 

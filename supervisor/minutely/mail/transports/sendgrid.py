@@ -17,7 +17,7 @@ from minutely.config.addresses import Mailbox, Recipients
 from minutely.config.mail import KEY_VARIABLE, MailSettings
 from minutely.mail.delivery import Delivery
 from minutely.mail.message import Envelope, Message
-from minutely.mail.transports import api_key
+from minutely.mail.transports import api_key, untrusted
 from minutely.site.context import Context
 from minutely.times import format_duration
 
@@ -33,7 +33,7 @@ CURE_CERTIFICATE = "Check mail.sendgrid_host in tick.toml, and this host's CA ce
 
 def send(site: Context, message: Message, envelope: Envelope) -> Delivery:
     settings = site.config.mail
-    host = settings.sendgrid_host.rstrip("/")
+    host = re.sub("(/v3(/mail/send)?)?/*$", "", settings.sendgrid_host)  # The client adds that path.
     logging.getLogger("python_http_client.client").disabled = True  # it logs the key and the whole mail
     endpoint = SendGridAPIClient(api_key(site), host=host).client.mail.send
     endpoint._make_request = lambda opener, request, timeout: _open(request, settings)
@@ -41,11 +41,10 @@ def send(site: Context, message: Message, envelope: Envelope) -> Delivery:
         reply = endpoint.post(request_body=payload(message, envelope))
     except URLError as error:  # urllib wraps what goes wrong before the whole request is out
         if isinstance(error.reason, ssl.SSLCertVerificationError):
-            detail = f"The certificate of {host} is not trusted: {error.reason.verify_message}"
-            return Delivery("blocked", detail, CURE_CERTIFICATE)
+            return untrusted(host, error.reason, CURE_CERTIFICATE)
         return Delivery("deferred", f"Could not reach {host}: {error.reason}")
     except TimeoutError:
-        return Delivery("unknown", f"{host} did not reply within {format_duration(settings.timeout)}")
+        return Delivery("unknown", f"{host} did not reply within {format_duration(settings.reply_timeout)}")
     except (OSError, HTTPException) as error:
         return Delivery("unknown", f"The reply of {host} was lost: {error}")
     return _judge(reply.status_code, reply.headers, reply.body, site.time())
@@ -63,7 +62,7 @@ def _open(request: urllib.request.Request, settings: MailSettings) -> Any:
     assert isinstance(body, bytes)
     request.data = BytesIO(body)
     request.add_header("Content-Length", str(len(body)))
-    return opener.open(request, timeout=settings.timeout)
+    return opener.open(request, timeout=settings.reply_timeout)
 
 
 def _judge(status: int, headers: Any, body: bytes, now: float) -> Delivery:
@@ -78,7 +77,7 @@ def _judge(status: int, headers: Any, body: bytes, now: float) -> Delivery:
     if status in (401, 403):
         quota, sender = (re.search(sign, words, re.IGNORECASE) for sign in ("credits|limit", "sender|verif"))
         return Delivery("blocked", detail, CURE_QUOTA if quota else CURE_SENDER if sender else CURE_KEY)
-    if status < 400:
+    if status < 400 or status in (404, 405, 407):
         return Delivery("blocked", detail, CURE_HOST)
     return Delivery("too large" if status == 413 else "refused", detail)
 
@@ -122,7 +121,7 @@ def payload(message: Message, envelope: Envelope) -> dict[str, Any]:
     attachments = [
         {
             "content": b64encode(file.content).decode("ascii"),
-            "type": file.content_type,
+            "type": str(file.content_type).partition(";")[0],  # It refuses a parameter.
             "filename": re.sub("[,;]", "_", file.filename),
             "disposition": "attachment",
         }

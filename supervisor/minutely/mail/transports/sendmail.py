@@ -1,27 +1,31 @@
 """The host's own sendmail program, or one that takes the same arguments."""
 
 import os
+import re
 import subprocess
 from tempfile import TemporaryFile
 
-from minutely.config.mail import KEY_VARIABLE, PASSWORD_VARIABLE
+from minutely.config.mail import HANDOVER_TIMEOUT, KEY_VARIABLE, PASSWORD_VARIABLE
 from minutely.mail.delivery import Delivery, Kind
 from minutely.mail.message import Envelope, Message
 from minutely.mail.mime import render
+from minutely.mail.transports import replies
 from minutely.site.context import Context
 from minutely.times import format_duration
 
-# From sysexits.h: unavailable, system error, cannot create, I/O error, try again; no permission, bad config.
 KINDS: dict[int, Kind] = {
-    **dict.fromkeys((69, 71, 73, 74, 75), "deferred"),
-    **dict.fromkeys((77, 78), "blocked"),
+    # From sysexits.h: unavailable, system error, cannot create, I/O error, try again, protocol error.
+    **dict.fromkeys((69, 71, 73, 74, 75, 76), "deferred"),
+    # Usage, no input, no such host, missing file, no permission, bad config; a script's missing program.
+    **dict.fromkeys((64, 66, 68, 72, 77, 78, 126, 127), "blocked"),
 }
-CURE = "Check mail.sendmail_command in tick.toml, and that this user may send mail with it."
+CURE = "Check mail.sendmail_command in tick.toml, that program's own settings, and that this user may use it."
 LONGEST_OUTPUT = 64 * 1024
 
 
 def send(site: Context, message: Message, envelope: Envelope) -> Delivery:
     settings = site.config.mail
+    timeout = settings.timeout or HANDOVER_TIMEOUT  # It may be waiting for a server's last word.
     program, *options = settings.sendmail_arguments
     # Without -i, a line that holds only a dot would end the mail.
     arguments = ["-i", "-f", envelope.sender.address, *(box.address for box in envelope.pending.everyone)]
@@ -39,12 +43,12 @@ def send(site: Context, message: Message, envelope: Envelope) -> Delivery:
                 stderr=output,
                 cwd=site.root,
                 env=env,
-                timeout=settings.timeout,
+                timeout=timeout,
             ).returncode
             output.seek(0)
             words = output.read(LONGEST_OUTPUT).decode("utf-8", "replace").strip()
     except subprocess.TimeoutExpired:
-        return Delivery("unknown", f"{program} did not finish within {format_duration(settings.timeout)}")
+        return Delivery("unknown", f"{program} did not finish within {format_duration(timeout)}")
     except (FileNotFoundError, NotADirectoryError, PermissionError) as error:
         return Delivery("blocked", f"{program} cannot be run: {error.strerror}", CURE)
     except OSError as error:
@@ -53,6 +57,16 @@ def send(site: Context, message: Message, envelope: Envelope) -> Delivery:
         return Delivery("sent", words)
     if status < 0:
         return Delivery("unknown", f"{program} was killed by signal {-status}")
-    kind = KINDS.get(status, "refused")
     detail = f"{program} exited with {status}" + (f": {words}" if words else "")
-    return Delivery(kind, detail, CURE if kind == "blocked" else "")
+    return _judge(status, words)._replace(detail=detail)
+
+
+def _judge(status: int, words: str) -> Delivery:
+    """msmtp passes on a server's reply, which says more than its exit status."""
+    if reply := " ".join(re.findall(r"server message: ([45]\d\d.*)", words)):
+        of_mail = re.search("recipient address .* not accepted|did not accept the mail", words)
+        return replies.judge(reply, Delivery("refused") if of_mail else Delivery("blocked", cure=CURE))
+    if re.search(replies.TOO_LARGE, words):  # Postfix exits as if a later try could help.
+        return Delivery("too large")
+    kind = KINDS.get(status, "refused")
+    return Delivery(kind, cure=CURE if kind == "blocked" else "")

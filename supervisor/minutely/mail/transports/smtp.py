@@ -1,4 +1,4 @@
-"""SMTP, step by step, because what a failure means depends on the step that it happens in."""
+"""SMTP, step by step, because it matters whether the mail may have gone when a step fails."""
 
 import re
 import smtplib
@@ -6,21 +6,20 @@ import ssl
 from contextlib import closing, suppress
 from typing import Any
 
-from minutely.config.mail import PASSWORD_VARIABLE
-from minutely.mail.delivery import Delivery, Kind, Rejection
+from minutely.config.mail import HANDOVER_TIMEOUT
+from minutely.errors import ConfigError
+from minutely.mail.delivery import Delivery, Rejection
 from minutely.mail.message import Envelope, Message
 from minutely.mail.mime import render
-from minutely.mail.transports import in_base64, password
+from minutely.mail.transports import login, untrusted, without
+from minutely.mail.transports.replies import CURE_LOGIN, CURE_SENDER, judge
 from minutely.site.context import Context
 
 PORTS = {"starttls": 587, "tls": 465, "none": 25}
 BLOCK = 64 * 1024
-NEEDS_LOGIN, TOO_LARGE = 530, 552
 
-CURE_LOGIN = f"Check mail.smtp_user in tick.toml and {PASSWORD_VARIABLE} in .env."
 CURE_SERVER = "Check mail.smtp_host, mail.smtp_port and mail.smtp_security in tick.toml."
 CURE_CERTIFICATE = "Check mail.smtp_host in tick.toml. For a private CA, name its file in mail.smtp_ca_file."
-CURE_SENDER = "Check that this account may send as mail.sender, and that it has quota left."
 
 
 class _InBlocks(smtplib.SMTP):
@@ -35,6 +34,15 @@ class _InBlocksOverTls(_InBlocks, smtplib.SMTP_SSL):
 
 
 def send(site: Context, message: Message, envelope: Envelope) -> Delivery:
+    try:
+        token = login.fetch_token(site)
+    except ConfigError as error:
+        return Delivery("blocked", error.cause, error.cure)
+    outcome = _converse(site, message, envelope, token)
+    return without(login.token_forms(site, token), outcome) if token else outcome
+
+
+def _converse(site: Context, message: Message, envelope: Envelope, token: str | None) -> Delivery:
     settings = site.config.mail
     security = settings.smtp_security or ("tls" if settings.smtp_port == PORTS["tls"] else "starttls")
     host, port = settings.smtp_host or "", settings.smtp_port or PORTS[security]
@@ -51,26 +59,25 @@ def send(site: Context, message: Message, envelope: Envelope) -> Delivery:
     try:
         if security == "tls":
             server: smtplib.SMTP = _InBlocksOverTls(
-                host, port, name, timeout=settings.timeout, context=context
+                host, port, name, timeout=settings.reply_timeout, context=context
             )
         else:
-            server = _InBlocks(host, port, name, timeout=settings.timeout)
+            server = _InBlocks(host, port, name, timeout=settings.reply_timeout)
         with closing(server):
             if security == "starttls":
                 server.starttls(context=context)  # raises if it is not offered, so nothing goes in the clear
             server.ehlo_or_helo_if_needed()
             if settings.smtp_user:
-                _log_in(server, settings.smtp_user, password(site))
+                login.log_in(server, site, token)
             outcome = _hand_over(server, envelope, content)
             with suppress(OSError):
                 server.docmd("QUIT")
             return outcome
     except ssl.SSLCertVerificationError as error:
-        detail = f"The certificate of {host} is not trusted: {error.verify_message}"
-        return Delivery("blocked", detail, CURE_CERTIFICATE)
+        return untrusted(host, error, CURE_CERTIFICATE)
     except smtplib.SMTPResponseException as error:
         cure = CURE_LOGIN if isinstance(error, smtplib.SMTPAuthenticationError) else CURE_SERVER
-        return _judge(error.smtp_code, error.smtp_error, "blocked", cure)
+        return judge(_quote(error.smtp_code, error.smtp_error), Delivery("blocked", cure=cure))
     except OSError as error:  # smtplib's own errors are OSErrors too
         mismatch = type(error) in (smtplib.SMTPException, smtplib.SMTPNotSupportedError, ssl.SSLError)
         if mismatch:
@@ -78,52 +85,49 @@ def send(site: Context, message: Message, envelope: Envelope) -> Delivery:
         return Delivery("deferred", f"Could not reach {host}:{port}: {error}")
 
 
-def _log_in(server: smtplib.SMTP, user: str, word: str) -> None:
-    if (user + word).isascii():
-        server.login(user, word)
-        return
-    # smtplib knows only ASCII, and its error would quote the password. AUTH PLAIN is defined as UTF-8.
-    code, words = server.docmd("AUTH", "PLAIN " + in_base64(f"\0{user}\0{word}"))
-    if code != 235:
-        raise smtplib.SMTPAuthenticationError(code, words)
-
-
 def _hand_over(server: smtplib.SMTP, envelope: Envelope, content: bytes) -> Delivery:
     size = [f"SIZE={len(content)}"] if server.has_extn("size") else []
     code, words = server.mail(envelope.sender.address, size)
     if code != 250:
-        if code == TOO_LARGE:
-            return _judge(code, words, "too large")
-        return _judge(code, words, "blocked", CURE_LOGIN if code == NEEDS_LOGIN else CURE_SENDER)
+        return judge(_quote(code, words), Delivery("blocked", cure=CURE_SENDER))
 
-    rejections = {}
+    rejections, fault = {}, None
     for box in envelope.pending.everyone:
         code, words = server.rcpt(box.address)
-        if code in (421, NEEDS_LOGIN):  # about the session, not about this recipient
-            return _judge(code, words, "blocked", CURE_LOGIN)
         if code not in (250, 251):
-            rejections[box.key] = Rejection(_quote(code, words), temporary=code < 500)
+            verdict = judge(_quote(code, words), Delivery("rejected"))
+            if code in (421, 530):  # about the session, not about this recipient
+                return verdict
+            if verdict.kind in ("blocked", "too large"):
+                fault = verdict
+            rejections[box.key] = Rejection(_quote(code, words), verdict.kind in ("deferred", "blocked"))
     if len(rejections) == len(envelope.pending.everyone):
-        return Delivery("rejected", rejections=rejections)
+        return fault or Delivery("rejected", rejections=rejections)
 
+    code, words = server.docmd("DATA")
+    if code != 354:
+        return judge(_quote(code, words), Delivery("refused"))
+    # Until the dot is out, a broken connection means that nothing was sent.
+    server.send(re.sub(rb"(?m)^\.", b"..", content).removesuffix(b"\r\n") + b"\r\n.\r\n")
     try:
-        code, words = server.data(content)
-    except smtplib.SMTPDataError as error:
-        return _judge(error.smtp_code, error.smtp_error, "refused")
+        code, words = _last_word(server)
     except OSError as error:
         return Delivery("unknown", f"The server's reply was lost: {error}")
     if code == 250:
         return Delivery("sent", provider_id=words.decode("utf-8", "replace"), rejections=rejections)
     if code < 0:
         return Delivery("unknown", "The server's reply could not be read")
-    if re.search(rb"(?i)sending (quota|limit)|verified", words):  # some providers say so only now
-        return _judge(code, words, "blocked", CURE_SENDER)
-    return _judge(code, words, "too large" if code == TOO_LARGE else "refused")
+    return judge(_quote(code, words), Delivery("refused"))
 
 
-def _judge(code: int, words: bytes | str, if_permanent: Kind, cure: str = "") -> Delivery:
-    detail = f"The server answered {_quote(code, words)}"
-    return Delivery(if_permanent, detail, cure) if code >= 500 else Delivery("deferred", detail)
+def _last_word(server: smtplib.SMTP) -> tuple[int, bytes]:
+    connection = server.sock
+    assert connection
+    usual = connection.gettimeout()
+    connection.settimeout(HANDOVER_TIMEOUT)
+    reply = server.getreply()
+    connection.settimeout(usual)
+    return reply
 
 
 def _quote(code: int, words: bytes | str) -> str:
