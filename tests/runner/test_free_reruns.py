@@ -65,7 +65,10 @@ def test_an_error_uses_an_attempt_if_the_host_is_well(sandbox, code):
     [
         ("import pathlib; pathlib.Path('f').write_bytes(b'x')", pathlib.Path, "write_bytes", errno.EDQUOT),
         ("subprocess.run(['true'])", subprocess.Popen, "_execute_child", errno.EAGAIN),
-        ("threading.Thread().start()", threading, "_start_new_thread", None),
+        # On PostgreSQL a worker needs threads of its own.
+        pytest.param(
+            "threading.Thread().start()", threading, "_start_new_thread", None, marks=pytest.mark.sqlite_only
+        ),
     ],
 )
 def test_a_fault_of_the_host_is_free_and_the_job_waits_until_it_is_gone(
