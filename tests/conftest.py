@@ -5,6 +5,7 @@ import os
 
 import pytest
 
+from minutely.api.site import SANDBOXES
 from minutely.testing import Sandbox
 
 pytest_plugins = ["command_support"]
@@ -55,13 +56,14 @@ def new_database():
 
 @pytest.fixture
 def make_site(tmp_path, new_database):
-    """Makes sandboxes, and ends whatever processes they have left."""
+    """Makes sandboxes that catch nothing of other sites, and ends whatever processes they have left."""
     numbers, made = itertools.count(1), []
 
     def make(config="", jobs=None, now="2027-01-04T00:00", env=None):
         if SERVER and "TICK_DATABASE" not in (env or {}):
             env = {**(env or {}), "TICK_DATABASE": new_database()}
         made.append(Sandbox(tmp_path / f"site{next(numbers)}", config, jobs, now, env))
+        SANDBOXES.remove(made[-1].site)
         return made[-1]
 
     yield make

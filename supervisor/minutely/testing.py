@@ -15,7 +15,8 @@ from typing import Any
 import msgspec
 
 from minutely import times
-from minutely.api.site import Site
+from minutely.api.handles import Handle
+from minutely.api.site import SANDBOXES, Site
 from minutely.slots.slot import Slots
 from minutely.state.files import OUTBOX
 from minutely.store import jobs as stored_jobs
@@ -24,6 +25,8 @@ from minutely.ticking import control, full, inline
 
 class Sandbox:
     """A site in the empty `folder`, with `config` as its tick.toml and `sandbox = true` added.
+
+    Until it is closed it catches every enqueue and mail of this process, whichever Site they are made on.
 
     `jobs` is a folder of job modules to copy, or their source by module name. Copied modules can import what
     the test can, and what lies beside their folder. With `now=None` the clock is the real one. Its database
@@ -53,6 +56,7 @@ class Sandbox:
         (self.root / ".env").write_text("".join(lines), encoding="utf-8")
         self._write_config(config)
         self.site = Site(self.root, now)
+        SANDBOXES.append(self.site)
 
     def write_job(self, module: str, source: str) -> None:
         from textwrap import dedent
@@ -95,12 +99,12 @@ class Sandbox:
         which = stored_jobs.Filter(name=name, states=[state] if state else [])
         return [msgspec.structs.asdict(row) for row in stored_jobs.find(self.site.db, which)]
 
-    def result(self, id: int) -> Any:
-        """What a job returned. Fails the test unless the job is done."""
-        (job,) = stored_jobs.find(self.site.db, stored_jobs.Filter(ids=[id]))
+    def result(self, id: int | Handle[Any]) -> Any:
+        """What a job returned: plain JSON for an id, typed for a handle. Fails the test unless it is done."""
+        (job,) = stored_jobs.standing(self.site.db, [id.id if isinstance(id, Handle) else id])
         if job.state != "done":
-            raise AssertionError(f"Job {id} ({job.name}) is {job.state}: {job.error}")
-        return msgspec.json.decode(job.result or "null")
+            raise AssertionError(f"Job {job.id} ({job.name}) is {job.state}: {job.error}")
+        return id.wait() if isinstance(id, Handle) else msgspec.json.decode(job.result or "null")
 
     def mails(self) -> list[EmailMessage]:
         """What the file transport has sent, oldest first."""
@@ -119,7 +123,9 @@ class Sandbox:
         )
 
     def close(self) -> None:
-        """End any processes that commands have left."""
+        """End any processes that commands have left, and catch nothing more."""
+        if self.site in SANDBOXES:
+            SANDBOXES.remove(self.site)
         if Slots(self.site).recorded():
             self.site.frozen_at = self.site.frozen_at if self.site.config.sandbox else None
             control.stop(self.site)

@@ -51,7 +51,11 @@ def test_the_readmes_three_steps(tmp_path):
     shell(re.search("`(tick init .*?)`", text_of("README.md"))[1], tmp_path)
     root = tmp_path / "mysite"
     (root / "jobs" / "hello.py").write_text(blocks("README.md", "python")[0])
-    assert re.search('welcome +done .* "Welcome, user 7"', shell(blocks("README.md", "sh")[1], root))
+    (root / "step2.py").write_text(blocks("README.md", "python")[1])
+    command = re.search("`(tick enqueue .*?)`", text_of("README.md"))[1]
+    said = shell(f"trap 'tick stop' EXIT; python step2.py; {command}; tick --wait; tick jobs", root)
+    assert said.startswith("Welcome, user 7\n")
+    assert len(re.findall('welcome +done .* "Welcome, user 7"', said)) == 2
     (root / "tick.toml").write_text(blocks("README.md", "toml")[0])
     with Site(root) as site:
         assert str(site.preview("greeting", "2026-12-15", 1)[0].due.date()) == "2027-01-04"
@@ -62,13 +66,17 @@ def test_the_pages_on_jobs(make_site, monkeypatch, tmp_path):
     write_files("docs/jobs.md", sandbox.root)
     write_files("docs/testing.md", sandbox.root)
     done = subprocess.run(
-        [sys.executable, "-m", "pytest", "test_shop.py"], cwd=sandbox.root, capture_output=True
+        [sys.executable, "-m", "pytest", "test_shop.py", "test_checkout.py"],
+        cwd=sandbox.root,
+        capture_output=True,
     )
-    assert b"1 passed" in done.stdout
+    assert b"2 passed" in done.stdout
     (tmp_path / "mysite").symlink_to(sandbox.root)
     monkeypatch.setenv("HOME", str(tmp_path))
-    exec(blocks("docs/enqueueing.md", "python")[0], {})
-    assert len(sandbox.jobs("invoice")) == 10_001
+    typed, by_name = blocks("docs/enqueueing.md", "python")
+    subprocess.run([sys.executable, "-c", typed], cwd=sandbox.root, check=True)
+    exec(by_name, {})
+    assert len(sandbox.jobs("invoice")) == 10_003
 
 
 def test_the_page_on_transactions(make_site):

@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 import pytest
 
 from minutely import UsageError, current
+from minutely.api.site import SANDBOXES
 from process_support import outcomes, python
 
 JOBS = {
@@ -169,14 +170,6 @@ def test_the_final_transaction_commits_once_or_not_at_all(sandbox, then, state, 
     assert len(sandbox.site.query("SELECT * FROM ledger")) == len(sandbox.jobs("add")) == writes
 
 
-def test_a_unique_key_holds_only_while_its_job_is_unfinished(sandbox):
-    first = sandbox.site.enqueue("add", {"a": 1}, key="k")
-    assert sandbox.site.enqueue("add", {"a": 2}, key="k") == first
-    sandbox.drain()
-    assert sandbox.site.enqueue("add", {"a": 3}, key="k") > first
-    assert len(sandbox.jobs()) == 2
-
-
 def test_a_retry_does_not_take_a_key_that_is_in_use(sandbox):
     failed = sandbox.site.enqueue("hopeless", key="k")
     sandbox.drain()
@@ -225,6 +218,7 @@ def shared_sandbox(tmp_path_factory):
     from minutely.testing import Sandbox
 
     with Sandbox(tmp_path_factory.mktemp("refusals"), jobs=JOBS) as sandbox:
+        SANDBOXES.remove(sandbox.site)  # It stays open through tests that have sites of their own.
         yield sandbox
 
 

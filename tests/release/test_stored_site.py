@@ -88,7 +88,9 @@ def test_jobs_triggers_mail_and_alerts_carry_on(site):
         ("done", 2),
     ]
     assert subjects(site) == SENT_BEFORE
-    assert site.tick("enqueue", "note", '{"what": "twin"}', "--key", "order:7").stdout == f"{KEYED}\n"
+    assert (
+        site.tick("enqueue", "note", '{"what": "twin"}', "--key", "order:7", "--once").stdout == f"{KEYED}\n"
+    )
 
     (site.root / "mail-is-down").unlink()
     site.now = MONDAY

@@ -122,6 +122,6 @@ class Handle(Generic[Result]):
         return cast(Result, read(job.result or "null"))
 
     def _imported_signature(self, name: str) -> Signature | None:
-        spec = self._site.plan.jobs.get(name)
+        spec = self._site.known.jobs.get(name)
         declared = spec and DECLARED.get((spec.module or "", name))
         return Signature(name, declared.function) if declared else None

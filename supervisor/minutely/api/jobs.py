@@ -1,5 +1,6 @@
 """`@job`, and the object that it makes of a function."""
 
+import sys
 from collections.abc import Callable, Coroutine
 from functools import partial, update_wrapper
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar, Unpack, overload
@@ -29,7 +30,7 @@ class Job(Generic[P, R]):
     def __init__(self, declared: Declaration) -> None:
         update_wrapper(self, declared.function)
         self.name = declared.name
-        self._module = declared.module
+        self._file: str | None = getattr(sys.modules.get(declared.module), "__file__", None)
         self._signature = Signature(declared.name, declared.function)
         self._site: Named = None
         self._key: str | None = None
@@ -54,14 +55,14 @@ class Job(Generic[P, R]):
     def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Handle[R]: ...
     def enqueue(self, /, *args: Any, **kwargs: Any) -> Handle[Any]:
         """Add a job that makes this call. Inside the caller's transaction on its site, it is part of that."""
-        site, options = site_for(self._module, self._site), self._options
+        site, options = site_for(self._file, self._site), self._options
         spec = site.spec(self.name)
         try:
             text = self._signature.encode_args(spec, args, kwargs)
         except UsageError:  # An edit may have changed its parameters.
             text = self._signature.encode_args(spec := site.spec(self.name, exact=True), args, kwargs)
         caught = bool(SANDBOXES) and site is not self._site
-        notify = site.ring if caught else site._notify(options)
+        notify = site.ring if caught else site._notify(site, options)
         id = enqueueing.enqueue_encoded(site, self.name, spec, text, self._key, options, notify)
         handle: Handle[Any] = Handle(site, id, self._signature)
         if caught and options.get("wake"):
@@ -106,6 +107,7 @@ def job(
     queue: str = ...,
     priority: int = ...,
     concurrency_key: str | None = None,
+    alert: bool = ...,
     trigger: object = None,
     catch_up: str | None = None,
 ) -> Callable[[Callable[P, T]], Job[P, T]]: ...
@@ -121,6 +123,7 @@ def job(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
     queue: the queue that it waits in. Default "default".
     priority: jobs with a higher one run first. Default 0.
     concurrency_key: jobs that share it run one at a time. `{user_id}` stands for that argument.
+    alert: False if its failures are routine. They are kept and listed, and leave the site healthy.
     trigger: a Trigger that enqueues it, or a function that takes the Site and returns one.
     catch_up: which of the trigger's missed firings are made up for: "all", "latest" (default) or "none".
     """

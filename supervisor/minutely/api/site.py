@@ -1,7 +1,7 @@
 """A site and its transactions, as a program uses them."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from datetime import datetime
 from functools import partial
 from pathlib import Path
@@ -38,6 +38,15 @@ class Access:
     def _do(self, act: Callable[["Site"], T]) -> T:
         raise NotImplementedError
 
+    def _send(self, act: Callable[["Site"], T]) -> T:
+        """`_do` for what an open Sandbox catches."""
+        return self._do(lambda site: act(site._destination()))
+
+    def _notify(self, destination: "Site", options: Options) -> Callable[[], object]:
+        """A test runs its jobs itself, so an app's `wake` starts nothing in the Sandbox that caught it."""
+        wakes = options.get("wake") and self._do(lambda site: site is destination)
+        return destination.wake if wakes else destination.ring
+
     def query(self, sql: str, params: Params = ()) -> list[Row]:
         """All rows of a query. Each is indexed by position or by column name."""
         return self._do(lambda site: site.db.query(sql, params))
@@ -55,20 +64,22 @@ class Access:
     ) -> int:
         """Add a job, and return its id. `args` are its function's keyword arguments, as JSON values.
 
-        key: while a job with this key waits or runs, add nothing and return that job's id.
+        key: if a job of this name and key is waiting, it takes these args and the earlier time, and its id is
+            returned. If one is running, the new job starts after it.
+        once: with a key, change nothing while a job with that key waits, runs or is kept as done.
         delay: run it after this long, such as "2h".
         at: run it at this time. One without an offset is in the site's zone.
         queue, priority, concurrency_key: in place of what the job declares.
         wake: start a supervisor if none is running, rather than wait for the next tick.
         """
-        return self._do(
-            lambda site: enqueueing.enqueue(site, name, args, key, options, site._notify(options))
+        return self._send(
+            lambda site: enqueueing.enqueue(site, name, args, key, options, self._notify(site, options))
         )
 
     def enqueue_many(self, name: str, each: Iterable[Args | None], **options: Unpack[Options]) -> list[int]:
         """Add one job for each set of args, all of them or none. It takes `enqueue`'s options, but no key."""
-        return self._do(
-            lambda site: enqueueing.enqueue_many(site, name, each, options, site._notify(options))
+        return self._send(
+            lambda site: enqueueing.enqueue_many(site, name, each, options, self._notify(site, options))
         )
 
     def send_mail(
@@ -95,7 +106,7 @@ class Access:
         from minutely.mail import outbox
 
         named = outbox.named_recipients(to, cc, bcc, mailing_list)
-        return self._do(
+        return self._send(
             lambda site: outbox.queue(site, subject, text, html, attachments, named, mailing_list, or_default)
         )
 
@@ -115,13 +126,10 @@ class Site(Context, Access):
     def _do(self, act: Callable[["Site"], T]) -> T:
         return act(self)
 
-    def _catcher(self) -> "Site | None":
+    def _destination(self) -> "Site":
         if SANDBOXES and all(self.state != sandbox.state for sandbox in SANDBOXES):
             return SANDBOXES[-1]
-        return None
-
-    def _notify(self, options: Options) -> Callable[[], object]:
-        return self.wake if options.get("wake") else self.ring
+        return self
 
     @property
     def reports(self) -> Path:
@@ -145,7 +153,8 @@ class Site(Context, Access):
         of the caller's, it is a savepoint.
         """
         opened = self.db.transaction()
-        with opened:
+        destination = self._destination()  # What a Sandbox catches is rolled back with the rest.
+        with nullcontext() if destination is self else destination.db.transaction(), opened:
             yield Transaction(self, opened)
 
     def settings(self, app: App[Section]) -> Section:
@@ -172,11 +181,12 @@ class Site(Context, Access):
         """How a mail in the outbox stands, or None if there is no such mail."""
         from minutely.mail import outbox
 
-        return outbox.lookup(self, id)
+        return outbox.lookup(self._destination(), id)
 
     def job(self, id: int) -> Handle[Any] | None:
         """The handle of a job, or None if there is no such job."""
-        return Handle(self, id) if 0 < id < 2**63 and jobs.standing(self.db, [id]) else None
+        site = self._destination()
+        return Handle(site, id) if 0 < id < 2**63 and jobs.standing(site.db, [id]) else None
 
     def tick(self) -> None:
         """Make one whole tick, as cron does, and return at once. Workers and services go on without us.

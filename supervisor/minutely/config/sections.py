@@ -57,6 +57,7 @@ class JobOptions(Settings, frozen=True):
     queue: str = "default"
     priority: int = 0
     concurrency_key: str | None = None
+    alert: bool = True
 
     def __post_init__(self) -> None:
         check_range(

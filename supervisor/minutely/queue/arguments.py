@@ -1,11 +1,14 @@
 """A job's args and result as JSON, within their limit."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
 
 from minutely.errors import UsageError, suggestion
 from minutely.queue import values
 from minutely.site.plan import JobSpec
+
+if TYPE_CHECKING:
+    from inspect import Parameter
 
 LIMIT = 1024**2
 
@@ -78,9 +81,21 @@ def encode_result(name: str, result: object) -> str:
 def concurrency_key(name: str, spec: JobSpec, args: Mapping[str, Any] | None) -> str | None:
     """The declared key, with each `{argument}` filled in."""
     try:
-        return spec.concurrency_key and spec.concurrency_key.format_map(args or {})
+        return spec.concurrency_key and spec.concurrency_key.format_map({**spec.defaults, **(args or {})})
     except (LookupError, ValueError, AttributeError, TypeError) as error:
         raise UsageError(f"The concurrency key {spec.concurrency_key!r} of {name} needs {error}.") from None
+
+
+def key_defaults(key: str | None, parameters: "Iterable[Parameter]") -> dict[str, Any]:
+    """The defaults of the parameters that a concurrency key names, as they would be if they were given."""
+    defaults = {}
+    for each in parameters:
+        if key and f"{{{each.name}" in key and each.default is not each.empty:
+            try:
+                defaults[each.name] = _decode(_encode(each.default))
+            except values.FAULTS:
+                defaults[each.name] = None  # A mark such as object(), which stands for "not given".
+    return defaults
 
 
 def _too_large(subject: str, data: bytes | str) -> UsageError:

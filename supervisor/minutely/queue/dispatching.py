@@ -61,7 +61,7 @@ def _reserve_on_server(site: Context, most: int) -> list[ReadyJob]:
         # Who counts against a limit or a key must see all earlier claims, and may pass over no job.
         db.lock("limits")
         while (first := ready(site, 1)) and is_counted(first[0], limits):
-            if claims.lock_if_unchanged(db, first[0].id, first[0].attempts):
+            if claims.lock_if_unchanged(db, first[0]):
                 return first
     return [job for job in ready(site, most, locking=True) if not is_counted(job, limits)] if first else []
 

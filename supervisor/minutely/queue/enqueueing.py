@@ -13,8 +13,9 @@ from minutely.errors import UsageError
 from minutely.queue import arguments
 from minutely.site.context import Context
 from minutely.site.plan import JobSpec
-from minutely.store import events, jobs
-from minutely.store.jobs import FiredJob, NewJob
+from minutely.store import events, jobs, keys
+from minutely.store.db.database import Database
+from minutely.store.jobs import FiredJob, KeyedJob, NewJob
 from minutely.store.lanes import UNROUTED
 from minutely.system import bell
 
@@ -27,6 +28,7 @@ LAST_TIME = 99_999_999_999
 
 
 class Options(TypedDict, total=False):
+    once: bool
     delay: str | float | timedelta | None
     at: str | datetime | None
     queue: str | None
@@ -71,19 +73,39 @@ def enqueue_encoded(
         queue, priority = UNROUTED, options.get("priority") or 0
     elif spec.concurrency_key and not shared_key:
         shared_key = _key(arguments.concurrency_key(name, spec, arguments.decode_args(name, text)))
-    db = site.db
+    db, once = site.db, _once(key, options)
     hurry = site.has_workers and run_at <= now and not (db.shared or site.in_transaction)
     with db.transaction():
         db.after_commit(notify)
         if hurry:
             bell.ring(site.workers_bell)  # An idle worker wakes while we sync, and is next at the write lock.
-        return jobs.insert(db, NewJob(name, text, queue, priority, run_at, now, shared_key, _key(key)))
+        if key is None:
+            return jobs.insert(db, NewJob(name, text, queue, priority, run_at, now, shared_key))
+        return _gather(db, KeyedJob(name, text, queue, priority, run_at, now, shared_key, key, once))
+
+
+def _gather(db: Database, new: KeyedJob) -> int:
+    """The id of the job that stands for `new`: one that has its key, or itself."""
+    id = 0
+    while not id:  # On PostgreSQL another process may add or claim a job between two statements.
+        found = keys.latest(db, new.name, new.unique_key)
+        if found and (found.once or new.once):
+            return found.id
+        if found and found.state == "waiting":
+            found.run_at, found.priority = min(found.run_at, new.run_at), max(found.priority, new.priority)
+            id = found.id if keys.gather(db, found, new.args, new.concurrency_key) else 0
+        else:
+            id = jobs.insert_keyed(db, new)
+    if found:
+        keys.put_off_follow_ups(db, new.unique_key)
+    return id
 
 
 def enqueue_many(
     site: Context, name: str, each: Iterable[Args | None], options: Options, notify: Notify
 ) -> list[int]:
     spec = site.spec(name)
+    _once(None, options)
     # The iterable is users' code, so it runs before the write lock is taken.
     if spec.concurrency_key and not options.get("concurrency_key"):
         listed = list(each)
@@ -155,6 +177,12 @@ def _placing(site: Context, spec: JobSpec, now: float, options: Options) -> tupl
     if queue is not None:
         check_name("queue", queue)
     return queue or spec.queue, spec.priority if priority is None else priority, run_at
+
+
+def _once(key: str | None, options: Options) -> int:
+    if _key(key) is None and options.get("once"):
+        raise UsageError("`once` needs a key, which says what is to happen only once.")
+    return int(bool(options.get("once")))
 
 
 def _key(key: str | None) -> str | None:

@@ -14,10 +14,10 @@ from minutely.outcomes import (
     quote_failure,
 )
 from minutely.problems import Problem, failure_key
-from minutely.queue import enqueueing
+from minutely.queue import enqueueing, watching
 from minutely.site.context import Context
 from minutely.site.plan import JobSpec
-from minutely.store import claims, notices
+from minutely.store import claims, jobs, keys, notices
 from minutely.store.db.database import Database
 from minutely.store.events import Event
 
@@ -25,6 +25,7 @@ from minutely.store.events import Event
 def settle(site: Context, results: Sequence[AttemptResult]) -> None:
     """Record results. One whose claim no longer stands, or that is recorded already, changes nothing."""
     with site.db.transaction() as db:
+        watching.tell_watchers(site)
         if returned := [result for result in results if result.outcome == "returned"]:
             claims.finish(db, returned)
             claims.keep_history(db, returned)
@@ -48,8 +49,8 @@ def _settle_one(site: Context, result: AttemptResult, job: claims.Progress) -> N
     state = _take_step(site.db, result, job, spec, now)
     if result.outcome != "unstarted":
         claims.keep_history(site.db, [result])
-    if state == "failed":
-        id, cause = result.job_id, first_line(result.error)
+    id, cause = result.job_id, first_line(result.error)
+    if state == "failed" and spec.alert:
         cure = f"See `tick show {id}`, then `tick retry {id}` or `tick dismiss {id}`."
         quote = quote_failure(result.error, result.output if spec.command else None)
         what = Problem(failure_key(job.name), f"Job {id} ({job.name}) has failed for good.", cure, quote)
@@ -66,4 +67,8 @@ def _take_step(db: Database, result: AttemptResult, job: claims.Progress, spec: 
     )
     step = next_step(result, state, random())
     claims.take_step(db, result, step, now)
+    if step.delay and job.unique_key:
+        keys.put_off_follow_ups(db, job.unique_key)
+    if step.state == "failed" and not spec.alert:
+        jobs.dismiss(db, jobs.Filter([result.job_id]))
     return step.state

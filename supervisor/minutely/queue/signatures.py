@@ -42,15 +42,14 @@ class Signature:
                 self._refuse(key, value is None, error)
         return arguments.within_limit(self._name, values.write(args))
 
-    def convert_args(self, args: dict[str, Any], data: bytes) -> dict[str, Any]:
-        """`args`, which were read from `data`, as the types that the function asks for."""
+    def convert_args(self, args: dict[str, Any], data: bytes) -> None:
+        """Turn `args`, which were read from `data`, into the types that the function asks for."""
         if readers := self._readers:
             for key, raw in _split(data).items():  # From the text, so that a Decimal passes through no float.
                 try:
                     args[key] = (readers.get(key) or self._other_reader(key))(raw)
                 except FAULTS as error:
                     self._refuse(key, args[key] is None, error)
-        return args
 
     def decode_result(self, text: str) -> Any:
         try:

@@ -14,6 +14,7 @@ from minutely.api.site import Site
 from minutely.errors import MinutelyError, UsageError
 from minutely.outcomes import POSTPONE_SECONDS, AttemptResult
 from minutely.queue import arguments, parking
+from minutely.queue.signatures import Signature
 from minutely.runner import commands, host_faults, threads
 from minutely.runner.host_faults import CannotStart
 from minutely.site import loading, wrappers
@@ -38,6 +39,7 @@ class Executor:
         self._site = site
         self._pid = os.getpid()
         self._functions: dict[str, Callable[..., Any]] = {}
+        self._signatures: dict[str, Signature] = {}
         self._interrupted = False
         self.running: RunningJob | None = None
         threads.follow_jobs()
@@ -64,6 +66,11 @@ class Executor:
             except UsageError as error:
                 raise Fail(error) from None
             function = self._functions.get(name) or self._load(name, spec)
+            try:
+                if args and name in self._signatures:
+                    self._signatures[name].convert_args(args, data)
+            except UsageError as error:
+                raise Fail(error) from None
             # In a context of its own, so that no later job and no write of ours joins what it leaves open.
             returned = copy_context().run(_call, job, function, args)
             if self._interrupted:
@@ -107,6 +114,7 @@ class Executor:
                 function = loading.declaration(self._site.plan, name).function
             except loading.ImportFailed as error:
                 raise CannotStart(error, parking.awaits_mending(self._site.plan, name)) from None
+            self._signatures[name] = Signature(name, function)
             if not name.startswith("minutely.") and (outer := wrappers.in_force()):
                 function = partial(_call_wrapped, outer, function)
             self._functions[name] = function

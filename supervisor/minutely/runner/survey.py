@@ -23,6 +23,7 @@ from minutely.config.base import convert, plain
 from minutely.config.environment import read_env_file, read_text, redact
 from minutely.config.sections import DEFAULT_MODULES, CommandSettings, Config, JobOptions
 from minutely.errors import ConfigError, UsageError, suggestion
+from minutely.queue import arguments
 from minutely.runner import service, vetting
 from minutely.site import loading, modules, plan
 from minutely.site.declarations import DECLARED, App, Declaration
@@ -243,6 +244,7 @@ def _spec(declared: Declaration) -> JobSpec:
         module=declared.module,
         required=frozenset(p.name for p in named if p.default is p.empty and not open_ended),
         accepted=None if takes_any else frozenset(p.name for p in named),
+        defaults=arguments.key_defaults(declared.options.concurrency_key, named),
         scheduled=declared.trigger is not None,
         catch_up=declared.catch_up,
         events=declared.events,

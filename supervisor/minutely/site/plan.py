@@ -43,6 +43,8 @@ class JobSpec(CommandOptions, frozen=True, omit_defaults=True):
     required: frozenset[str] = frozenset()
     accepted: frozenset[str] | None = None
     """None if any argument is."""
+    defaults: dict[str, Any] = {}
+    """Those that its concurrency key may need, as JSON values."""
     scheduled: bool = False
     catch_up: str | None = None
     events: tuple[str, ...] = ()

@@ -10,6 +10,7 @@ import msgspec
 
 from minutely.outcomes import FREE, AttemptResult, Outcome, Step
 from minutely.store.db.database import Database, columns
+from minutely.store.lanes import ReadyJob
 
 _OURS = "id = ? AND {unindexed:state = 'running'} AND claim = ?"
 
@@ -32,6 +33,7 @@ class Progress(msgspec.Struct):
     """How far a running job has come through its attempts."""
 
     name: str
+    unique_key: str | None
     used: int
     committed: int
     cancelling: int
@@ -62,13 +64,14 @@ def claim(db: Database, ids: Sequence[int], claim: int, host: str, slot: str, no
     )
 
 
-def lock_if_unchanged(db: Database, id: int, attempts: int) -> bool:
+def lock_if_unchanged(db: Database, job: ReadyJob) -> bool:
     """Lock a job that was read as waiting. False if it no longer is as it was read.
 
     Args that were read as None need no comparing, since they are fetched once the job is locked.
     """
-    sql = "SELECT 1 FROM jobs WHERE id = ? AND {unindexed:state = 'waiting'} AND attempts = ? {for_update}"
-    return bool(db.value(db.render(sql), (id, attempts)))
+    sql = """SELECT 1 FROM jobs WHERE id = ? AND {unindexed:state = 'waiting'} AND attempts = ?
+        AND {bytes:args} = COALESCE(?, {bytes:args}) {for_update}"""
+    return bool(db.value(db.render(sql), (job.id, job.attempts, job.args)))
 
 
 def stands(db: Database, id: int, claim: int) -> bool:
@@ -97,7 +100,7 @@ def mark_committed(db: Database, id: int, claim: int) -> bool:
 
 def progress(db: Database, result: AttemptResult) -> Progress | None:
     """Lock the job, if the claim still stands."""
-    sql = f"""SELECT name, attempts - forgiven AS used, committed, cancelling,
+    sql = f"""SELECT name, unique_key, attempts - forgiven AS used, committed, cancelling,
             (SELECT count(*) FROM attempts
             WHERE job_id = id AND outcome = 'killed' AND number > forgiven) AS kills,
             (SELECT count(*) FROM attempts

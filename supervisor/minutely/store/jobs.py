@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from minutely.store import keys
 from minutely.store.db.database import Database, columns
 
 STATES = ("waiting", "running", "done", "failed", "cancelled")
@@ -20,7 +21,11 @@ class NewJob(msgspec.Struct, gc=False):
     run_at: float
     created_at: float
     concurrency_key: str | None
-    unique_key: str | None = None
+
+
+class KeyedJob(NewJob):
+    unique_key: str
+    once: int
 
 
 class FiredJob(NewJob, kw_only=True):
@@ -43,6 +48,7 @@ class Job(msgspec.Struct):
     run_at: float
     attempts: int
     unique_key: str | None
+    once: int
     concurrency_key: str | None
     trigger_name: str | None
     due_at: float | None
@@ -97,9 +103,9 @@ class Failure(msgspec.Struct):
 
 
 _SELECT = f"SELECT {columns(Job)} FROM jobs"
-_INSERT, _INSERT_FIRED = (
+_INSERT, _INSERT_KEYED, _INSERT_FIRED = (
     f"INSERT INTO jobs ({columns(kind)}) VALUES ({', '.join('?' * len(kind.__struct_fields__))})"
-    for kind in (NewJob, FiredJob)
+    for kind in (NewJob, KeyedJob, FiredJob)
 )
 
 
@@ -123,15 +129,12 @@ class Filter(NamedTuple):
 
 
 def insert(db: Database, job: NewJob) -> int:
-    """The new job's id, or that of the unfinished job that has its unique key."""
-    values, key = msgspec.structs.astuple(job), job.unique_key
-    if key is None:
-        return db.insert(_INSERT, values)
-    keyed = f"unique_key IS NOT NULL AND {UNFINISHED}"
-    while True:  # On PostgreSQL the other job may finish between the two statements.
-        id = db.value(f"SELECT id FROM jobs WHERE unique_key = ? AND {keyed}", (key,))
-        if id := id or db.insert(f"{_INSERT} ON CONFLICT (unique_key) WHERE {keyed} DO NOTHING", values):
-            return int(id)
+    return db.insert(_INSERT, msgspec.structs.astuple(job))
+
+
+def insert_keyed(db: Database, job: KeyedJob) -> int:
+    """The new job's id, or 0 if another holds its key."""
+    return db.insert(f"{_INSERT_KEYED} ON CONFLICT DO NOTHING", msgspec.structs.astuple(job))
 
 
 def insert_alike(db: Database, like: NewJob, args: Sequence[str]) -> list[int]:
@@ -185,12 +188,16 @@ def retry(db: Database, which: Filter, now: float) -> int:
     where, params = which.where()
     again = """UPDATE jobs SET state = 'waiting', run_at = ?, finished_at = NULL, forgiven = attempts,
         cancelling = 0, dismissed = 0 WHERE (state = 'failed' OR state = 'cancelled')"""
-    free = f"NOT EXISTS (SELECT 1 FROM jobs WHERE unique_key = ? AND unique_key IS NOT NULL AND {UNFINISHED})"
     with db.transaction():
         count = make_ready(db, which, now)
         count += db.execute(f"{again} AND unique_key IS NULL AND {where}", [now, *params])
-        keyed = db.query(f"SELECT id, unique_key FROM jobs WHERE unique_key IS NOT NULL AND {where}", params)
-        return count + sum(db.execute(f"{again} AND id = ? AND {free}", (now, *row)) for row in keyed)
+        ended = "(state = 'failed' OR state = 'cancelled') AND unique_key IS NOT NULL"
+        newest_first = f"SELECT id, name, unique_key FROM jobs WHERE {ended} AND {where} ORDER BY id + 0 DESC"
+        for id, name, key in db.query(newest_first, params):
+            if not keys.latest(db, name, key):
+                count += db.execute(f"{again} AND id = ?", (now, id))
+        keys.put_off_follow_ups(db)
+        return count
 
 
 def cancel(db: Database, which: Filter, now: float) -> tuple[int, int]:

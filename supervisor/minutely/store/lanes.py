@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 
+from minutely.store import keys
 from minutely.store.db.database import Database, columns
 
 UNROUTED = ""
@@ -56,6 +57,7 @@ _READY = f"""SELECT id, name,
     attempts, concurrency_key, queue, priority, run_at
     {_DUE} AND (concurrency_key IS NULL OR concurrency_key NOT IN (
         SELECT concurrency_key FROM jobs WHERE state = 'running' AND concurrency_key IS NOT NULL))
+    AND {keys.FOLLOWS_NONE}
     ORDER BY run_at, id LIMIT ?"""
 _READY_AND_OURS = _READY + " {skip_locked}"
 
@@ -79,7 +81,7 @@ def heads(db: Database, first: Head) -> Iterator[Head]:
 
 
 def ready(db: Database, lane: Head, now: float, limit: int, locking: bool = False) -> list[ReadyJob]:
-    """The oldest jobs of a lane that are due, and whose concurrency key is free.
+    """The oldest jobs of a lane that are due, and whose keys are free.
 
     `locking` keeps them for this transaction, and passes over those that another has locked.
     """
@@ -111,6 +113,7 @@ def route(db: Database, routed: Sequence[tuple[str, UnroutedJob]]) -> None:
         WHERE id = ? AND {unindexed:state = 'waiting' AND queue = ''}"""
     rows = [(queue, job.priority, job.concurrency_key, job.run_at, job.id) for queue, job in routed]
     db.execute_set(db.render(sql), (str, int, str, float, int), rows)
+    keys.put_off_follow_ups(db)
 
 
 def set_priority(db: Database, id: int, priority: int) -> None:

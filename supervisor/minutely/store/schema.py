@@ -111,4 +111,16 @@ MIGRATIONS = [
     # Mail that 0.1.0 queued for a list without a table was promised the recipients of [mail].
     Migration("0003_strict_lists", ["ALTER TABLE mails ADD COLUMN or_default INTEGER NOT NULL DEFAULT 1"]),
     Migration("0004_notices", notices.TABLES),
+    Migration(
+        "0005_keys_gather",
+        [
+            "ALTER TABLE jobs ADD COLUMN once INTEGER NOT NULL DEFAULT 0",
+            "DROP INDEX jobs_unique_key",
+            """CREATE UNIQUE INDEX jobs_unique_key ON jobs (unique_key, name) WHERE unique_key IS NOT NULL
+            AND ((state = 'waiting' AND claim IS NULL)
+                OR (once = 1 AND state <> 'failed' AND state <> 'cancelled'))""",
+            """CREATE INDEX jobs_started_key ON jobs (unique_key, name) WHERE unique_key IS NOT NULL
+            AND claim IS NOT NULL AND (state = 'waiting' OR state = 'running')""",
+        ],
+    ),
 ]
