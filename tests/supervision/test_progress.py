@@ -151,9 +151,13 @@ def test_wait_for_tells_a_crashing_service_once_and_sends_no_heartbeat(make_site
 def test_wait_for_lets_the_next_tick_use_a_free_worker_while_it_winds_down(make_site, next_tick):
     sandbox = make_site(jobs=JOBS, now=None)
     long = sandbox.site.enqueue("held")
-    with launch(sandbox, "--wait", "--for", "1s") as first:
+    for seconds in (1, 4, 16):  # On a slow host, the time may be over before a worker has started.
+        first = launch(sandbox, "--wait", "--for", f"{seconds}s")
+        wait_until(lambda tick=first: tick.poll() is not None or (sandbox.root / "gate.started").exists())
+        if first.poll() is None:
+            break
+    with first:
         try:
-            started(sandbox)
             wait_until((sandbox.site.state / "slots" / "worker-1.retire").exists)
             quick = sandbox.site.enqueue("quick")
             wait_until(lambda: sandbox.command(*next_tick).returncode == 0 and outcomes(sandbox, quick))
