@@ -36,7 +36,7 @@ class Sheet(NamedTuple):
     hidden: bool = False
     day_zero: date = DAY_ZERO
     merges: Callable[[], list[Merge]] = list
-    signs: Mapping[int, set[str]] = {}  # the currencies in each column's formats
+    signs: Mapping[int, set[str]] = {}  # the currencies and units in each column's formats
 
 
 _UNCALCULATED = Fault("is a formula with no stored result. Open the workbook in a spreadsheet and save it")

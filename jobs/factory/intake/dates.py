@@ -33,6 +33,7 @@ _CLOCK = re.compile(
     re.IGNORECASE,
 )
 _DURATION = re.compile(r"PT(\d{1,7})H(\d\d)M(\d\d)(\.\d+)?S")  # as an ods file keeps 25:05
+_HOURS = re.compile(r"(\d\d?[:.]\d\d) ?[-\u2013] ?\d\d?[:.]\d\d")  # 06:00-07:00 has no offset
 _SERIAL = re.compile(r"(\d{5}|0)([.,]\d+)?")
 _WEEKDAY = re.compile(r"\b(mon|tues?|wed(nes)?|thu(rs?)?|fri|sat(ur)?|sun)(day)?\b")
 
@@ -87,6 +88,8 @@ def _split(cell: Cell, day_zero: date) -> tuple[str | date | Fault | None, Clock
             return _NOT_A_DATE, None
         if parts := _DURATION.fullmatch(text):
             return _split(timedelta(0, int(parts[1]) * 3600 + int(parts[2]) * 60 + int(parts[3])), day_zero)
+        if parts := _HOURS.fullmatch(text):
+            return None, _clock(parts[1])
         if parts := _DAY_AND_CLOCK.fullmatch(text):
             return parts[1], _clock(parts[2])
         if re.fullmatch(r"0[.,]\d\d", text):

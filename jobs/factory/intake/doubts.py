@@ -41,6 +41,7 @@ def doubts(table: Table, title: Mapping[str, str]) -> Iterator[str]:
             answer("To pass the column over", columns={field: ""}),
         )
     given = {*header.positions, *header.chosen, *header.missing, *reading.set, header.wide}
+    given |= {"employee"} if "last_name" in given else set()
     for field in HEADERS[table.request.kind]:
         if given.isdisjoint([field, f"{field}_id"]) and not header.is_report:
             yield from _passed_over(table, field, title, timed=not given.isdisjoint(["time", "shift"]))
@@ -143,6 +144,10 @@ def _misnamed(table: Table) -> Iterator[str]:
                 answer("If that is the quantity's unit", columns={"unit": header.names[at]}),
                 answer("If it is not", columns={"unit": ""}),
             )
+    for column in table.spread or [table.figure]:
+        if column is not None and len(units := sorted(table.stated[column])) > 1:
+            cure = "Put the units in a column of their own."
+            yield f"shows {header.names[column]!r} in {' and '.join(units)}. {cure}"
     if table.figure is None:
         return
     if table.request.kind == "incidents":

@@ -1,5 +1,6 @@
 """The rows of a grid as values: when, what, who and how much. Nothing here reads the database."""
 
+import re
 from collections import Counter
 from datetime import datetime, timedelta
 from functools import partial
@@ -84,17 +85,24 @@ def read_entries(site: Site, grid: Grid, request: Request) -> Entries:
     for row in (*grid.left_out, *grid.faults):
         kept[row] = False
     if not grid.by_hand:
-        moments.ask(list(compress(range(len(grid)), kept)))
+        moments.ask(compress(range(len(grid)), kept))
     days = None if moments.is_guess else _days(site, grid, moments, request)
     unreadable = {moments.instants[row] for row in grid.bad_rows()}
-    for field in ("date", "time", "shift", subject, figure):  # A long file needs their memory.
+    for field in (
+        "date",
+        "time",
+        "shift",
+        "unit",
+        "header_unit",
+        subject,
+        figure,
+    ):  # A long file needs their memory.
         grid.columns.pop(field, None)
     fold = {text: folded(text or "") for text in {*names, *(written for written, _ in set(employees))}}
-    remarks = moments.remarks
     fingerprints = (
-        f"{wall}|{fold[name]}|{fold[who[0]]}|{'' if number is None else number}|{remarks.get(row, '')}|{unit}"
-        for row, wall, name, who, number, unit in zip(
-            range(len(grid)), moments.walls, names, employees, numbers, units, strict=True
+        f"{wall}|{fold[name]}|{fold[who[0]]}|{'' if number is None else number}|{remark}|{unit}"
+        for remark, wall, name, who, number, unit in zip(
+            moments.remarks, moments.walls, names, employees, numbers, units, strict=True
         )
     )
     columns = range(len(grid)), ids, moments.instants, names, map(itemgetter(1), employees), numbers, units
@@ -109,6 +117,9 @@ def _ids(grid: Grid) -> list[str]:
 
 def _employees(grid: Grid) -> list[tuple[str, str]]:
     """For each row, its id or else its name, and all that it says: `Name (id)` if it has both."""
+    if "last_name" in grid.columns and "employee" not in grid.columns:
+        parts = zip(grid.column("first_name"), grid.columns["last_name"], strict=True)
+        grid.columns["employee"] = [f"{shown(first)} {shown(last)}" for first, last in parts]
     if grid.columns.keys().isdisjoint(["employee", "employee_id"]):
         return [("", "")] * len(grid)
     pairs = zip(grid.labels("employee_id"), grid.labels("employee"), strict=True)
@@ -147,7 +158,7 @@ def _leave_out_blanks(grid: Grid, rows: Rows, request: Request, figure: str) -> 
         between = (other for other in range(row + 1, below) if grid.sheet_of(other) == grid.sheet_of(row))
         in_footer |= below == len(grid) or grid.sheet_of(below) != grid.sheet_of(row)
         in_footer, below = in_footer and all(other in grid.left_out for other in between), row
-        text, dated = shown(when[row]), rows.walls[row] is not None
+        text, dated = shown(when[row]), bool(rows.walls[row])
         if not production:
             is_bare = all(is_empty(cells[row]) for cells in content) and not (dated and grid.details[row])
         else:
@@ -156,8 +167,12 @@ def _leave_out_blanks(grid: Grid, rows: Rows, request: Request, figure: str) -> 
                 or shown(figures[row]) in ("-", "\u2013", "\u2014")
                 or is_empty(figures[row])
             )
-            is_bare |= in_footer and not dated and shown(figures[row])[:1].isalpha()
-        if not is_bare or (not dated and (text[:1].isdigit() or isinstance(when[row], Fault))):
+            is_bare |= in_footer and not dated and bool(text) and shown(figures[row])[:1].isalpha()
+        # What starts with a digit is a broken date, but for words in a footer such as `3 rows printed`.
+        is_broken = text[:1].isdigit() and not (
+            in_footer and re.fullmatch(r"[\d.:/ -]+ [^\W\d][^;|,]*", text)
+        )
+        if not is_bare or (not dated and (is_broken or isinstance(when[row], Fault))):
             in_footer = False
         elif not dated and not text.isdecimal() and request.shifts.find(text) is not None:
             grid.fault(row, "A shift needs a column of its own.")
@@ -185,8 +200,8 @@ def _days(site: Site, grid: Grid, moments: Moments, request: Request) -> Days | 
     last = max(instants)
     start, end = shifts.day_start(shifts.day_of(first)), shifts.day_start(shifts.day_of(last) + timedelta(1))
     earliest, latest = start, end
-    if instants.index(first) not in moments.by_day:
+    if not moments.by_day[instants.index(first)]:
         earliest = shifts.midnight(datetime.fromtimestamp(first, site.zone).date())
-    if instants.index(last) not in moments.by_day:
+    if not moments.by_day[instants.index(last)]:
         latest = shifts.midnight(datetime.fromtimestamp(last, site.zone).date() + timedelta(1))
     return Days(max(start, earliest), min(end, latest), earliest, latest)

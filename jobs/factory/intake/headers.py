@@ -20,14 +20,14 @@ _WHEN = {
     "shift": "shift, shift name, shift no, shift number",
 }
 _STATUS = "status, state, booking status, cancelled, canceled, void, voided, deleted"
+_NAMES = {"first_name": "first name, given name, forename", "last_name": "last name, surname, family name"}
 _STAFF_NUMBER = "employee id, employee no, employee number, staff id, staff no, staff number, worker id"
 # Where a file has several headers of one field, the earliest in its list is taken.
 HEADERS: dict[Kind, dict[str, str]] = {
     "employees": {
         "id": f"{_STAFF_NUMBER}, id",
         "name": "full name, name, employee name, employee, worker",
-        "first_name": "first name, given name, forename",
-        "last_name": "last name, surname, family name",
+        **_NAMES,
         "birth_date": "birth date, date of birth, dob, born, birthday",
         "age": "age",
     },
@@ -45,6 +45,7 @@ HEADERS: dict[Kind, dict[str, str]] = {
         "type": "type, incident type, type of incident, incident",
         "employee": "employee, affected worker, employee name, worker",
         "employee_id": _STAFF_NUMBER,
+        **_NAMES,
         "cost": "cost, cost to company, costs",
         "status": _STATUS,
     },

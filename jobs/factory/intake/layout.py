@@ -131,7 +131,7 @@ def _holds_records(top: _Top, request: Request) -> bool:
 
 
 def _title(top: _Top, request: Request) -> dict[str, str]:
-    """What the lines above the header say of a field, as `Shift: late` does. It is offered, never taken."""
+    """What a sheet's name or title says of a field, as `Shift: late` does. It is offered, never taken."""
     fields = {
         key(name): field for field, names in HEADERS[request.kind].items() for name in names.split(", ")
     }
@@ -143,6 +143,8 @@ def _title(top: _Top, request: Request) -> dict[str, str]:
         for name, value in pairwise(texts):
             if key(name) in fields:
                 found.setdefault(fields[key(name)], value)
+    if not top.sheet.name.isdecimal() and request.shifts.find(top.sheet.name) is not None:
+        found.setdefault("shift", top.sheet.name)
     return found
 
 
@@ -214,9 +216,9 @@ def _checked(cells: Sequence[object]) -> list[Cell]:
 
 
 def _shared(cells: Sequence[Cell]) -> list[Cell]:
-    """Equal texts share one object, which halves the memory that a long file takes."""
+    """Equal cells share one object, which halves the memory that a long file takes."""
     seen: dict[Cell, Cell] = {}
-    return list(map(seen.setdefault, cells, cells) if isinstance(cells[0], str) else cells)
+    return list(cells if isinstance(cells[0], datetime) else map(seen.setdefault, cells, cells))
 
 
 def _texts(cells: Sequence[Cell]) -> list[str]:

@@ -1,6 +1,7 @@
 """When each row happened: its date, time and shift as an instant in the plant's zone and calendar."""
 
-from collections.abc import Callable, Iterable
+from array import array
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta
 from functools import cache
@@ -36,9 +37,9 @@ class Moments:
         self._midnight = cache(self._steady_midnight)
         self._fields = [field for field in ("date", "time") if field in grid.columns] or ["date"]
         self.instants: list[float] = [0.0] * len(grid)  # 0 for a row that has none
-        self.walls: list[int | None] = [None] * len(grid)  # the date and time as written, in seconds
-        self.remarks: dict[int, str] = {}  # what else places a row, such as its shift
-        self.by_day: set[int] = set()  # the rows whose date is a production day, not one of the calendar
+        self.walls = array("q", [0]) * len(grid)  # the date and time as written, in seconds; likewise
+        self.remarks = [""] * len(grid)  # what else places a row, such as its shift
+        self.by_day = bytearray(len(grid))  # whether its date is a production day, not the calendar's
         self.is_guess = False
         self._causes: dict[Fault, list[int]] = {_OUTSIDE: []}
         self._undated: list[int] = []
@@ -46,7 +47,7 @@ class Moments:
         self._named = {cell: self._shifts.find(shown(cell)) for cell in set(grid.columns.get("shift", ()))}
         self._place(self._place_timestamps())
 
-    def ask(self, rows: list[int]) -> None:
+    def ask(self, rows: Iterable[int]) -> None:
         """Put the questions about times, given the rows that are records."""
         grid, reading, left_out = self._grid, self._request.reading, self._grid.left_out
         unknown = {cell for cell, shift in self._named.items() if shift is None and shown(cell)}
@@ -65,7 +66,7 @@ class Moments:
             )
         if not reading.fill_down and any(row and row not in left_out for row in self._undated):
             grid.ask(question("some rows have no date.", answer("If it is the one above", fill_down=True)))
-        timed = (row for row in rows if row not in self.by_day)
+        timed = (row for row in rows if not self.by_day[row])
         is_open = reading.stamped is None and self._request.kind == "production" and not grid.is_report
         if is_open and self._are_hand_overs(timed):
             grid.ask(
@@ -111,11 +112,11 @@ class Moments:
             instant == s.end for s in self._shifts.on(self._shifts.day_of(instant - 1))
         )
 
-    def _place_timestamps(self) -> list[int]:
+    def _place_timestamps(self) -> Sequence[int]:
         """A fast path for long files with one column of timestamps. Returns the other rows."""
         grid, rest = self._grid, []
         if len(self._fields) > 1 or self._named or grid.in_utc or self._request.reading.stamped == "end":
-            return list(range(len(grid)))
+            return range(len(grid))
         latest, instants, walls = self._now + CLOCK_SKEW, self.instants, self.walls
         ahead: Callable[[int], float | None] = cache(self._seconds_ahead)
         for row, cell in enumerate(grid.column(self._fields[0])):
@@ -136,7 +137,7 @@ class Moments:
         midnight = self._midnight(_EPOCH.date() + timedelta(days)) if 0 < days < 99_999 else None
         return None if midnight is None else days * DAY - midnight
 
-    def _place(self, rows: list[int]) -> None:
+    def _place(self, rows: Sequence[int]) -> None:
         grid, fields = self._grid, self._fields
         columns = [grid.column(field) for field in fields]
         dates = Dates(self._today, 2069, self._request.reading.date_order, grid.day_zero)
@@ -157,7 +158,7 @@ class Moments:
                         grid.fault(row, stamp.cause, field)
             elif isinstance(instant := self._moment(row, first, second, shifts[row]), Fault):
                 self._refuse(row, instant)
-            elif stamped_end and row not in self.by_day and self._ends_a_shift(instant):
+            elif stamped_end and not self.by_day[row] and self._ends_a_shift(instant):
                 self.instants[row], self.remarks[row] = instant - 1, "end"
             else:
                 self.instants[row] = instant
@@ -192,11 +193,11 @@ class Moments:
             instant = self._in_shift(row, day, clock, dated_clock, shift)
         elif clock:
             instant = self._instant(dated_clock or day, clock)
-            self.remarks |= {row: "next day"} if seconds > DAY else {}
+            self.remarks[row] = "next day" if seconds > DAY else ""
         elif self._named and shift is None and self._request.kind == "production":
             return _NO_SHIFT
         else:
-            self.by_day.add(row)
+            self.by_day[row] = True
             instant = next((span.start for span in self._shifts.on(day)), None) or self._shifts.midnight(day)
             if day <= self._today:
                 return instant
@@ -215,7 +216,7 @@ class Moments:
         """The shift starts on `day`, unless all that the row has is a timestamp."""
         if (span := self._shifts.span(day, shift)) is None:
             return Fault("is not a shift of that day")
-        self.by_day.add(row)
+        self.by_day[row] = True
         self.remarks[row] = span.name
         if clock is None:
             return span.start

@@ -20,7 +20,7 @@ class Span(NamedTuple):
 class Shifts:
     def __init__(self, site: Site, aliases: Mapping[str, str | int]) -> None:
         self._calendar, self._zone = site.calendar(settings_of(site).calendar), site.zone
-        self.on = cache(self._on)
+        self.on, self.span = cache(self._on), cache(self._span)
         week = [self.on(site.now().date() + timedelta(days)) for days in range(7)]
         self.names = list(dict.fromkeys(span.name for day in sorted(week, key=len)[::-1] for span in day))
         self._known: dict[str, str | int] = {_key(str(n + 1)): n for n in range(max(map(len, week)))}
@@ -36,7 +36,7 @@ class Shifts:
         """The shift that a text stands for, by name or by place in the day, or "" if it is to be none."""
         return self._known.get(_key(text))
 
-    def span(self, day: date, shift: str | int) -> Span | None:
+    def _span(self, day: date, shift: str | int) -> Span | None:
         """Overtime on a day that lacks the shift has the hours of the next day that has it."""
         for ahead in range(8):
             later = day + timedelta(ahead)

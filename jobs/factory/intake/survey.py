@@ -14,10 +14,11 @@ from datetime import date
 from typing import Any
 from zipfile import ZIP_DEFLATED, ZipFile
 
-from lxml import etree
+from defusedxml import ElementTree
 from msgspec import Struct
 
 from jobs.factory.intake.cells import DAY_ZERO, Merge
+from jobs.factory.units import known_unit
 
 LARGEST_UNPACKED = 500 * 2**20
 MOST_CELLS = 4_000_000  # more would not fit in the 512 MB of a small host
@@ -31,7 +32,6 @@ _FORMULA = re.compile(
     rb"\s*(?:<\1v ?/>|<\1v>([^<]*)</\1v>)?\s*</\1c>"
 )
 _XLS_EXTENT = re.compile(rb"\x00\x02\x0e\x00(..\x00\x00..[\x00\x01]\x00.\x00.[\x00\x01])\x00\x00", re.DOTALL)
-_PLAIN_XML = etree.XMLParser(resolve_entities=False)
 
 
 class TooLarge(Exception):
@@ -43,7 +43,7 @@ class Survey(Struct):
 
     day_zero: date = DAY_ZERO
     merges: list[Merge] = []
-    signs: dict[int, set[str]] = {}  # the currencies in each column's formats
+    signs: dict[int, set[str]] = {}  # the currencies and units in each column's formats
     lines: list[int] = []  # the line of each row, if empty rows were squeezed out
 
 
@@ -76,9 +76,10 @@ def _survey_ods(archive: ZipFile) -> dict[str, Survey]:
         return element.get(f"{{urn:oasis:names:tc:opendocument:xmlns:{space}:1.0}}{name}")
 
     surveys, found, line, rows, columns, cells = {}, Survey(), 1, 0, 0, 0
-    tags = "{*}table-row", "{*}table"
-    for _, element in etree.iterparse(archive.open("content.xml"), tag=tags, resolve_entities=False):
-        if element.tag.endswith("table"):
+    for _, element in ElementTree.iterparse(archive.open("content.xml")):
+        if not element.tag.endswith(("}table", "}table-row")):
+            continue
+        if element.tag.endswith("}table"):
             surveys[read(element, "name")] = found
             _check_cells(cells := cells + rows * columns)
             found, line, rows, columns = Survey(), 1, 0, 0
@@ -109,7 +110,7 @@ class _Xlsx:
             styles = self._xml("xl/styles.xml")
             codes = {each.get("numFmtId"): each.get("formatCode") for each in styles.iterfind("*/{*}numFmt")}
             for index, style in enumerate(styles.iterfind("{*}cellXfs/{*}xf")):
-                if sign := _currency_sign(codes.get(style.get("numFmtId"), "")):
+                if sign := _sign(codes.get(style.get("numFmtId"), "")):
                     self.signs[b"%d" % index] = sign
 
     def survey(self, data: bytes) -> tuple[bytes, dict[str, Survey]]:
@@ -121,7 +122,7 @@ class _Xlsx:
         return self._mended() if self.mends else data, surveys
 
     def _xml(self, part: str) -> Any:
-        return etree.fromstring(self.archive.read(part), _PLAIN_XML)
+        return ElementTree.fromstring(self.archive.read(part))
 
     def _is_set(self, tag: str, name: str) -> bool:
         return any(each.get(name) in ("1", "true") for each in self.book.iterfind(f"{{*}}{tag}"))
@@ -223,12 +224,14 @@ def _letters(column: int) -> bytes:
     return (_letters(column // 26 - 1) if column >= 26 else b"") + bytes([65 + column % 26])
 
 
-def _currency_sign(code: str) -> str:
-    """Only a format that spells a currency out says anything. A built-in one shows the reader's own."""
+def _sign(code: str) -> str:
+    """The currency or the unit that a format spells out. A built-in one shows the reader's own currency."""
     if tagged := re.search(r"\[\$([^\]-]+)", code):
         return tagged[1].strip()
     plain = re.sub(r'\[[^\]]*\]|[_*].|["\\]', "", code.split(";")[0])
     for word in re.findall(r"[^\s#0?.,()+-]+", plain):
         if re.fullmatch("[A-Z]{3}", word) or any(unicodedata.category(letter) == "Sc" for letter in word):
+            return str(word)
+        if known_unit(word):
             return str(word)
     return ""

@@ -20,7 +20,12 @@ class Table:
         self.sheet, self.header, self.request = sheet, header, request
         self.width = len(header.names)
         self.figure = header.positions.get("quantity", header.positions.get("cost"))
-        self.units = [split_unit(name)[1] for name in header.names]
+        # The units that each column's header or cell formats give.
+        self.stated = [
+            set(filter(None, [split_unit(name)[1], *map(known_unit, sheet.signs.get(at, ()))]))
+            for at, name in enumerate(header.names)
+        ]
+        self.units = [min(units, default="") for units in self.stated]
         self.overflowing: dict[int, int] = {}  # how many cells there are on each line that has too many
         self._below = header.line
         top = list(islice(self._plain_rows(), SAMPLE_ROWS))
@@ -28,7 +33,6 @@ class Table:
             self._below = top.pop(0)[0]
         # The cells of each column that are not empty, from the first rows.
         self.samples = [[row[at] for _, row in top if not is_empty(row[at])] for at in range(self.width)]
-        self.is_empty = not top
         self.spread = self._spread()
 
     def holds_numbers(self, at: int) -> bool:

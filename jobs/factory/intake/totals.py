@@ -30,7 +30,7 @@ _FILLERS = re.compile(
 class Rows(NamedTuple):
     """The values of a grid's rows, with None where a row has none."""
 
-    walls: Sequence[int | None]  # the date and time as written, in seconds
+    walls: Sequence[int]  # the date and time as written, in seconds, or 0
     names: Sequence[str | None]
     numbers: Sequence[Quantity | None]
 
@@ -67,7 +67,7 @@ class Totals:
         doubtful = {}
         sums = cache(self._sums)
         for row, (label, is_plain) in self._suspects.items():
-            figure, dated = self.rows.numbers[row], self.rows.walls[row] is not None
+            figure, dated = self.rows.numbers[row], bool(self.rows.walls[row])
             shape = self._shape(row)
             tried = {shape, tuple(part for part in shape if part != "day")}
             adds_up = figure is not None and any(row in sums(each) for each in tried)
@@ -78,8 +78,10 @@ class Totals:
                 self.grid.left_out[row] = TOTAL
             elif adds_up:
                 doubtful[row] = f"{self.grid.place(row)} holds the sum of other rows"
+            elif not label and figure and not dated:
+                doubtful[row] = self._disagreement(row, "with only a figure")
             elif label and is_plain and (figure or self.currency):
-                doubtful[row] = self._disagreement(row, label)
+                doubtful[row] = self._disagreement(row, repr(label))
         # If a product has such a name, one of its rows may add up by chance.
         products = {self.rows.names[row] for row in doubtful if row not in self.grid.faults}
         for row, (label, _) in self._suspects.items():
@@ -112,7 +114,7 @@ class Totals:
                 yield row, (labels[0], True)
             elif (name := names[row]) and name in named:
                 rest = self._beside(name)
-                yield row, (name, not rest or rest in self._names or walls[row] is None)
+                yield row, (name, not rest or rest in self._names or not walls[row])
             elif not name:
                 yield row, ("", False)
 
@@ -122,7 +124,7 @@ class Totals:
 
     def _part(self, row: int, part: str) -> Hashable:
         if part == "day":
-            return (wall := self.rows.walls[row]) and wall // 86400
+            return self.rows.walls[row] // 86400
         text = (self.rows.names[row] or self._suspects.get(row, ("", False))[0]) if part == "name" else ""
         if part != "name" and part in self.grid.columns:
             text = shown(self.grid.columns[part][row])
@@ -153,7 +155,7 @@ class Totals:
         def spelt(number: Quantity) -> str:
             return self.currency.spell(int(number)) if self.currency else f"{exact(number):,}"
 
-        told = f"{self.grid.place(row)}, {label!r}, says {spelt(self.rows.numbers[row] or 0)}"
+        told = f"{self.grid.place(row)}, {label}, says {spelt(self.rows.numbers[row] or 0)}"
         if row != next(iter(self._suspects)) and len(self._suspects) > 20:
             return f"{told}, which is not the sum of its rows"
         shape = self._shape(row)

@@ -65,6 +65,6 @@ def _damage_refused(name: str) -> Iterator[None]:
         raise Refused(name, "it has a password. Save it without one, or as CSV.") from None
     except (KeyboardInterrupt, SystemExit, MemoryError):
         raise
-    except BaseException as error:  # zipfile, zlib and lxml have kinds of their own, and Rust panics
+    except BaseException as error:  # zipfile, zlib and expat have kinds of their own, and Rust panics
         cure = "Save it again as an Excel workbook (.xlsx) or as CSV."
         raise Refused(name, f"it is not a workbook, or is damaged ({error}). {cure}") from None

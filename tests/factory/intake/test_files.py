@@ -166,7 +166,7 @@ def test_a_file_that_is_no_table_is_refused_with_the_cause(desk):
         ("a.csv", CLEAN.replace("Food", '"Food'), "line 2 cannot be split"),
         ("a.csv", CLEAN.replace("1234.5", "1,234"), "line 2: has 4 cells and the header 3"),
         ("a.csv", "time,product,quantity,note\n2027-01-04,Food,1,234,\n", "line 2: has 5 cells"),
-        ("a.csv", CLEAN + ",,17\n", "line 4: time is empty"),
+        ("a.csv", CLEAN + ",,17\n", "line 4, with only a figure, says 17"),
     ]:
         assert words in desk.refusal("production", desk.csv(content, name))
     assert "cannot be read" in desk.refusal("production", desk.folder / "absent.csv")

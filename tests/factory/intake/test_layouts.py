@@ -67,6 +67,8 @@ def test_shifts_and_production_days(works):
         ],
     )
     assert "line 3: Shift is empty" in works.refusal("production", sheet(shifts("early", "")))
+    named = works.xlsx(Late=[HEAD.split(","), [DAY, "Tea", 2]])
+    assert "--set shift=Late" in works.refusal("production", named)
     assert "column of its own" in works.refusal("production", sheet(HEAD + "@,Tea,1|Late shift|@,Tea,2"))
 
 
@@ -86,6 +88,7 @@ def test_hand_overs_and_times_past_midnight(works):
             (stamps, "--stamped end", ["10-13 13:59 Tea 1", "10-14 05:59 Tea 2"]),
             (stamps, "--stamped start", ["10-13 14:00 Tea 1", "10-14 06:00 Tea 2"]),
             (TIMED + "@,14:00,Tea,1|@,15:00,Tea,2", "", ["10-13 14:00 Tea 1", "10-13 15:00 Tea 2"]),
+            (TIMED + "@,07:00-08:00,Tea,1", "", ["10-13 07:00 Tea 1"]),
             (TIMED + "@,26:10,Tea,1", "", ["10-14 02:10 Tea 1"]),
             (timed(timedelta(hours=26, minutes=10)), "", ["10-14 02:10 Tea 1"]),
             (timed(time(23), datetime(1900, 1, 1, 2, 10)), "", ["10-13 23:00 Tea 1", "10-14 02:10 Tea 1"]),
@@ -124,6 +127,15 @@ def test_units(works):
         ],
     )
     assert "line 2" in works.refusal("production", sheet(HEAD + ",,x1000|@,Tea,10"))
+
+    def formatted(*codes):
+        def style(book):
+            book["A"]["C2"].number_format, book["A"]["C3"].number_format = codes
+
+        return works.xlsx(style, A=[HEAD.split(","), [DAY, "Tea", 10], [DAY, "Oil", 25]])
+
+    assert works.stored(formatted('0 "kg"', '0.0" kg"')) == [f"{record} kg" for record in TWO]
+    assert "in kg and t" in works.refusal("production", formatted('0 "kg"', '0 "t"'))
     done = works.load("production", sheet(units + "@,Tea,5,kg|@,Oil,2,l"))
     assert (done.total, done.totals) == (None, {"kg": 5, "l": 2})
     assert works.load("production", sheet("Date,Product,Qty (t)|@@,Tea,2")).totals == {"kg": 2000}
@@ -239,7 +251,7 @@ def test_forms(works):
         works,
         [
             (HEAD + "@,Tea,10|@@,Tea,|2028-01-01,Tea,|2028-01-02,Tea,0|2028-01-03,,", "", TEA),
-            (HEAD + "October|@,Tea,10||Printed on 14.10.2027|Signed:,,A. Clerk", "", TEA),
+            (HEAD + "October|@,Tea,10||Printed on 14.10.2027|Signed:,,A. Clerk|1 row printed", "", TEA),
             (
                 HEAD + "@,Tea,10|@,Tea,-3|@,Tea,(2)|@,Tea,1-",
                 "",
@@ -305,6 +317,11 @@ def test_staff_lists(desk, header):
     assert desk.rows("SELECT name, age FROM employees WHERE id NOT IN ('E1', 'E3', '007')") == [
         ("Eighth Worker", None)
     ]
+
+
+def test_an_incident_may_give_first_and_last_names(desk):
+    desk.load("incidents", sheet("Date,Type,Surname,First name|@,Burn,Worker,First"))
+    assert desk.rows("SELECT employee_id FROM incidents") == [("E1",)]
 
 
 def test_the_manual_and_the_command_have_every_option(desk):
