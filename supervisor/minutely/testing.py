@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tomllib
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import datetime, timedelta
 from email import message_from_bytes, policy
 from email.message import EmailMessage
@@ -17,6 +18,10 @@ import msgspec
 from minutely import times
 from minutely.api.handles import Handle
 from minutely.api.site import SANDBOXES, Site
+from minutely.config.base import convert
+from minutely.config.sections import DEFAULT_MODULES, Config
+from minutely.errors import ConfigError
+from minutely.site import modules
 from minutely.slots.slot import Slots
 from minutely.state.files import OUTBOX
 from minutely.store import jobs as stored_jobs
@@ -42,26 +47,46 @@ class Sandbox:
         env: Mapping[str, str] | None = None,
     ) -> None:
         self.root = Path(os.path.abspath(folder))
-        (self.root / "jobs").mkdir(parents=True, exist_ok=True)
+        self.root.mkdir(parents=True, exist_ok=True)
+        self._write_config(config)
         # A TICK_DATABASE in the developer's shell must not lead a test to their real database.
         variables = {"TICK_DATABASE": ""}
         if isinstance(jobs, Mapping):
             for name, source in jobs.items():
                 self.write_job(name, source)
         elif jobs is not None:
-            shutil.copytree(jobs, self.root / "jobs", dirs_exist_ok=True)
-            variables["PYTHONPATH"] = _share_imports(os.path.dirname(os.path.abspath(jobs)))
+            variables["PYTHONPATH"] = _share_imports(str(self._copy(Path(os.path.abspath(jobs)))))
         variables |= env or {}
         lines = (f"{name}={msgspec.json.encode(value).decode()}\n" for name, value in variables.items())
         (self.root / ".env").write_text("".join(lines), encoding="utf-8")
-        self._write_config(config)
         self.site = Site(self.root, now)
         SANDBOXES.append(self.site)
 
     def write_job(self, module: str, source: str) -> None:
         from textwrap import dedent
 
-        (self.root / "jobs" / f"{module}.py").write_text(dedent(source), encoding="utf-8")
+        file = self.root / self._folders[0] / f"{module.replace('.', '/')}.py"
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(dedent(source), encoding="utf-8")
+
+    def _copy(self, source: Path) -> Path:
+        """Copy a folder of job modules, or those of a whole site. Returns the folder of the real site."""
+        for folder in self._folders:
+            if folder.name and source.parts[-len(folder.parts) :] == folder.parts:
+                home = source.parents[len(folder.parts) - 1]
+                break
+        else:
+            if self._folders[0].name and not (source / "tick.toml").exists():
+                shutil.copytree(source, self.root / self._folders[0], dirs_exist_ok=True)
+                return source.parent
+            home = source
+        for place in modules.places(home, self._patterns):
+            (self.root / place).parent.mkdir(parents=True, exist_ok=True)
+            if (home / place).is_dir():
+                shutil.copytree(home / place, self.root / place, dirs_exist_ok=True)
+            elif (home / place).exists():
+                shutil.copy(home / place, self.root / place)
+        return home
 
     def configure(self, config: str) -> None:
         """Replace tick.toml."""
@@ -69,10 +94,13 @@ class Sandbox:
         self.site.refresh()
 
     def _write_config(self, config: str) -> None:
-        try:
-            decided = "sandbox" in tomllib.loads(config)
-        except tomllib.TOMLDecodeError:
-            decided = False
+        decided, self._patterns = False, DEFAULT_MODULES
+        with suppress(tomllib.TOMLDecodeError, ConfigError):  # The site says what is wrong.
+            values = tomllib.loads(config)
+            decided = "sandbox" in values
+            self._patterns = convert({"modules": values.get("modules") or DEFAULT_MODULES}, Config).modules
+        self._folders = [modules.fixed_part(pattern) for pattern in self._patterns]
+        (self.root / self._folders[0]).mkdir(parents=True, exist_ok=True)
         (self.root / "tick.toml").write_text(
             config if decided else f"sandbox = true\n{config}", encoding="utf-8"
         )

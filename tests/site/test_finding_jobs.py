@@ -1,5 +1,6 @@
 """Which modules are imported, and in what order, by the survey and by workers."""
 
+import sys
 import textwrap
 import zipfile
 
@@ -134,3 +135,21 @@ def test_a_backup_follows_modules_and_leaves_the_apps_own_jobs_alone(make_site, 
     moved = {path.relative_to(aside).as_posix() for path in aside.rglob("*.py")}
     assert moved == {*code, "work/night/newer.py"}
     assert (sandbox.root / "shop" / "tasks.py").read_text() == ""
+
+
+@pytest.mark.parametrize(
+    ("pattern", "given"), [("work/night/*.py", "work/night"), ("work/night/*.py", "."), ("*/*/tasks.py", ".")]
+)
+def test_a_sandbox_follows_modules(make_site, monkeypatch, pattern, given):
+    monkeypatch.setattr("sys.path", list(sys.path))
+    real = make_site()
+    write(
+        real, jobs__INIT="VACANCIES = 3", work__night__tasks=a_job("count", "jobs.VACANCIES", "import jobs")
+    )
+    sandbox = make_site(f'modules = ["{pattern}"]', jobs=real.root / given)
+    assert not (sandbox.root / "jobs").exists()
+    assert run(sandbox, "count") == 3
+
+
+def test_a_sandbox_writes_jobs_where_they_are_looked_for(make_site):
+    assert "count" in make_site('modules = ["background/*.py"]', jobs={"a": a_job("count")}).site.plan.jobs

@@ -69,7 +69,7 @@ def enqueue_encoded(
     now = site.time()
     queue, priority, run_at = _placing(site, spec, now, options)
     shared_key = _key(options.get("concurrency_key") or None)
-    if site.is_behind and _awaits_routing(name, options):
+    if site.is_behind and key is None and _awaits_routing(name, options):
         queue, priority = UNROUTED, options.get("priority") or 0
     elif spec.concurrency_key and not shared_key:
         shared_key = _key(arguments.concurrency_key(name, spec, arguments.decode_args(name, text)))

@@ -6,16 +6,15 @@ a job that is handed back gets its attempt back.
 
 from collections.abc import Sequence
 
-import msgspec
-
 from minutely.outcomes import FREE, AttemptResult, Outcome, Step
 from minutely.store.db.database import Database, columns
 from minutely.store.lanes import ReadyJob
+from minutely.store.strays import ATTEMPTS, LAST_TIME, SHORT_NAME, Tolerant
 
 _OURS = "id = ? AND {unindexed:state = 'running'} AND claim = ?"
 
 
-class ClaimedJob(msgspec.Struct):
+class ClaimedJob(Tolerant):
     id: int
     name: str
     attempts: int
@@ -29,7 +28,7 @@ class ClaimedJob(msgspec.Struct):
         return AttemptResult(self.id, self.claim, self.attempts, outcome)
 
 
-class Progress(msgspec.Struct):
+class Progress(Tolerant):
     """How far a running job has come through its attempts."""
 
     name: str
@@ -42,7 +41,7 @@ class Progress(msgspec.Struct):
     """How often the host has cut this attempt short."""
 
 
-class Origin(msgspec.Struct):
+class Origin(Tolerant):
     """The firing that made a job, if one did."""
 
     trigger_name: str | None = None
@@ -58,7 +57,8 @@ def claim(db: Database, ids: Sequence[int], claim: int, host: str, slot: str, no
     which = "id BETWEEN ? AND ?" if unbroken else f"id IN ({', '.join(map(str, ids))})"
     waiting = db.render("{unindexed:state = 'waiting'}")
     db.execute(
-        f"""UPDATE jobs SET state = 'running', attempts = attempts + 1, claim = ?, host = ?, slot = ?,
+        f"""UPDATE jobs SET state = 'running', attempts = {ATTEMPTS} + 1, claim = ?, host = ?, slot = ?,
+        forgiven = CASE WHEN forgiven BETWEEN 0 AND {ATTEMPTS} THEN forgiven ELSE 0 END,
         started_at = ? WHERE {waiting} AND {which}""",
         (claim, host, slot, now, *((min(ids), max(ids)) if unbroken else ())),
     )
@@ -69,8 +69,8 @@ def lock_if_unchanged(db: Database, job: ReadyJob) -> bool:
 
     Args that were read as None need no comparing, since they are fetched once the job is locked.
     """
-    sql = """SELECT 1 FROM jobs WHERE id = ? AND {unindexed:state = 'waiting'} AND attempts = ?
-        AND {bytes:args} = COALESCE(?, {bytes:args}) {for_update}"""
+    sql = f"""SELECT 1 FROM jobs WHERE id = ? AND {{unindexed:state = 'waiting'}} AND {ATTEMPTS} = ?
+        AND {{bytes:args}} = COALESCE(?, {{bytes:args}}) {{for_update}}"""
     return bool(db.value(db.render(sql), (job.id, job.attempts, job.args)))
 
 
@@ -84,7 +84,8 @@ def running(db: Database) -> list[ClaimedJob]:
 
 
 def last_finish(db: Database) -> float | None:
-    at: float | None = db.value("SELECT max(finished_at) FROM jobs WHERE finished_at IS NOT NULL")
+    sql = "SELECT max(finished_at) FROM jobs WHERE finished_at IS NOT NULL AND finished_at <= ?"
+    at: float | None = db.value(sql, (LAST_TIME,))
     return at
 
 
@@ -123,8 +124,9 @@ def finish(db: Database, results: Sequence[AttemptResult]) -> None:
 
 
 def take_step(db: Database, result: AttemptResult, step: Step, now: float) -> None:
+    shorten = f"name = {SHORT_NAME}, " if step.state == "failed" else ""
     sql = f"""UPDATE jobs SET state = ?, run_at = COALESCE(?, run_at), attempts = attempts - ?,
-        started_at = ?, finished_at = ?, error = COALESCE(?, error) WHERE {_OURS}"""
+        {shorten}started_at = ?, finished_at = ?, error = COALESCE(?, error) WHERE {_OURS}"""
     db.execute(
         db.render(sql),
         (

@@ -8,6 +8,7 @@ import msgspec
 
 from minutely.store import keys
 from minutely.store.db.database import Database, columns
+from minutely.store.strays import Tolerant, can_be_looked_up
 
 STATES = ("waiting", "running", "done", "failed", "cancelled")
 UNFINISHED = "(state = 'waiting' OR state = 'running')"
@@ -36,7 +37,7 @@ class FiredJob(NewJob, kw_only=True):
     period_label: str
 
 
-class Job(msgspec.Struct):
+class Job(Tolerant):
     """A whole row of `jobs`. docs/database.md explains the columns."""
 
     id: int
@@ -69,7 +70,7 @@ class Job(msgspec.Struct):
     forgiven: int
 
 
-class Standing(msgspec.Struct):
+class Standing(Tolerant):
     """What a handle tells of a job."""
 
     id: int
@@ -92,7 +93,7 @@ class Attempt(msgspec.Struct):
     output: str | None
 
 
-class Failure(msgspec.Struct):
+class Failure(Tolerant):
     """The latest of `count` jobs of one name that something has gone wrong with."""
 
     name: str
@@ -187,6 +188,7 @@ def retry(db: Database, which: Filter, now: float) -> int:
     """Make jobs ready now; finished ones with a full set of attempts. None may take a key that is in use."""
     where, params = which.where()
     again = """UPDATE jobs SET state = 'waiting', run_at = ?, finished_at = NULL, forgiven = attempts,
+        queue = substr(queue, 1, 500),
         cancelling = 0, dismissed = 0 WHERE (state = 'failed' OR state = 'cancelled')"""
     with db.transaction():
         count = make_ready(db, which, now)
@@ -194,7 +196,7 @@ def retry(db: Database, which: Filter, now: float) -> int:
         ended = "(state = 'failed' OR state = 'cancelled') AND unique_key IS NOT NULL"
         newest_first = f"SELECT id, name, unique_key FROM jobs WHERE {ended} AND {where} ORDER BY id + 0 DESC"
         for id, name, key in db.query(newest_first, params):
-            if not keys.latest(db, name, key):
+            if can_be_looked_up(name, key) and not keys.latest(db, name, key):
                 count += db.execute(f"{again} AND id = ?", (now, id))
         keys.put_off_follow_ups(db)
         return count

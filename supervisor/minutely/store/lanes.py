@@ -9,8 +9,9 @@ from typing import Any
 
 import msgspec
 
-from minutely.store import keys
+from minutely.store import keys, strays
 from minutely.store.db.database import Database, columns
+from minutely.store.strays import ATTEMPTS, as_text
 
 UNROUTED = ""
 """The queue of a row from a plain INSERT, until it is ready and is given its job's own."""
@@ -52,9 +53,9 @@ class UnroutedJob(msgspec.Struct, gc=False):
 _HEAD = f"""SELECT {columns(Head)} FROM jobs WHERE state = 'waiting' AND {{}}
     ORDER BY queue, priority DESC, run_at, id LIMIT 1"""
 _DUE = "FROM jobs WHERE state = 'waiting' AND queue = ? AND priority = ? AND run_at <= ?"
-_READY = f"""SELECT id, name,
+_READY = f"""SELECT id, CAST(name AS TEXT) AS name,
     CASE WHEN error IS NULL AND length({{bytes:args}}) <= {SMALL_ARGS} THEN {{bytes:args}} END AS args,
-    attempts, concurrency_key, queue, priority, run_at
+    {ATTEMPTS} AS attempts, concurrency_key, queue, priority, run_at
     {_DUE} AND (concurrency_key IS NULL OR concurrency_key NOT IN (
         SELECT concurrency_key FROM jobs WHERE state = 'running' AND concurrency_key IS NOT NULL))
     AND {keys.FOLLOWS_NONE}
@@ -103,7 +104,8 @@ def _by_id(db: Database, value: str, ids: Sequence[int]) -> dict[int, Any]:
 
 
 def unrouted(db: Database, lane: Head, horizon: float, limit: int) -> list[UnroutedJob]:
-    sql = f"SELECT {columns(UnroutedJob)} {_DUE} ORDER BY run_at, id LIMIT ?"
+    selected = columns(UnroutedJob).replace("name", "CAST(name AS TEXT) AS name")
+    sql = f"SELECT {selected} {_DUE} ORDER BY run_at, id LIMIT ?"
     return db.rows(UnroutedJob, sql, (UNROUTED, lane.priority, horizon, limit))
 
 
@@ -111,9 +113,24 @@ def route(db: Database, routed: Sequence[tuple[str, UnroutedJob]]) -> None:
     """Put each job in the queue that it is paired with, and store its other fields."""
     sql = """UPDATE jobs SET queue = ?, priority = ?, concurrency_key = ?, run_at = ?
         WHERE id = ? AND {unindexed:state = 'waiting' AND queue = ''}"""
-    rows = [(queue, job.priority, job.concurrency_key, job.run_at, job.id) for queue, job in routed]
+    rows = [
+        (queue, job.priority, _storable(job.concurrency_key), job.run_at, job.id) for queue, job in routed
+    ]
     db.execute_set(db.render(sql), (str, int, str, float, int), rows)
     keys.put_off_follow_ups(db)
+
+
+def _storable(key: str | None) -> str | None:
+    """A key may be made of any argument, and PostgreSQL's text holds no NUL."""
+    return None if key is None else as_text(key).replace("\0", "\ufffd")
+
+
+def mend_strays(db: Database, now: float) -> None:
+    """Put right the rows of plain INSERTs that would wait for ever, or hold up others."""
+    for head in list(first_heads(db)):
+        strays.mend_queue(db, head.queue, head.id)
+    strays.fail_unclaimed(db, now)
+    strays.free_ids(db)
 
 
 def set_priority(db: Database, id: int, priority: int) -> None:

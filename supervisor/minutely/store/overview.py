@@ -1,11 +1,10 @@
 """What the status page reads. Each statement follows an index, and has a limit."""
 
-import msgspec
-
 from minutely.store.db.database import Database
+from minutely.store.strays import Tolerant
 
 
-class Run(msgspec.Struct):
+class Run(Tolerant):
     name: str
     state: str
     attempts: int

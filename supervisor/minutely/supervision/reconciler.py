@@ -17,7 +17,7 @@ from minutely.slots.logs import Log
 from minutely.slots.slot import Slots
 from minutely.state import ticks
 from minutely.state.files import PASS_PROBLEMS, SETTINGS_SEEN
-from minutely.store import holds, triggers
+from minutely.store import holds, lanes, triggers
 from minutely.store.db.database import lock_timeout
 from minutely.store.events import Event
 from minutely.supervision import draining, retention
@@ -73,6 +73,9 @@ class Reconciler:
             self._errands.read_the_site(this_pass) if self._errands else refresh(site)
             self._paused = holds.held(site.db, "service") if site.config.services else {}
         if not this_pass.winding_up:
+            if this_pass.acts:
+                with this_pass.step("mend inserted rows"):
+                    lanes.mend_strays(site.db, site.time())
             with this_pass.step("fire triggers"):
                 if self._errands:
                     self._errands.fire(this_pass, self._history)
