@@ -41,7 +41,7 @@ CARELESS = """
     import sqlite3, threading
     from minutely import current, job
 
-    kept, WRITE = [], "INSERT INTO holds (kind, name, since) VALUES ('test', '', 0)"
+    kept, WRITE = [], "UPDATE jobs SET priority = 7"
 
     def leave_open(site):
         kept.append(site.transaction())
@@ -75,7 +75,7 @@ def test_a_worker_that_blocks_itself_is_replaced_and_that_is_told(make_site, imp
     told = sandbox.command("--wait").stderr
     assert f"could not record job {culprit} (careless)" in told and "rolled back" in told
     assert outcomes(sandbox, culprit) == outcomes(sandbox, behind) == ["returned"]
-    assert sandbox.site.query("SELECT * FROM holds") == [] and status(sandbox)["healthy"]
+    assert [job["priority"] for job in sandbox.jobs()] == [0, 0] and status(sandbox)["healthy"]
 
 
 @pytest.mark.sqlite_only
