@@ -80,6 +80,17 @@ def test_no_job_runs_without_a_set_up_that_fails_only_in_the_worker(make_site):
     assert sandbox.site.plan.imports == ["jobs.b"]
 
 
+def test_a_module_that_fails_only_in_the_worker_holds_up_no_other(make_site):
+    fragile = "import os\nassert not os.path.exists('down')"
+    sandbox = make_site(jobs={"a": fragile, "b": a_job("sound", options="attempts=1")})
+    (sandbox.root / "down").touch()
+    id = sandbox.site.enqueue("sound")
+    for _ in range(2):
+        sandbox.command("--wait")
+        sandbox.advance("1m")
+    assert sandbox.result(id) == 1
+
+
 @pytest.mark.parametrize("own", ["jobs__INIT", "jobs"])
 def test_an_app_keeps_its_own_jobs_package(make_site, own):
     sandbox = make_site()
@@ -110,7 +121,7 @@ def test_a_src_layout_is_imported_as_the_app_imports_it(make_site, tmp_path):
 
 
 def test_a_misspelt_folder_is_told(make_site):
-    assert "there is no backgrund" in problems(make_site('modules = ["backgrund/*.py"]'))
+    assert "there is no backgrund" in problems(make_site('modules = ["jobs/*.py", "backgrund/*.py"]'))
 
 
 @pytest.mark.parametrize("pattern", ["../*.py", "/etc/*.py", "background", "shop.tasks"])
