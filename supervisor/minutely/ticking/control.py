@@ -27,16 +27,27 @@ def hold_site(site: Site) -> None:
 def drain(site: Site, seconds: float, hold: bool) -> bool:
     """Start nothing, and wait for running jobs. False if some still run. `stop` or `restart` comes next."""
     site.require_writable()
+
+    def has_jobs() -> bool:
+        with suppress(MinutelyError):
+            return any(map(cluster(site).is_ours, claims.running(site.db)))
+        return True
+
+    unfinished = has_jobs()
     draining.begin(site, seconds)
     if hold:
         hold_site(site)
     site.share_clock()
 
-    def busy() -> bool:
-        return any(slot.look() in ("alive", "ending") for slot in Slots(site).recorded("worker-"))
-
     def over() -> bool:
-        return not (draining.lasts(site) and busy())
+        nonlocal unfinished
+        busy = any(slot.look() in ("alive", "ending") for slot in Slots(site).recorded("worker-"))
+        left = busy and has_jobs()
+        # Asked last: once the time is up, the supervisor ends jobs, and they would seem to have finished.
+        if not draining.lasts(site):
+            return True
+        unfinished = left
+        return not busy
 
     try:
         with SupervisorSlot(site) as supervisor_slot:
@@ -48,9 +59,7 @@ def drain(site: Site, seconds: float, hold: bool) -> bool:
         raise
     if hold and not site.stopped:
         raise MinutelyError("The site was started again while it drained, so it was not stopped.")
-    with suppress(MinutelyError):
-        return not (busy() and any(map(cluster(site).is_ours, claims.running(site.db))))
-    return not busy()
+    return not unfinished
 
 
 def stop(site: Site) -> None:
