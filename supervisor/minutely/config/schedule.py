@@ -42,6 +42,7 @@ class CommandOverrides(Settings, frozen=True):
     queue: str | None = None
     priority: int | None = None
     concurrency_key: str | None = None
+    alert: bool | None = None
     env: dict[str, str] | None = None
     inherit_env: bool | None = None
     cwd: str | None = None
