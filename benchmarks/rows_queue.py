@@ -2,6 +2,7 @@
 
 import shutil
 import sqlite3
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing
@@ -10,9 +11,10 @@ from pathlib import Path
 
 import postgres_server
 import psycopg
-from harness import PEERS, TICK, Bench, Row, background, in_turns, produce, tick, versus, wait_until
+from harness import PEERS, TICK, Bench, Row, background, in_turns, produce, run, tick, versus, wait_until
 
 from minutely import Site
+from minutely.testing import Sandbox
 
 JOBS = 50_000
 
@@ -108,6 +110,47 @@ def enqueue(bench: Bench) -> Iterator[Row]:
     rates = in_turns(bench.runs, ways)
     yield versus(f"Enqueue {few:,}, one by one", "/s", rates["each"], "huey", rates["huey"], "≥ 0.9")
     yield versus(f"Enqueue {many:,} in bulk", "/s", rates["bulk"], "huey, one by one", rates["huey"], "≥ 20")
+
+
+def typed(bench: Bench) -> Iterator[Row]:
+    count = bench.size(10_000)
+
+    def through(action: str) -> float:
+        root = bench.site()
+        return count / (produce(root, action, count) + tick(root, "--wait").seconds)
+
+    rates = in_turns(bench.runs, {action: partial(through, action) for action in ("typed", "untyped")})
+    work = f"Enqueue {count:,} typed calls one by one, and drain them"
+    yield versus(work, "/s", rates["typed"], "by name, with no annotations", rates["untyped"], "≥ 0.9")
+
+
+def waiting(bench: Bench) -> Iterator[Row]:
+    site, huey = bench.site("[workers]\nmin = 1\nmax = 1\n"), bench.folder("work.py", "huey_app.py")
+    consumer = [PEERS / "huey_consumer", "huey_app.huey", "--quiet"]
+    with background(site, TICK), background(huey, *consumer):
+        took = in_turns(
+            bench.runs, {"ours": partial(produce, site, "wait", 9), "huey": partial(produce, huey, "wait", 9)}
+        )
+    work = "Enqueue to result, warm idle worker"
+    yield versus(work, "ms", took["ours"] * 1000, "huey", took["huey"] * 1000, "≤ 0.1")
+
+
+def sandbox(bench: Bench) -> Iterator[Row]:
+    source = "from minutely import job\n@job\ndef echo(n: int) -> int:\n    return n\n"
+
+    def test() -> float:
+        began = time.monotonic()
+        with Sandbox(bench.folder(), jobs={"echo": source}) as box:
+            id = box.site.enqueue("echo", {"n": 7})
+            box.drain()
+            assert box.result(id) == 7
+        return (time.monotonic() - began) * 1000
+
+    test()  # It imports the modules, and makes the survey that later sandboxes reuse.
+    ways = {"ours": test, "bare": lambda: run(bench.root, sys.executable, "-c", "").seconds * 1000}
+    took = in_turns(bench.runs * 5, ways)
+    work = "A Sandbox test of one job, after the first"
+    yield versus(work, "ms", took["ours"], "starting Python", took["bare"], "< 3")
 
 
 def postgres(bench: Bench) -> Iterator[Row]:

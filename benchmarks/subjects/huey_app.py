@@ -16,8 +16,12 @@ class Connection(sqlite3.Connection):
 huey = SqliteHuey(filename="huey.db", **({"factory": Connection} if "SYNCHRONOUS" in os.environ else {}))
 small = huey.task()(work.small)
 ping = huey.task()(work.ping)
+echo = huey.task()(work.echo)
 
 if __name__ == "__main__":
     import sys
 
-    work.produce(*sys.argv[1:], small, ping)
+    if sys.argv[1] == "wait":
+        work.round_trips(sys.argv[2], lambda n: echo(n).get(blocking=True))
+    else:
+        work.produce(*sys.argv[1:], small, ping)

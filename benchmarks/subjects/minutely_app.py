@@ -12,6 +12,16 @@ def small(n: int) -> None:
 
 
 @job
+def untyped(n):
+    work.small(n)
+
+
+@job
+def echo(n: int) -> int:
+    return n
+
+
+@job
 def ping(sent: float) -> None:
     work.ping(sent)
 
@@ -35,6 +45,12 @@ def produce(action: str, count: str) -> None:
         began = time.monotonic()
         site.enqueue_many("small", ({"n": n} for n in reversed(range(int(count)))))
         print(time.monotonic() - began)
+    elif action == "typed":
+        work.produce(action, count, small.enqueue, ping.enqueue)
+    elif action == "untyped":
+        work.produce(action, count, lambda n: site.enqueue("untyped", {"n": n}), ping.enqueue)
+    elif action == "wait":
+        work.round_trips(count, lambda n: echo.enqueue(n).wait())
     else:
         work.produce(
             action,

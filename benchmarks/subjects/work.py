@@ -22,6 +22,21 @@ def ping(sent: float) -> None:
     note("pings", time.monotonic() - sent)
 
 
+def echo(n: int) -> int:
+    return n
+
+
+def round_trips(count: str, call: Callable[[int], object]) -> None:
+    """Prints the median seconds from an enqueue to its result."""
+    took = []
+    for n in range(int(count)):
+        time.sleep(PING_GAP)
+        began = time.monotonic()
+        assert call(n) == n
+        took.append(time.monotonic() - began)
+    print(sorted(took)[len(took) // 2])
+
+
 def produce(action: str, count: str, small: Callable[[int], object], ping: Callable[[float], object]) -> None:
     """Prints the seconds that it took."""
     began = time.monotonic()

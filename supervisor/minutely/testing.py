@@ -22,6 +22,7 @@ from minutely.config.base import convert
 from minutely.config.sections import DEFAULT_MODULES, Config
 from minutely.errors import ConfigError
 from minutely.site import modules
+from minutely.site.lookalikes import reusing_survey
 from minutely.slots.slot import Slots
 from minutely.state.files import OUTBOX
 from minutely.store import jobs as stored_jobs
@@ -59,7 +60,8 @@ class Sandbox:
         variables |= env or {}
         lines = (f"{name}={msgspec.json.encode(value).decode()}\n" for name, value in variables.items())
         (self.root / ".env").write_text("".join(lines), encoding="utf-8")
-        self.site = Site(self.root, now)
+        with reusing_survey(self.root):
+            self.site = Site(self.root, now)
         SANDBOXES.append(self.site)
 
     def write_job(self, module: str, source: str) -> None:

@@ -190,6 +190,20 @@ def test_a_sandbox_catches_whatever_the_app_sends(box, typed, tmp_path):
     assert len(box.jobs()) == 1
 
 
+def test_a_sandbox_like_an_earlier_one_needs_no_survey_unless_outside_code_has_changed(tmp_path):
+    app, surveys = tmp_path / "app", tmp_path / "surveys"
+    (app / "jobs").mkdir(parents=True)
+    (app / "jobs" / "counted.py").write_text(f"import outside_jobs\nopen({str(surveys)!r}, 'a').write('x')")
+    seen = []
+    for number, name in enumerate(["first", None, "second_job"]):
+        if name:
+            (app / "outside_jobs.py").write_text(f"from minutely import job\n@job\ndef {name}(): pass")
+        with Sandbox(tmp_path / f"box{number}", jobs=app / "jobs") as sandbox:
+            assert not sandbox.site.refresh()
+            seen.append((len(surveys.read_text()), "second_job" in sandbox.site.plan.jobs))
+    assert seen == [(1, False), (1, False), (2, True)]
+
+
 def test_mypy_catches_a_wrong_type_a_wrong_name_and_a_misused_result(tmp_path):
     program = textwrap.dedent(SOURCE) + textwrap.dedent("""
         async def main() -> None:

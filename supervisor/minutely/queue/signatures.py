@@ -32,22 +32,25 @@ class Signature:
             args = self._named(positional, args)
         if args.keys() != spec.accepted:
             arguments.check_names(self._name, spec, args)
-        readers = self._readers
         for key, value in args.items():
-            try:
-                read = readers.get(key) or self._other_reader(key)
-                if (back := read(values.write(value))) != value:
-                    values.require_intact(value, back)
-            except FAULTS as error:
-                self._refuse(key, value is None, error)
-        return arguments.within_limit(self._name, values.write(args))
+            if type(value) is not self._unconverted.get(key):
+                try:
+                    values.require_intact(value, self._reader(key)(values.write(value)))
+                except FAULTS as error:
+                    self._refuse(key, value is None, error)
+        try:
+            return arguments.within_limit(self._name, values.write(args))
+        except UnicodeError as error:
+            raise UsageError(f"The args of {self._name} are not JSON: {error}.") from None
 
     def convert_args(self, args: dict[str, Any], data: bytes) -> None:
         """Turn `args`, which were read from `data`, into the types that the function asks for."""
-        if readers := self._readers:
-            for key, raw in _split(data).items():  # From the text, so that a Decimal passes through no float.
+        raw = None
+        for key in args if self._readers else ():
+            if type(args[key]) is not self._unconverted.get(key):
+                raw = raw or _split(data)  # From the text, so that a Decimal passes through no float.
                 try:
-                    args[key] = (readers.get(key) or self._other_reader(key))(raw)
+                    args[key] = self._reader(key)(raw[key])
                 except FAULTS as error:
                     self._refuse(key, args[key] is None, error)
 
@@ -78,13 +81,14 @@ class Signature:
                 f"The argument {key!r:.100} of {self._name} does not fit: {_cause(error)}."
             ) from None
 
-    def _other_reader(self, key: str) -> Reader:
-        """For an argument with no annotation of its own."""
-        return (
-            self._readers.get(self._rest, values.read_plain)
-            if key not in self._parameters
-            else values.read_plain
-        )
+    def _reader(self, key: str) -> Reader:
+        is_named = key in self._readers or key in self._parameters
+        return self._readers.get(key if is_named else self._rest, values.read_plain)
+
+    @cached_property
+    def _unconverted(self) -> dict[str, type]:
+        """The annotations whose values JSON holds as they are. Most are such, and need no second look."""
+        return {key: hint for key, hint in self._hints.items() if hint in (int, str, bool)}
 
     @cached_property
     def _rest(self) -> str:

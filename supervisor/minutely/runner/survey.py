@@ -10,7 +10,6 @@ import sys
 import sysconfig
 import time
 import tomllib
-import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -154,8 +153,8 @@ class Survey:
             python=sys.prefix,
             made_at=time.time(),
             watched=watched,
-            stamp=_digest(watched),
-            settings_stamp=_digest(self.settings_stamps),
+            stamp=plan.digest(watched),
+            settings_stamp=plan.digest(self.settings_stamps),
             local=is_local((self.real / str(values.get("database", "state/tick.db"))).parent),
             values=values,
             env_names=sorted(self.variables),
@@ -173,7 +172,7 @@ class Survey:
             Path(str(sys.modules[name].__file__)).read_bytes() for name in names if name in sys.modules
         ]
         sections = {key: value for key, value in values.items() if key in apps}
-        found.contents = _digest([sources, sections])
+        found.contents = plan.digest([sources, sections])
         return found
 
     def _state_id(self) -> str:
@@ -249,10 +248,6 @@ def _spec(declared: Declaration) -> JobSpec:
         catch_up=declared.catch_up,
         events=declared.events,
     )
-
-
-def _digest(value: object) -> str:
-    return f"{zlib.crc32(msgspec.json.encode(value, order='sorted')):08x}"
 
 
 def main(root: str, crashed_modules: str) -> None:

@@ -62,9 +62,10 @@ def _span_jobs(own: Path) -> None:
 def _leave(root: str) -> None:
     if root in sys.path:
         sys.path.remove(root)
+    inside = os.path.join(root, "")
     for name, module in list(sys.modules.items()):
         file = str(getattr(module, "__dict__", {}).get("__file__"))
-        if Path(file).is_relative_to(root) and is_users(file):
+        if file.startswith(inside) and is_users(file):
             del sys.modules[name]
             parent, _, child = name.rpartition(".")
             getattr(sys.modules.get(parent), "__dict__", {}).pop(child, None)

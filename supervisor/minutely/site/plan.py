@@ -6,6 +6,7 @@ With it, a tick, the supervisor and a program that enqueues know every job witho
 import os
 import sys
 import time
+from binascii import crc32
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
@@ -144,6 +145,10 @@ class Plan(msgspec.Struct, dict=True):
                 *(dict.fromkeys(self.broken.values()) or [f"A function in {places} needs @job to be one."]),
             ]
         )
+
+
+def digest(value: object) -> str:
+    return f"{crc32(msgspec.json.encode(value, order='sorted')):08x}"
 
 
 def read(state: Path) -> Plan | None:
