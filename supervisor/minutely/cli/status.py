@@ -98,9 +98,9 @@ def _running(site: Site, job: dict[str, Any], facts: dict[str, Any]) -> str:
     text = f"job {job['id']} ({job['name']}) in {job['slot']}" + (
         f" on {job['host']}" if facts["hosts"] else ""
     )
-    text += f" for {format_duration(round(job['seconds']))}"
+    age = f" for {format_duration(round(job['seconds']))}"
     gone = job["host"] == site.host and all(each["slot"] != job["slot"] for each in facts["processes"])
-    return text + (", which is gone; the next tick sees to it" if gone else "")
+    return text + (", which is gone; the next tick sees to it" if gone else age)
 
 
 def _queue(queue: dict[str, Any]) -> str:
