@@ -8,7 +8,6 @@ import subprocess
 import pytest
 
 from minutely.monitor import page
-from minutely.monitor.page.privacy import public_error
 
 pytestmark = pytest.mark.usefixtures("table")
 
@@ -55,8 +54,8 @@ def test_the_page_shows_the_week_and_keeps_data_out(box, tick, tmp_path):
     file = tmp_path / "status.html"
     assert tick(box, "status", "--html", file)[0] == 1
     text = file.read_text()
-    assert all(part in text for part in ("1 problem", "15 shifts", "2 done", "1 failed", "&lt;script&gt;"))
-    assert not re.search(f"Zoë|Quill|4111|bob@|hunter2|<script|Traceback|{re.escape(str(tmp_path))}", text)
+    assert all(part in text for part in ("1 problem", "15 shifts", "2 done", "1 failed", "invite"))
+    assert not re.search(f"Zoë|Quill|4111|bob@|hunter2|script|Traceback|{re.escape(str(tmp_path))}", text)
     # The week has the spring change, so its last noon is 6 days and 11 hours in.
     assert 'viewBox="0 0 167.0 26"' in text and re.search(r'"done" d="M132 [^"]*M155 ', text)
     assert file.stat().st_mode & 0o777 == 0o644
@@ -64,21 +63,54 @@ def test_the_page_shows_the_week_and_keeps_data_out(box, tick, tmp_path):
 
 def test_args_are_shown_when_asked_for_but_no_secret(box, tick, tmp_path):
     tick(box, "status", "--html", file := tmp_path / "status.html", "--args")
+    assert "&lt;script&gt;" in file.read_text() and "<script" not in file.read_text()
     assert "4111222233334444" in file.read_text() and "hunter2" not in file.read_text()
     assert file.stat().st_mode & 0o777 == 0o600
 
 
-@pytest.mark.parametrize(
-    ("error", "args", "shown"),
-    [
-        ("KeyError: 'user_id'", '{"user_id": 7}', "KeyError: 'user_id'"),
-        ("No user 7 in Oslo", '{"user_id": 7, "by": {"oslo": [true]}}', "No user … in …"),
-        ("Not JSON: {salary", "{salary", "Not JSON: {…"),
-        ("x " * 147 + "Quillfeather", '{"a": "Quillfeather"}', "x " * 147 + "…"),
-    ],
-)
-def test_errors_lose_the_words_of_their_args(make_site, error, args, shown):
-    assert public_error(make_site().site, error, args) == shown
+def test_no_text_of_a_job_a_module_a_trigger_or_a_mail_server_is_shown(make_site):
+    source = """
+from minutely import Fail, current, job
+
+class Odd:
+    def next_after(self, instant):
+        raise ValueError("Private trigger")
+
+@job(attempts=1)
+def raises():
+    raise KeyError("Private row")
+
+@job
+def gives_up():
+    raise Fail("Private: reason")
+
+@job
+def reports():
+    with current().transaction() as tx:
+        tx.report_problem("failed Private key", "Private text", "Private cure")
+
+@job(trigger=Odd())
+def odd():
+    pass
+"""
+    config = """[mail]
+transport = "sendmail"
+sender = "a@example.com"
+to = "b@example.com"
+sendmail_command = ["sh", "-c", "echo Private server; exit 78"]
+[jobs.shell]
+command = "echo Private output; exit 1"
+attempts = 1
+"""
+    box = make_site(config, {"work": source, "broken": "raise ValueError('Private module')"})
+    for name in ("raises", "gives_up", "reports", "shell"):
+        box.site.enqueue(name)
+    box.site.send_mail("Private subject", "text")
+    box.drain()
+    public, whole = page.render(box.site), page.render(box.site, args=True)
+    assert "Private" not in public and "<pre>KeyError</pre>" in public and "(raises) has failed" in public
+    for part in ("trigger", "row", "text", "cure", "server", "module"):
+        assert f"Private {part}" in whole
 
 
 def test_another_file_is_not_overwritten(box, tick):

@@ -51,7 +51,7 @@ def sql(site: Site, query: str, as_csv: bool, as_json: bool) -> None:
 @contextmanager
 def _unhindered(site: Site) -> Iterator[None]:
     """Without WAL a reader holds up every writer, so the query must not wait for a pager."""
-    if site.plan.local:
+    if site.shared or site.database_is_local:
         yield
         return
     with tempfile.TemporaryFile("w+", encoding="utf-8", newline="", dir=site.state) as spool:

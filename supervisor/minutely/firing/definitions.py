@@ -10,6 +10,7 @@ from minutely.config.base import plain
 from minutely.config.schedule import TriggerSettings
 from minutely.errors import UsageError, suggestion
 from minutely.queue.enqueueing import Fired
+from minutely.schedule import build
 from minutely.site.context import Context
 from minutely.site.plan import Plan
 from minutely.times import instant
@@ -76,8 +77,11 @@ def digest(site: Context) -> str:
 
     def make() -> str:
         plan, config = site.plan, site.config
+        build.forget_zones()  # They may be older than this plan.
         code = (plan.contents if site.shared else plan.stamp) if any_in_python(site) else ""
-        text = msgspec.json.encode(plain([config.timezone, config.calendars, config.triggers, code]))
+        text = msgspec.json.encode(
+            plain([config.timezone, config.calendars, config.triggers, plan.zones, code])
+        )
         # Two checksums, since hashlib would add OpenSSL to the supervisor's memory.
         return f"{crc32(text):08x}{crc32(text[::-1]):08x}"
 

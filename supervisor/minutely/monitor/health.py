@@ -79,7 +79,7 @@ def _of_processes(site: Context) -> Iterator[Problem]:
     yield from stored_problems(site).values()
     for slot in Slots(site).recorded():
         record = slot.read()
-        if record and record.place.host != identity.here().host and slot.look() != "dead":
+        if record and not identity.is_this_host(record.place) and slot.look() != "dead":
             cause = f"The host {record.place.host} runs processes from this same state folder."
             cure = "Tick a site from one host only, or give each its own folder and use PostgreSQL."
             yield Problem("second host", cause, cure)

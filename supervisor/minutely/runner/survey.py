@@ -24,6 +24,7 @@ from minutely.config.sections import DEFAULT_MODULES, CommandSettings, Config, J
 from minutely.errors import ConfigError, UsageError, suggestion
 from minutely.queue import arguments
 from minutely.runner import service, vetting
+from minutely.schedule import zone_rules
 from minutely.site import loading, modules, plan
 from minutely.site.declarations import DECLARED, App, Declaration
 from minutely.site.loading import BUILT_IN
@@ -153,9 +154,9 @@ class Survey:
             python=sys.prefix,
             made_at=time.time(),
             watched=watched,
-            stamp=plan.digest(watched),
+            stamp="",
             settings_stamp=plan.digest(self.settings_stamps),
-            local=is_local((self.real / str(values.get("database", "state/tick.db"))).parent),
+            local=is_local(self.real / str(values.get("database", "state/tick.db"))),
             values=values,
             env_names=sorted(self.variables),
             apps={name: list(app.migrations) for name, app in apps.items()},
@@ -164,6 +165,9 @@ class Survey:
             imports=self.imports,
             services=service.find(self.earlier, in_config, self.broken),
         )
+        zones = zone_rules.names(found.config)
+        found.watched |= stamps.take(zone_rules.files(zones))
+        found.stamp, found.zones = plan.digest(found.watched), plan.digest(zone_rules.changes(zones))
         found.jobs = self._jobs(found.config)
         still_broken = self.earlier and self.earlier.broken.keys() == self.broken.keys()
         found.broken_since = self.earlier.broken_since if self.earlier and still_broken else found.made_at

@@ -99,6 +99,14 @@ def _calendar_settings(config: Config, name: str) -> CalendarSettings:
     return config.calendars[name]
 
 
+def forget_zones() -> None:
+    """Read each zone's rules again when it is next used."""
+    from zoneinfo import ZoneInfo
+
+    ZoneInfo.clear_cache()
+    _calendar.cache_clear()
+
+
 @lru_cache(maxsize=64)
 def _calendar(name: str, encoded: bytes, default_zone: str) -> Calendar:
     """Triggers that share a calendar share its work. Settings hold lists, so their JSON is the key."""

@@ -18,11 +18,11 @@ from minutely.config.sections import Config
 from minutely.errors import ConfigError, MinutelyError, Unavailable, UsageError
 from minutely.site import plan as plans
 from minutely.site.plan import JobSpec, Plan
-from minutely.state.files import CLOCK, STOPPED, SUPERVISOR_BELL, WORKERS_BELL
+from minutely.state.files import CLOCK, HOST, STOPPED, SUPERVISOR_BELL, WORKERS_BELL
 from minutely.store import claims, hosts, opening
 from minutely.store.db.database import Database, in_transaction
 from minutely.system import bell
-from minutely.system.files import private_folder, read_file, remove_file, replace_file
+from minutely.system.files import is_local, private_folder, read_file, remove_file, replace_file
 
 RECHECK_SECONDS = 1
 
@@ -121,9 +121,9 @@ class Context:
     @cached_property
     def host(self) -> str:
         """The host's name and the id of this state folder, which together own slots and claims."""
-        from minutely.system.identity import here
+        from minutely.system.identity import steady_name
 
-        return f"{here().host}/{self.known.state_id}"
+        return f"{steady_name(self.state / HOST)}/{self.known.state_id}"
 
     @property
     def shared(self) -> bool:
@@ -135,6 +135,13 @@ class Context:
         """The database's path or URL. It may hold a password."""
         in_env = "TICK_DATABASE" in self.known.env_names or "TICK_DATABASE" in os.environ
         return (in_env and self.env.get("TICK_DATABASE")) or self.known.config.database
+
+    @property
+    def database_is_local(self) -> bool:
+        """Whether the SQLite file is on a local disk. The plan knows that only of the one in tick.toml."""
+        if self.location == self.config.database:
+            return self.plan.local
+        return self.plan.derive(("local", self.location), lambda: is_local(self.root / self.location))
 
     @property
     def db(self) -> Database:

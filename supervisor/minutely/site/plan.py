@@ -75,6 +75,8 @@ class Plan(msgspec.Struct, dict=True):
     env_names: list[str]
     contents: str = ""
     """A digest of the apps' settings and the code that declares triggers, the same on any host."""
+    zones: str = ""
+    """A digest of the rules of the time zones that the config names."""
     config_error: str | None = None
     jobs: dict[str, JobSpec] = {}
     services: dict[str, ServiceSpec] = {}

@@ -94,7 +94,7 @@ class Slot(SlotPaths):
             record.stop_request = stored.stop_request  # A worker that loses its lease passes one on itself.
         if self.family():
             return "ending"
-        if record.place.host != identity.here().host and not self.site.plan.local:
+        if not identity.is_this_host(record.place) and not self.site.plan.local:
             self.doubt = Problem(
                 self.name,
                 f"{self.name} was started on the host {record.place.host}, and from here it cannot be told "
@@ -123,11 +123,11 @@ class Slot(SlotPaths):
     @property
     def is_in_sight(self) -> bool:
         """Whether the recorded pid means anything on this host, boot and PID namespace."""
-        there = self.record.place if self.record else ()
-        return all(
-            ours == theirs or not (ours and theirs)
-            for ours, theirs in zip(identity.here(), there, strict=False)
-        )
+        if not self.record:
+            return True
+        ours, there = identity.here(), self.record.place
+        pairs = ((ours.boot, there.boot), (ours.namespace, there.namespace))
+        return identity.is_this_host(there) and all(a == b or not (a and b) for a, b in pairs)
 
     def _is_locked(self) -> bool:
         with Lock(self.lock) as lock:

@@ -57,7 +57,7 @@ class SupervisorSlot:
     def _try(self) -> bool:
         site, slot = self.site, self.slot
         last = slot.read()
-        if last and last.place.host != identity.here().host and slot.look() == "doubt":
+        if last and not identity.is_this_host(last.place) and slot.look() == "doubt":
             raise Unavailable(slot.doubt.cause, slot.doubt.cure)
         lock = Lock(slot.lock)
         try:

@@ -1,4 +1,4 @@
-"""Checks that need only the site's folder."""
+"""Checks that concern the host and its disks."""
 
 import os
 import platform
@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from minutely.api.site import Site
 from minutely.config.sections import DEFAULT_MODULES
 from minutely.hosting.doctor.findings import Finding
 from minutely.site import modules, plan
@@ -20,6 +21,7 @@ from minutely.system.locks import Lock
 MB = 1024**2
 LEAST_SPACE, LOW_SPACE = 20 * MB, 200 * MB
 _NETWORK = ("nfs", "cifs", "smb", "afs", "ceph", "lustre", "9p", "fuse.sshfs", "fuse.glusterfs")
+_GUARDED_BY_MACOS = ("Desktop", "Documents", "Downloads", "Library/Mobile Documents")
 _WEB_ROOTS = {"public_html", "htdocs", "httpdocs", "wwwroot", "webroot"}
 _LIKELY_WEB_ROOTS = {"www", "html", "public", "web"}
 
@@ -51,21 +53,33 @@ def locks(root: Path) -> Iterator[Finding]:
 
 
 def disk_kind(root: Path) -> Iterator[Finding]:
-    state = root / "state"
-    kind = files.file_system(state)
+    yield _disk(root / "state", "state/")
+    if sys.platform == "darwin":
+        guarded = [(Path.home() / name).resolve() for name in _GUARDED_BY_MACOS]
+        for path in (root.resolve(), Path(sys.prefix).resolve()):
+            if folder := next(filter(path.is_relative_to, guarded), None):
+                text = f"{path} is inside {folder.name}, which macOS does not let cron read."
+                yield Finding("warning", text, "Move it, or give /usr/sbin/cron Full Disk Access.")
+
+
+def database_place(site: Site) -> Iterator[Finding]:
+    """Of a SQLite file that is kept outside state/."""
+    if not site.shared and not (path := (site.root / site.location).resolve()).is_relative_to(site.state):
+        yield _disk(path, f"The database {path}")
+
+
+def _disk(path: Path, name: str) -> Finding:
+    kind = files.file_system(path)
     if kind == "tmpfs":
-        yield Finding("warning", "state/ is in memory, and a reboot loses it.", "Put the site on a disk.")
-    elif files.is_local(state):
-        yield Finding("ok", f"state/ is on a local disk ({kind}).")
-    else:
-        what = (
-            "a network file system" if kind.lower().startswith(_NETWORK) else "a disk not known to be local"
-        )
-        yield Finding(
-            "warning",
-            f"state/ is on {what} ({kind}). SQLite runs without WAL there, and is only as safe as its locks.",
-            "Tick from one host only. Better, make state/ a link to a local disk, or use PostgreSQL.",
-        )
+        return Finding("warning", f"{name} is in memory, and a reboot loses it.", "Put it on a disk.")
+    if files.is_local(path):
+        return Finding("ok", f"{name} is on a local disk ({kind}).")
+    what = "a network file system" if kind.lower().startswith(_NETWORK) else "a disk not known to be local"
+    return Finding(
+        "warning",
+        f"{name} is on {what} ({kind}). SQLite runs without WAL there, and is only as safe as its locks.",
+        "Tick from one host only. Better, make it a link to a local disk, or use PostgreSQL.",
+    )
 
 
 def disk_space(root: Path) -> Iterator[Finding]:

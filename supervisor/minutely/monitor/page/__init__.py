@@ -12,7 +12,7 @@ import jinja2
 from minutely.api.site import Site
 from minutely.errors import MinutelyError, Unavailable, UsageError
 from minutely.monitor import chores, health, status
-from minutely.monitor.page.privacy import clipped, public_error, public_problem
+from minutely.monitor.page.privacy import clipped, exception_type, public_problems
 from minutely.monitor.page.timeline import Week
 from minutely.store import jobs, overview
 from minutely.system.files import replace_file
@@ -66,7 +66,8 @@ def render(site: Site, *, args: bool = False, every: float | None = None) -> str
         stored = _stored(site, week, args)
     except Unavailable:
         stored = {"sections": [], "timings": [], "failures": [], "sampled": 0}
-    problems = [public_problem(site, problem) for problem in health.problems(site).values()]
+    found = health.problems(site).values()
+    problems = [site.redact(str(each)) for each in found] if args else public_problems(site, found)
     engine = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -87,7 +88,7 @@ def render(site: Site, *, args: bool = False, every: float | None = None) -> str
         title=site.root.name,
         zone=site.config.timezone,
         facts=facts,
-        problems=problems,
+        problems=list(map(clipped, problems)),
         week=week,
         args=args,
         every=every and max(every, facts["tick_gap"] or 0),
@@ -131,7 +132,7 @@ def _failure(site: Site, latest: jobs.Failure, args: bool) -> dict[str, Any]:
         "id": latest.id,
         "count": latest.count,
         "at": at and datetime.fromtimestamp(at, site.zone).isoformat(),
-        "error": clipped(site.redact(error), LONGEST_DETAIL) if args else public_error(site, error, given),
+        "error": clipped(site.redact(error), LONGEST_DETAIL) if args else clipped(exception_type(error)),
         "args": clipped(site.redact(given), LONGEST_DETAIL) if args else None,
     }
 

@@ -62,6 +62,7 @@ class Sqlite(Connection):
         try:
             # EXTRA is FULL under WAL; with a rollback journal it also syncs the journal's deletion.
             connection.execute("PRAGMA synchronous = EXTRA")
+            connection.execute("PRAGMA fullfsync = ON")  # On macOS, fsync leaves data in the drive's cache.
             connection.execute("PRAGMA foreign_keys = ON")
             connection.execute("PRAGMA wal_autocheckpoint = 0")
             connection.execute(f"PRAGMA journal_size_limit = {CHECKPOINT_BYTES}")

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from minutely.system.process import TOKEN, Place, Process, Unreadable
 
@@ -20,7 +21,17 @@ def here() -> Place:
         boot = Path("/proc/sys/kernel/random/boot_id").read_text(encoding="ascii").strip()
     with suppress(OSError):
         namespace = os.readlink("/proc/self/ns/pid")
-    return Place(os.uname().nodename, boot, namespace)
+    return Place(os.uname().nodename, _macos_boot() if sys.platform == "darwin" else boot, namespace)
+
+
+def _macos_boot() -> str:
+    import ctypes
+
+    value, size = ctypes.create_string_buffer(64), ctypes.c_size_t(64)
+    ctypes.CDLL(None).sysctlbyname(
+        b"kern.bootsessionuuid", value, ctypes.byref(size), None, ctypes.c_size_t()
+    )
+    return value.value.decode("ascii")
 
 
 def find(pid: int) -> Process | None:
@@ -39,11 +50,17 @@ def find(pid: int) -> Process | None:
 
     try:
         process = psutil.Process(pid)
-        return None if process.status() == psutil.STATUS_ZOMBIE else Process(pid, process.create_time())
+        return None if process.status() == psutil.STATUS_ZOMBIE else Process(pid, _birth(process))
     except psutil.NoSuchProcess:
         return None
     except (OSError, psutil.Error):
         raise Unreadable from None
+
+
+def _birth(process: Any) -> float:
+    """On these two, psutil shifts its public figure after a clock step, and keeps this one for itself."""
+    steady = sys.platform.startswith(("darwin", "netbsd"))
+    return float(process._proc.create_time(monotonic=True) if steady else process.create_time())
 
 
 def may_exist(pid: int) -> bool:

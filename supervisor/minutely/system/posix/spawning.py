@@ -22,7 +22,8 @@ def host_environment() -> dict[str, str]:
         user, home = account.pw_name, account.pw_dir
     except KeyError:
         user, home = str(os.getuid()), "/"
-    folders = [os.path.dirname(sys.executable), "/usr/local/bin", "/usr/bin", "/bin"]
+    homebrew = ["/opt/homebrew/bin"] if sys.platform == "darwin" else []
+    folders = [os.path.dirname(sys.executable), *homebrew, "/usr/local/bin", "/usr/bin", "/bin"]
     return {
         "HOME": os.environ.get("HOME", home),
         "LOGNAME": user,
