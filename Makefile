@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN = .venv/bin
 PIP = $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: install demo test test-windows test-oldest-sqlite lint chaos bench constraints
+.PHONY: install demo test test-windows test-oldest-sqlite test-lowest test-newest lint chaos bench constraints
 
 install: .venv/installed
 
@@ -50,6 +50,20 @@ $(BIN)/python:
 	$(BIN)/python -m venv --clear --without-pip .venv-bench
 	$(BIN)/python -m pip --python .venv-bench/bin/python install --quiet --disable-pip-version-check --requirement $<
 	touch $@
+
+# The tests on the lowest version that pyproject.toml allows of each dependency.
+test-lowest: | $(BIN)/python
+	$(BIN)/python -m venv --clear --without-pip .venv-lowest
+	grep -oE '"[][a-z-]+>=[0-9.]+' pyproject.toml | sed 's/"//; s/\[.*\]//; s/>=/==/' > .venv-lowest/lowest.txt
+	$(BIN)/python -m pip --python .venv-lowest/bin/python install --quiet --disable-pip-version-check \
+		--constraint .venv-lowest/lowest.txt --editable '.[dev]'
+	.venv-lowest/bin/pytest --numprocesses auto $(ARGS)
+
+# The tests on conda-forge's newest Python, with the newest dependencies. It needs micromamba.
+test-newest:
+	micromamba create --yes --quiet --prefix $(CURDIR)/.venv-newest --channel conda-forge python pip
+	.venv-newest/bin/python -m pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	.venv-newest/bin/pytest --numprocesses auto $(ARGS)
 
 # The tests on SQLite 3.26, the oldest that is promised. It needs micromamba and a C compiler. Python will
 # not load a library that lacks two later functions, which Minutely never calls, so they are stubbed.

@@ -122,7 +122,8 @@ def test_a_broken_database_still_gives_a_page(sqlite_site):
     box = sqlite_site()
     box.site.close()
     (box.site.state / "tick.db").write_bytes(b"garbage " * 1000)
-    assert "tick restore" in page.render(box.site)
+    assert "The database cannot be used" in page.render(box.site)
+    assert "tick restore" in page.render(box.site, args=True)
 
 
 def test_the_page_is_bounded(make_site):
