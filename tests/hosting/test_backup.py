@@ -200,12 +200,3 @@ def test_an_old_backup_fires_nothing_until_the_date_is_confirmed(sqlite_site, ti
     assert "the clock may be wrong" in tick(copy, "status")[1]
     assert "The date is confirmed" in tick(copy, "start")[1]
     assert tick(copy, "--dry-run")[1].count("would fire") == 40
-
-
-def test_a_shared_database_is_left_to_pg_dump(make_site, tick, file, copy):
-    box = make_site("", JOBS)
-    if not box.site.shared:
-        pytest.skip("only for PostgreSQL")
-    code, _, errors = tick(box, "backup", file)
-    assert code == 1 and "pg_dump" in errors and "state/tick.db" not in members(file)
-    assert "pg_restore" in tick(copy, "restore", file)[1] and (copy / "jobs" / "work.py").exists()

@@ -36,8 +36,8 @@ def backup(site: Site, file: Path, secrets: bool, quiet: bool) -> None:
             _say(f"Left out, unless you give --secrets: {_some(saved.withheld)}.")
         if saved.left_out:
             _say(f"Not part of a backup: {_some(saved.left_out)}.")
-    if site.shared:
-        raise MinutelyError(f"{file} does not hold the database, which is PostgreSQL. Save it with pg_dump.")
+    if saved.unsaved:
+        raise MinutelyError(f"{file} holds all but {_some(saved.unsaved)}.", "Save those with pg_dump.")
 
 
 @click.command()
@@ -63,7 +63,13 @@ def restore(file: Path, force: bool) -> None:
         _say(f"Its database is now {done.database}, not {done.moved_from}, which may still be in use.")
     if done.manifest.withheld:
         _say(f"The backup has no secrets. Put back what is missing: {_some(done.manifest.withheld)}.")
-    if not done.database:
+    if done.server:
+        _say(f"Its database is loaded into {done.server}.")
+    elif done.manifest.postgres:
+        _say(f"No PostgreSQL URL is set, so its database is now {done.database}. See `tick move-database`.")
+    for statement in done.failed:
+        _say(f"PostgreSQL refused this, so run it once what it needs is there: {statement}")
+    if not (done.database or done.server):
         _say("The backup has no database. Load yours with pg_restore, then see `tick --dry-run`.")
         return
     try:

@@ -139,9 +139,9 @@ class Context:
     @property
     def database_is_local(self) -> bool:
         """Whether the SQLite file is on a local disk. The plan knows that only of the one in tick.toml."""
-        if self.location == self.config.database:
-            return self.plan.local
-        return self.plan.derive(("local", self.location), lambda: is_local(self.root / self.location))
+        if self.location == self.known.config.database:
+            return self.known.local
+        return self.known.derive(("local", self.location), lambda: is_local(self.root / self.location))
 
     @property
     def db(self) -> Database:
@@ -163,7 +163,7 @@ class Context:
             server = opening.postgres(self.location, self.host, self.known.config.lease)
             db = Database(server, self._scope, self.read_only_reason, _require_claim)
         else:
-            file = opening.sqlite(self.root / self.location, self.known.local)
+            file = opening.sqlite(self.root / self.location, self.database_is_local)
             db = Database(file, self._scope, self.read_only_reason)
         self._db = opening.of_site(db, self.known.apps, self.state, self.location)
         return db

@@ -20,7 +20,7 @@ from minutely.store.schema import MIGRATIONS
 
 Migrations = Mapping[str, Sequence[Migration]]
 
-_OF_HOSTS = ("hosts", "told")
+OF_HOSTS = ("hosts", "told")
 """A stopped site's ticks write to these, and a SQLite site has nothing in them."""
 _TYPES = {
     r"\bINTEGER\s+(NOT\s+NULL\s+)?PRIMARY\s+KEY(\s+AUTOINCREMENT)?\b(?!\s*\()": "{id}",
@@ -39,8 +39,17 @@ class SchemaObject(NamedTuple):
     sql: str
 
 
-def move(path: Path, target: Database, apps: Migrations, progress: Callable[[str], object]) -> dict[str, int]:
-    """The rows that each table has. It is one transaction, so a failure leaves the target as it was."""
+def move(
+    path: Path,
+    target: Database,
+    apps: Migrations,
+    progress: Callable[[str], object],
+    replacing: Iterable[str] | None = None,
+) -> dict[str, int]:
+    """The rows that each table has. It is one transaction, so a failure leaves the target as it was.
+
+    With `replacing`, the target need not be empty: the file's tables are emptied, and those others with them.
+    """
     known = {ENGINE: MIGRATIONS, **apps}
     try:
         with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True, isolation_level=None)) as source:
@@ -51,8 +60,12 @@ def move(path: Path, target: Database, apps: Migrations, progress: Callable[[str
                 # Checking a table takes as long as it takes.
                 target.execute("SET LOCAL idle_in_transaction_session_timeout = 0")
                 migrate(target, known)
-                _require_empty(target, known)
                 objects = _objects(source)
+                if replacing is None:
+                    _require_empty(target, known)
+                else:
+                    tables = [_relation(target, each.name) for each in objects if each.kind == "table"]
+                    target.execute(f"TRUNCATE {', '.join(filter(None, [*tables, *replacing]))}")
                 for each in objects:
                     _create(target, each)
                 counts = {}
@@ -84,7 +97,7 @@ def _objects(source: sqlite3.Connection) -> list[SchemaObject]:
     """In the order in which they were made, so that each comes after what it refers to."""
     sql = """SELECT type, name, sql FROM sqlite_master WHERE sql IS NOT NULL
         AND substr(name, 1, 7) <> 'sqlite_' AND tbl_name <> '_sqlite_migrations' ORDER BY rowid"""
-    return [each for each in starmap(SchemaObject, source.execute(sql)) if each.name not in _OF_HOSTS]
+    return [each for each in starmap(SchemaObject, source.execute(sql)) if each.name not in OF_HOSTS]
 
 
 def _require_empty(target: Database, known: Migrations) -> None:
@@ -93,18 +106,18 @@ def _require_empty(target: Database, known: Migrations) -> None:
         for statement in (each for steps in known.values() for step in steps for each in step.statements):
             new.execute(dialect.translate(statement, dialect.SQLITE))
         seeded = {
-            each.name.lower(): new.execute(f"SELECT count(*) FROM {_quoted(each.name)}").fetchone()[0]
+            each.name.lower(): new.execute(f"SELECT count(*) FROM {quoted(each.name)}").fetchone()[0]
             for each in _objects(new)
             if each.kind == "table"
         }
     tables = target.values("SELECT tablename FROM pg_tables WHERE schemaname = current_schema() ORDER BY 1")
-    for table in (name for name in tables if name not in (*_OF_HOSTS, "_migrations")):
-        target.execute(f"LOCK TABLE {_quoted(table)} IN EXCLUSIVE MODE")
+    for table in (name for name in tables if name not in (*OF_HOSTS, "_migrations")):
+        target.execute(f"LOCK TABLE {quoted(table)} IN EXCLUSIVE MODE")
         seeds = seeded.get(table.lower(), 0)
-        if target.query_one(f"SELECT 1 FROM {_quoted(table)} LIMIT 1 OFFSET {seeds}"):
+        if target.query_one(f"SELECT 1 FROM {quoted(table)} LIMIT 1 OFFSET {seeds}"):
             raise UsageError(f"{target.name} is not empty: its table {table} has rows.")
         if seeds:
-            target.execute(f"DELETE FROM {_quoted(table)}")
+            target.execute(f"DELETE FROM {quoted(table)}")
 
 
 def _create(target: Database, each: SchemaObject) -> None:
@@ -129,9 +142,9 @@ def _copy(source: sqlite3.Connection, target: Database, table: str) -> int:
         WHERE attrelid = CAST(? AS regclass) AND attnum > 0 AND NOT attisdropped""",
         (relation, relation),
     )
-    theirs = {name.lower(): _quoted(name) for name, _ in attributes}
-    columns = [theirs.get(name.lower(), _quoted(name)) for name in names]
-    rows = f"SELECT {', '.join(map(_quoted, names))} FROM {_quoted(table)}"
+    theirs = {name.lower(): quoted(name) for name, _ in attributes}
+    columns = [theirs.get(name.lower(), quoted(name)) for name in names]
+    rows = f"SELECT {', '.join(map(quoted, names))} FROM {quoted(table)}"
     with _blaming("table", table, "Mend it, or create the table in PostgreSQL with types that fit"):
         target.use(methodcaller("copy_in", relation, columns, source.execute(rows)))
         digest = _digest(source.execute(rows))
@@ -141,7 +154,7 @@ def _copy(source: sqlite3.Connection, target: Database, table: str) -> int:
         if sequence:
             # The rows with the highest ids may have been deleted.
             used = source.execute("SELECT max(seq) FROM sqlite_sequence WHERE name = ?", (table,)).fetchone()
-            last = max(used[0] or 0, target.value(f"SELECT max({_quoted(name)}) FROM {relation}") or 0)
+            last = max(used[0] or 0, target.value(f"SELECT max({quoted(name)}) FROM {relation}") or 0)
             target.query("SELECT setval(?, ?, false)", (sequence, last + 1))
     return digest[0]
 
@@ -173,5 +186,5 @@ def _relation(target: Database, name: str) -> str:
     return target.value(sql, (name,)) or ""
 
 
-def _quoted(name: str) -> str:
+def quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'

@@ -36,7 +36,7 @@ def read_only(db: Database, sql: str) -> AbstractContextManager[Result]:
 
 @contextmanager
 def _from_postgres(db: Database, sql: str) -> Iterator[Result]:
-    """A cursor can only be declared for a query. Once prepared, no second statement can follow it."""
+    """A cursor can only be declared for a query. In binary mode, no second statement can follow it."""
     import psycopg
 
     head, plain = "DECLARE answer NO SCROLL CURSOR FOR ", (int, float, str, bytes, list, dict, type(None))
@@ -48,8 +48,8 @@ def _from_postgres(db: Database, sql: str) -> Iterator[Result]:
     try:
         with closing(db.new_connection().connect()) as connection:  # Closing it rolls back.
             cursor = connection.cursor()
-            cursor.execute("BEGIN READ ONLY; SET idle_in_transaction_session_timeout = 0")
-            cursor.execute(head + sql, prepare=True)
+            cursor.execute("BEGIN READ ONLY; SET LOCAL idle_in_transaction_session_timeout = 0")
+            cursor.execute(head + sql, binary=True)
             yield Result(
                 [column.name for column in cursor.execute("FETCH 0 FROM answer").description], rows()
             )

@@ -14,6 +14,8 @@ from minutely.errors import UsageError
 
 FORMAT = 1
 MANIFEST, DATABASE = "minutely-backup.json", "state/tick.db"
+OWN_TABLES = "state/own-tables.db"
+"""From PostgreSQL, the tables that no migration made."""
 REPORTS = "reports"
 _LARGEST_MANIFEST = 1024**2
 
@@ -24,6 +26,7 @@ class Manifest(msgspec.Struct):
     last_tick: float | None = None
     withheld: list[str] = []
     """The secrets that were left out."""
+    postgres: bool = False
     code: list[str] = msgspec.field(default_factory=lambda: ["jobs"])
     """The folders of job modules, and the single ones, whose names end in .py."""
 
@@ -33,7 +36,7 @@ class Manifest(msgspec.Struct):
 
     def has_room_for(self, name: str) -> bool:
         """Whether a member has one of our names, and stays inside the site."""
-        if name in (MANIFEST, DATABASE, "tick.toml", ".env"):
+        if name in (MANIFEST, DATABASE, OWN_TABLES, "tick.toml", ".env"):
             return True
         is_module = name.endswith(".py") and name in self.code
         return _is_safe(name) and (is_module or any(name.startswith(f"{each}/") for each in self.folders))

@@ -14,10 +14,11 @@ import msgspec
 
 from minutely.api.site import Site
 from minutely.config.environment import read_text, site_variables
+from minutely.config.sections import Config
 from minutely.errors import ConfigError, MinutelyError, Unavailable, UsageError
 from minutely.firing.clock_check import LONGEST_GAP
 from minutely.hosting.backups import archive
-from minutely.hosting.backups.archive import DATABASE, Manifest
+from minutely.hosting.backups.archive import DATABASE, OWN_TABLES, Manifest
 from minutely.hosting.backups.secrets import STRING
 from minutely.queue.settling import release_claims
 from minutely.state import ticks
@@ -25,8 +26,11 @@ from minutely.state.files import OUTDATED_BY_RESTORE, SLOTS, STOPPED
 from minutely.store import holds, opening, snapshots, triggers
 from minutely.store.db.connection import Busy
 from minutely.store.db.database import Database
+from minutely.store.db.migrations import Migration
 from minutely.system.files import private_folder, remove_file, replace_file, sync_folder
 from minutely.ticking import control
+
+Apps = dict[str, list[Migration]]
 
 
 class Restored(msgspec.Struct):
@@ -35,6 +39,10 @@ class Restored(msgspec.Struct):
     moved_from: str | None = None
     """Where the backup's settings put the database, if that was outside this site."""
     aside: Path | None = None
+    server: str | None = None
+    """The PostgreSQL database that it was loaded into, as it may be shown."""
+    failed: list[str] = []
+    """Statements for the user's own tables that PostgreSQL refused."""
 
 
 def restore(file: Path, root: Path, force: bool = False, now: str | None = None) -> Restored:
@@ -44,7 +52,8 @@ def restore(file: Path, root: Path, force: bool = False, now: str | None = None)
         with tempfile.TemporaryDirectory(prefix=".restore-", dir=root) as name:
             stage = Path(name)
             done = Restored(archive.unpack(file, stage))
-            if (stage / DATABASE).exists():
+            url = _server(stage, root) if done.manifest.postgres else None
+            if (stage / DATABASE).exists() and not url:
                 done.database, done.moved_from = _place_database(stage, root)
             moves = _moves(stage, root, done.manifest)
             taken = [path for path in (*moves.values(), done.database) if path and os.path.lexists(path)]
@@ -53,8 +62,9 @@ def restore(file: Path, root: Path, force: bool = False, now: str | None = None)
                     f"{min(taken, key=lambda path: path.name != 'tick.toml')} exists. Restore into a new "
                     "folder, or give --force, which stops the site and keeps aside what it replaces."
                 )
-            if done.database:
-                _prepare_database(stage, done.manifest, now)
+            apps = _prepare_database(stage, done.manifest, now) if done.database or url else {}
+            if url:
+                _load_server(stage, root, url, apps, done)
             _halt(root)
             _install(stage, root, moves, done, force)
             return done
@@ -73,6 +83,41 @@ def _location(folder: Path, variables_of: Path) -> str:
     return site_variables(variables_of, ()).get("TICK_DATABASE") or setting
 
 
+def _server(stage: Path, root: Path) -> str | None:
+    """The URL for a backup of PostgreSQL. That of the place where it is restored comes before its own."""
+    own = _location(stage, stage if (stage / ".env").exists() else root)
+    url = site_variables(root, ()).get("TICK_DATABASE") or own
+    if url != own:
+        replace_file(stage / ".env", f"{read_text(stage / '.env')}\nTICK_DATABASE='{url}'\n".encode())
+    if opening.is_url(url):
+        return url
+    if (stage / OWN_TABLES).exists():
+        raise UsageError(
+            "The backup holds tables of your own from PostgreSQL, which SQLite cannot take.",
+            f"Put TICK_DATABASE=postgresql://... in {root / '.env'}, and restore again.",
+        )
+    return None
+
+
+def _load_server(stage: Path, root: Path, url: str, apps: Apps, done: Restored) -> None:
+    """Only a site's own database is replaced. Any other may be the original's, so it must be empty."""
+    was_ours = (root / "tick.toml").exists() and url == _location(root, root)
+    with closing(Database(opening.postgres(url, "restore", Config().lease))) as db:
+        from minutely.store import dumping
+
+        if was_ours:
+            _halt(root)
+            done.aside = _new_aside(root)
+            kept = private_folder(done.aside / "state").parent
+            dumping.dump(opening.up_to_date(db, apps), apps, kept / DATABASE, kept / OWN_TABLES)
+        done.failed = dumping.load(db, apps, stage / DATABASE, stage / OWN_TABLES, replace=was_ours)
+        done.server = db.name
+
+
+def _new_aside(root: Path) -> Path:
+    return Path(tempfile.mkdtemp(prefix=f"before-restore-{datetime.now(UTC):%Y%m%dT%H%M%SZ}-", dir=root))
+
+
 def _place_database(stage: Path, root: Path) -> tuple[Path, str | None]:
     """A path that leads out of the site may lead to the original's live database, which must not be used."""
     variables_of = stage if (stage / ".env").exists() else root
@@ -80,7 +125,7 @@ def _place_database(stage: Path, root: Path) -> tuple[Path, str | None]:
     if "://" in location:
         raise UsageError(
             "The backup holds a SQLite database, and this site is set to use PostgreSQL (see TICK_DATABASE). "
-            "Restore into a new folder without that setting, or use pg_restore."
+            "Restore into a new folder without that setting, and then see `tick move-database`."
         )
     path = Path(os.path.abspath(root / location))
     was_ours = (root / "tick.toml").exists() and path == Path(os.path.abspath(root / _location(root, root)))
@@ -103,7 +148,7 @@ def _moves(stage: Path, root: Path, manifest: Manifest) -> dict[Path, Path]:
     return {path: root / path.relative_to(stage) for path in staged if path.exists()}
 
 
-def _prepare_database(stage: Path, manifest: Manifest, now: str | None) -> None:
+def _prepare_database(stage: Path, manifest: Manifest, now: str | None) -> Apps:
     if damage := snapshots.damage(stage / DATABASE):
         raise UsageError(f"The backup's database is damaged ({damage}).")
     apps, present, sandbox = {}, time.time(), False
@@ -117,6 +162,7 @@ def _prepare_database(stage: Path, manifest: Manifest, now: str | None) -> None:
         fired = triggers.state(db).written_at
         if fired and not sandbox and present - (last := max(fired, manifest.last_tick or 0)) > LONGEST_GAP:
             holds.hold(db, "clock", "", last)
+    return apps
 
 
 def _halt(root: Path) -> None:
@@ -135,8 +181,7 @@ def _install(stage: Path, root: Path, moves: dict[Path, Path], done: Restored, f
     old = [path for path in dict.fromkeys([*moves.values(), *newer]) if os.path.lexists(path)]
     aside = root
     if old or _parts(done.database):
-        prefix = f"before-restore-{datetime.now(UTC):%Y%m%dT%H%M%SZ}-"
-        aside = done.aside = Path(tempfile.mkdtemp(prefix=prefix, dir=root))
+        aside = done.aside = done.aside or _new_aside(root)
     try:
         if done.database:
             _install_database(stage / DATABASE, done.database, aside / DATABASE)

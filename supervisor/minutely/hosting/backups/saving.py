@@ -1,6 +1,7 @@
 """`tick backup`."""
 
 import os
+import tempfile
 import zipfile
 from collections.abc import Iterator
 from contextlib import suppress
@@ -13,7 +14,7 @@ from minutely.api.site import Site
 from minutely.config.environment import read_text
 from minutely.errors import MinutelyError, UsageError
 from minutely.hosting.backups import archive
-from minutely.hosting.backups.archive import DATABASE, MANIFEST, Manifest
+from minutely.hosting.backups.archive import DATABASE, MANIFEST, OWN_TABLES, Manifest
 from minutely.hosting.backups.secrets import withhold
 from minutely.site import modules
 from minutely.state import ticks
@@ -26,27 +27,25 @@ class Saved(NamedTuple):
     withheld: list[str]
     left_out: list[str]
     """What else the site's folder holds."""
+    unsaved: list[str]
+    """What a PostgreSQL schema holds that only pg_dump can save."""
 
 
 def back_up(site: Site, file: Path, secrets: bool = False) -> Saved:
     """The database is taken first, so every report that it knows of is among the files."""
     target = Path(os.path.realpath(file))
     unique = os.urandom(4).hex()
-    manifest = Manifest(archive.FORMAT, site.time(), ticks.history(site.state).last)
+    manifest = Manifest(archive.FORMAT, site.time(), ticks.history(site.state).last, postgres=site.shared)
     manifest.code = modules.places(site.root, site.config.modules)
     _check_target(site, target, manifest)
     config, left_out = read_text(site.root / "tick.toml"), _strangers(site, target, manifest)
     if not secrets:
         config, manifest.withheld = withhold(config)
-    temporary, snapshot = target.with_name(f".{target.name}.{unique}.tmp"), site.state / f".db.{unique}.tmp"
+    temporary = target.with_name(f".{target.name}.{unique}.tmp")
     try:
         with open(open_private(temporary, os.O_WRONLY | os.O_EXCL), "wb") as output:
             with zipfile.ZipFile(output, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as packed:
-                if not site.shared:
-                    snapshots.copy(Path(site.db.name), snapshot)
-                    if damage := snapshots.damage(snapshot):
-                        raise MinutelyError(f"The database is damaged ({damage}), so no backup was made.")
-                    packed.write(snapshot, DATABASE, compresslevel=1)
+                unsaved = _pack_database(site, packed)
                 packed.writestr("tick.toml", config)
                 for name, path in _files(site, manifest, left_out):
                     if not secrets and ".env" in (path.name, path.resolve().name):
@@ -61,8 +60,25 @@ def back_up(site: Site, file: Path, secrets: bool = False) -> Saved:
         put_in_place(temporary, target)
     finally:
         temporary.unlink(missing_ok=True)
-        snapshot.unlink(missing_ok=True)
-    return Saved(count, manifest.withheld, left_out)
+    return Saved(count, manifest.withheld, left_out, unsaved)
+
+
+def _pack_database(site: Site, packed: zipfile.ZipFile) -> list[str]:
+    with tempfile.TemporaryDirectory(prefix=".db.", suffix=".tmp", dir=site.state) as folder:
+        snapshot, own, unsaved = Path(folder, "snapshot"), Path(folder, "own"), []
+        if site.shared:
+            db = site.db
+            from minutely.store.dumping import dump
+
+            unsaved = dump(db, site.plan.apps, snapshot, own)
+        else:
+            snapshots.copy(Path(site.db.name), snapshot)
+        if damage := snapshots.damage(snapshot):
+            raise MinutelyError(f"The database is damaged ({damage}), so no backup was made.")
+        packed.write(snapshot, DATABASE, compresslevel=1)
+        if own.exists():
+            packed.write(own, OWN_TABLES, compresslevel=1)
+    return unsaved
 
 
 def _check_target(site: Site, target: Path, manifest: Manifest) -> None:

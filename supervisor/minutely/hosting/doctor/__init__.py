@@ -51,7 +51,9 @@ def examine(root: Path, now: str | None = None) -> list[Finding]:
             found += _run(name, site_check, site) if site else [_unchecked(name)]
         for name, of_host in _OF_HOST.items():
             found += _run(name, of_host, root)
-        found += _run("file system", host.database_place, site) if site else []
+        found += (
+            _run("file system", host.database_place, site) + _run("pooler", host.pooler, site) if site else []
+        )
         ticking = of_site.Ticking(root, site)
         found += (
             permissions + _run("cron", of_site.cron, ticking) + _run("detached", of_site.survival, ticking)

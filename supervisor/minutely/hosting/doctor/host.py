@@ -6,10 +6,13 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Iterator
+from contextlib import suppress
+from operator import methodcaller
 from pathlib import Path
 
 from minutely.api.site import Site
 from minutely.config.sections import DEFAULT_MODULES
+from minutely.errors import MinutelyError
 from minutely.hosting.doctor.findings import Finding
 from minutely.site import modules, plan
 from minutely.state.files import DOCTOR_LOCK, LOGS, SLOTS
@@ -66,6 +69,14 @@ def database_place(site: Site) -> Iterator[Finding]:
     """Of a SQLite file that is kept outside state/."""
     if not site.shared and not (path := (site.root / site.location).resolve()).is_relative_to(site.state):
         yield _disk(path, f"The database {path}")
+
+
+def pooler(site: Site) -> Iterator[Finding]:
+    with suppress(MinutelyError):  # The check of the database tells of it.
+        if site.shared and site.db.use(methodcaller("is_pooled")):
+            yield Finding(
+                "ok", "The database is behind a pooler, so nothing is set in a session, and hosts poll."
+            )
 
 
 def _disk(path: Path, name: str) -> Finding:

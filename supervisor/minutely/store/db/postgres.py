@@ -1,10 +1,14 @@
-"""The database on a PostgreSQL server, which several hosts may share."""
+"""The database on a PostgreSQL server, which several hosts may share.
+
+Behind a pooler, each transaction may run in another session, which other programs use too. There we keep
+nothing in the session: no setting, cursor, prepared statement or LISTEN.
+"""
 
 import itertools
 import selectors
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
 
 import psycopg
@@ -25,14 +29,12 @@ from minutely.store.db.postgres_url import Address
 OLDEST = 12
 FETCHED_AT_ONCE = 2000
 INSERTED_AT_ONCE = 20_000
+POLL_SECONDS = 1
 
 # Sites in different schemas of one database share neither locks nor news.
 _LOCK = "SELECT pg_advisory_xact_lock(hashtextextended(current_schema() || ' ' || ?, 0))"
-_SESSION = """SELECT current_schema(), set_config('idle_in_transaction_session_timeout', $1, false),
-    set_config('default_transaction_isolation', 'read committed', false),
-    set_config('synchronous_commit', replace(current_setting('synchronous_commit'), 'off', 'on'), false),
-    set_config('standard_conforming_strings', 'on', false), set_config('extra_float_digits', '3', false),
-    set_config('jit', 'off', false)"""
+_ABOUT = "SELECT current_schema(), pg_backend_pid(), current_setting('synchronous_commit')"
+_SETTINGS = {"standard_conforming_strings": "on", "extra_float_digits": "3", "jit": "off"}
 
 _REPEATABLE = ("SELECT", "BEGIN", "DECLARE", "LISTEN")
 _OF_ONE_STATEMENT = {
@@ -58,7 +60,9 @@ class Postgres(Connection):
         super().__init__(self.address.shown)
         self._session_name = session_name
         self._lease = lease
+        self._pooled = False
         self._schema = ""
+        self._settings: dict[str, object] = {}
         self._lock_timeout: float | None = None
         self._answered_at = self._idle_for = 0.0
         self._listening = False
@@ -87,10 +91,17 @@ class Postgres(Connection):
             info = connection.info
             if info.server_version < OLDEST * 10_000 or info.parameter_status("server_encoding") != "UTF8":
                 raise ConfigError(f"{address.shown} must be a UTF8 database on PostgreSQL {OLDEST} or newer.")
-            # A process that freezes inside a transaction gives up its locks after one lease.
-            self._schema, *_ = connection.execute(_SESSION, (f"{self._lease * 1000:.0f}",)).fetchall()[0]
+            self._schema, pid, syncing = connection.execute(_ABOUT).fetchall()[0]
             if self._schema is None:
                 raise ConfigError(f"{address.shown}: no schema of its search_path exists. Create one.")
+            self._pooled = pid != info.backend_pid  # A pooler makes one up.
+            if self._pooled:
+                connection.prepare_threshold = None
+            self._settings = _SETTINGS | {
+                # A process that freezes inside a transaction gives up its locks after one lease.
+                "idle_in_transaction_session_timeout": round(self._lease * 1000),
+                "synchronous_commit": syncing.replace("off", "on"),
+            }
         except BaseException:
             connection.close()
             raise
@@ -102,18 +113,42 @@ class Postgres(Connection):
                 raise self._down("the connection was lost inside a transaction")
             self._reconnect()
             self._lock_timeout, self._listening, self._abandoned_cursors = None, False, []
-        if self._lock_timeout != self.timeout and not self.depth:
-            self._driver.execute(f"SET lock_timeout = {max(1, min(int(self.timeout * 1000), 2**31 - 1))}")
+        if self._lock_timeout != self.timeout and not (self.depth or self._pooled):
+            self._driver.execute(
+                f"SET default_transaction_isolation = 'read committed'; {self._set('SESSION')}"
+            )
             self._lock_timeout = self.timeout
         self._idle_for = time.monotonic() - self._answered_at
         return self._driver
+
+    def _set(self, scope: str) -> str:
+        settings = self._settings | {"lock_timeout": max(1, min(int(self.timeout * 1000), 2**31 - 1))}
+        return "; ".join(f"SET {scope} {name} = '{value}'" for name, value in settings.items())
+
+    @contextmanager
+    def _own_transaction(self) -> Iterator[None]:
+        """For what would commit by itself, since behind a pooler only a transaction has our settings."""
+        self.run("BEGIN")
+        self.depth += 1
+        try:
+            yield
+            self.run("COMMIT")
+        finally:
+            self.depth -= 1
+            self.rollback()
 
     def run(self, sql: str, params: Params = ()) -> Any:
         # The server may have restarted since the last use. What changes nothing can be sent again.
         repeatable = self._driver is not None and not self.depth and sql.startswith(_REPEATABLE)
         try:
+            driver, text = self._usable(), dialect.numbered(sql) if params else sql
+            if self._pooled and not self.depth:
+                if sql != "BEGIN":
+                    with self._own_transaction():
+                        return self.run(sql, params)
+                text = f"BEGIN ISOLATION LEVEL READ COMMITTED; {self._set('LOCAL')}"
             # Not prepared: a plan that was made while the queue was empty reads all of a full one.
-            cursor = self._usable().execute(dialect.numbered(sql) if params else sql, params, prepare=False)
+            cursor = driver.execute(text, params, prepare=False)
             self._answered_at = time.monotonic()
             return cursor
         except psycopg.Error as error:
@@ -197,17 +232,46 @@ class Postgres(Connection):
             ids += self.run(sql, [*same.values(), part]).fetchone()["ids"]
         return ids
 
-    def copy_in(self, table: str, columns: Sequence[str], rows: Iterable[Params]) -> None:
-        """The quickest way to load a table. The names are SQL."""
+    def copy_in(self, table: str, columns: Sequence[str], rows: Iterable[Params | bytes]) -> None:
+        """The quickest way to load a table. The names are SQL, and a row of bytes is in COPY's own form."""
         sql = f"COPY {table} ({', '.join(columns)}) FROM STDIN"
         try:
             with self._usable().cursor().copy(sql) as copy:
                 for row in rows:
-                    copy.write_row(row)
+                    if isinstance(row, bytes):
+                        copy.write(row)
+                    else:
+                        copy.write_row(row)
         except psycopg.Error as error:
             raise self._explained(error) from None
 
+    def is_pooled(self) -> bool:
+        with self.mutex:
+            if self._driver is None:
+                self.run("SELECT 1")
+            return self._pooled
+
     def stream(self, sql: str, params: Params) -> Iterator[Row]:
+        yield from (self._spooled if self.is_pooled() else self._held)(sql, params)
+
+    def _spooled(self, sql: str, params: Params) -> Iterator[Row]:
+        """By way of a file, so that a slow reader keeps none of the pool's sessions."""
+        import pickle
+        from tempfile import TemporaryFile
+
+        kinds = []
+        with TemporaryFile() as spool:
+            with self.mutex, nullcontext() if self.depth else self._own_transaction():
+                self.run(f"DECLARE spooled NO SCROLL CURSOR FOR {sql}", params)
+                while rows := self.run(f"FETCH {FETCHED_AT_ONCE} FROM spooled").fetchall():
+                    pickle.dump(list(map(tuple, rows)), spool)
+                    kinds.append(type(rows[0]))
+                self.run("CLOSE spooled")
+            spool.seek(0)
+            for kind in kinds:
+                yield from map(kind, pickle.load(spool))
+
+    def _held(self, sql: str, params: Params) -> Iterator[Row]:
         """WITH HOLD keeps the rows on the server and no transaction open, so we can write meanwhile."""
         name = f"stream_{next(_cursor_numbers)}"
         with self.mutex:
@@ -240,9 +304,13 @@ class Postgres(Connection):
 
     def hear(self, seconds: float) -> bool:
         """Wait for an announcement. True if there was one, or if one may have been missed."""
+        if self._pooled and self._driver is not None:
+            time.sleep(min(seconds, POLL_SECONDS))
+            return True
         with self.mutex:
             if self._driver is None or not self._listening:
-                self.run("LISTEN minutely")
+                if not self.is_pooled():
+                    self.run("LISTEN minutely")
                 self._listening = True
                 return True
             connection = self._driver

@@ -6,7 +6,7 @@ from typing import Any
 import psycopg
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
-from minutely.errors import ConfigError
+from minutely.errors import ConfigError, suggestion
 
 # Without these, a server that has vanished is waited for until TCP gives up, a quarter of an hour later.
 _DEFAULTS: dict[str, Any] = {
@@ -19,11 +19,23 @@ _DEFAULTS: dict[str, Any] = {
 }
 
 
+def _refuse_unknown_parameters(url: str) -> None:
+    query = url.partition("?")[2]
+    if "@" in query or "password=" in query:  # What looks like a parameter may be part of a password.
+        return
+    known = [option.keyword.decode() for option in psycopg.pq.Conninfo.get_defaults()]
+    for name in re.findall(r"(?:^|&)([\w.-]{1,60})=", query):
+        if name not in known:
+            cause = f"database: PostgreSQL has no URL parameter {name!r}."
+            raise ConfigError(cause, f"Remove it.{suggestion(name, known)}") from None
+
+
 class Address:
     def __init__(self, url: str) -> None:
         try:
             given: dict[str, Any] = conninfo_to_dict(url)
         except (psycopg.Error, UnicodeError):
+            _refuse_unknown_parameters(url)
             given = {"port": "?"}
         host, port, name = (given.get(key, "") for key in ("host", "port", "dbname"))
         # A stray / or @ moves a piece of the password into these, and libpq's own errors would quote it.
