@@ -76,6 +76,9 @@ class Odd:
     def next_after(self, instant):
         raise ValueError("Private trigger")
 
+    def describe(self):
+        return "odd"
+
 @job(attempts=1)
 def raises():
     raise KeyError("Private row")

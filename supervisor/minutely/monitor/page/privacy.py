@@ -12,7 +12,7 @@ from minutely.store import problems as reported
 LONGEST = 400
 
 # By a key's first word. These causes and cures hold only names, numbers and times.
-_PLAIN = {"clock", "detached", "failed", "overdue", "postponed", "service", "ticks", "trigger", "workers"}
+_PLAIN = {"clock", "detached", "failed", "overdue", "postponed", "ticks", "trigger"}
 # These hold paths, settings or other programs' words.
 _IN_SHORT = {
     DATABASE: "The database cannot be used.",
@@ -20,6 +20,8 @@ _IN_SHORT = {
     "disk": "The disk cannot be written to.",
     "mail": "Mail is held up.",
     "module": "A job module cannot be imported.",
+    "service": "A service keeps crashing.",
+    "workers": "Workers keep failing as they start.",
 }
 
 
