@@ -52,7 +52,8 @@ def test_wal_and_the_doctor_go_by_the_disk_that_the_database_is_on(make_site, mo
     box = make_site()
     sabotage(monkeypatch, tmp_path / "host", NETWORK_MOUNT % str(share))
     assert "wal" in box.command("sql", "PRAGMA journal_mode").stdout
-    monkeypatch.setenv("TICK_DATABASE", str(share / "tick.db"))
+    with open(box.root / ".env", "a") as env:
+        env.write(f"TICK_DATABASE={share}/tick.db\n")
     assert "delete" in box.command("sql", "PRAGMA journal_mode").stdout
     assert "tick.db is on a network file system" in " ".join(box.command("doctor").stdout.split())
 
