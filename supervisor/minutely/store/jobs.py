@@ -188,7 +188,7 @@ def retry(db: Database, which: Filter, now: float) -> int:
     """Make jobs ready now; finished ones with a full set of attempts. None may take a key that is in use."""
     where, params = which.where()
     again = """UPDATE jobs SET state = 'waiting', run_at = ?, finished_at = NULL, forgiven = attempts,
-        queue = substr(queue, 1, 500),
+        queue = substr(CAST(queue AS TEXT), 1, 500),
         cancelling = 0, dismissed = 0 WHERE (state = 'failed' OR state = 'cancelled')"""
     with db.transaction():
         count = make_ready(db, which, now)
