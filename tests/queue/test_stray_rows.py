@@ -114,7 +114,7 @@ def test_stray_rows_harm_only_themselves(make_site, seed):
     insert_strays(site, chance, 400)
 
     def list_all():
-        ids = [id for (id,) in site.query("SELECT id FROM jobs WHERE id > 0")]
+        ids = [id for (id,) in site.query("SELECT id FROM jobs WHERE id BETWEEN 1 AND 1e15")]
         assert len(ids) > 100
         shown = [f"{word} {id}" for id in chance.sample(ids, 15) for word in ("show", "logs")]
         for line in [*LISTINGS, *shown, *(f"{line} --json" for line in shown[::2])]:
