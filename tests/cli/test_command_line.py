@@ -33,6 +33,8 @@ def test_the_reference_names_every_command_and_option():
         rows = "".join(line for line in text.splitlines() if re.match(rf"\| `{path}[ `]", line))
         assert rows, path
         rows += "--name --queue --trigger" if "FILTER" in rows else ""
+        for page in re.findall(r"\[more options\]\(([\w.-]+)", rows):
+            rows += (CHECKOUT / "docs" / page).read_text(encoding="utf-8")
         for option in command.params:
             if isinstance(option, click.Option) and not option.hidden:
                 assert any(re.search(rf"{name}\b", rows) for name in option.opts), (path, option.opts)

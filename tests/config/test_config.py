@@ -237,3 +237,8 @@ def test_only_a_new_module_in_the_jobs_folder_is_a_change(make_site):
     assert not sandbox.site.refresh()
     sandbox.write_job("b", declares("second"))
     assert sandbox.site.refresh() and "second" in sandbox.site.plan.jobs
+
+
+def test_mysqls_variable_for_a_password_is_a_secret(make_site):
+    site = make_site(env={"MYSQL_PWD": "correct-horse"}).site
+    assert site.redact("denied for correct-horse") == "denied for ***"

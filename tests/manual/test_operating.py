@@ -86,6 +86,8 @@ def test_the_hosting_examples(sqlite_site, tick, monkeypatch):
     assert (status.status.every, retention) == (Config().status.every, Config())
     box = sqlite_site()
     monkeypatch.chdir(box.root)
-    for line in "".join(examples("hosting", "sh") + examples("backups", "sh")).splitlines():
+    for line in re.split("\n| && ", "".join(examples("hosting", "sh") + examples("backups", "sh")).strip()):
+        if line == "./migrate.sh":  # The user's own.
+            continue
         assert tick(".", *shlex.split(line, comments=True)[1:])[0] == 0, line
     assert (box.root.parent / "copy" / "state" / "stopped").exists()

@@ -7,6 +7,8 @@ from pathlib import Path
 
 from minutely.errors import ConfigError
 
+SECRET_NAME = "KEY|PASS|SECRET|TOKEN|_PWD"
+"""What is found in the name of a variable that holds a secret."""
 _SECRETS = ("SENDGRID_API_KEY", "SMTP_PASSWORD")
 
 
@@ -65,8 +67,7 @@ def exportable(variables: Mapping[str, str]) -> dict[str, str]:
 
 def redact(text: str, variables: Mapping[str, str]) -> str:
     """`text` without the values of variables named like secrets, or the password of any URL."""
-    secret = "KEY|PASS|SECRET|TOKEN"
-    values = {value.strip() for name, value in variables.items() if re.search(secret, name.upper())}
+    values = {value.strip() for name, value in variables.items() if re.search(SECRET_NAME, name.upper())}
     for value in variables.values():
         if "://" in value:
             from urllib.parse import unquote

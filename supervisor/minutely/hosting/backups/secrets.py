@@ -4,12 +4,12 @@ import re
 import tomllib
 from contextlib import suppress
 
-from minutely.config.environment import redact
+from minutely.config.environment import SECRET_NAME, redact
 from minutely.errors import UsageError
 
 # Up to the line's end if the quotes are not closed, since a broken file is backed up too.
 STRING = r"""(?:"{3}[\s\S]*?"{3}|'{3}[\s\S]*?'{3}|"(?:[^"\\\n]|\\.)*"|'[^'\n]*'|[^\n]*)"""
-_NAMES = r"heartbeat|[A-Z0-9_]*(?:KEY|PASS|SECRET|TOKEN)[A-Z0-9_]*|(?i:\w*(?:password|secret|token|api_key))"
+_NAMES = rf"heartbeat|[A-Z0-9_]*(?:{SECRET_NAME})[A-Z0-9_]*|(?i:\w*(?:password|secret|token|api_key))"
 _SETTING = re.compile(rf"""(?<![\w-])(({_NAMES})["']?[ \t]*=[ \t]*)(?=["']|https?:){STRING}""")
 _IN_QUERY = re.compile(r"""([?&](?:ssl)?password=)[^\s&"']+""")
 

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from minutely.api.creation import host_timezone
+from minutely.config.environment import SECRET_NAME
 from minutely.config.sections import Config
 from minutely.errors import UsageError
 from minutely.firing import definitions
@@ -148,7 +149,7 @@ class Import:
                 f"{place}: output goes where cron mails Minutely's own line. It also goes to {value} "
                 "if that is a full address and [mail] is set up."
             )
-        elif re.search("KEY|PASS|SECRET|TOKEN", name.upper()):
+        elif re.search(SECRET_NAME, name.upper()):
             self._notes.append(f"{place}: {name} will be in tick.toml, so keep that file private.")
 
     def _note_entry(self, line: Line) -> None:
