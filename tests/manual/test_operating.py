@@ -89,5 +89,6 @@ def test_the_hosting_examples(sqlite_site, tick, monkeypatch):
     for line in re.split("\n| && ", "".join(examples("hosting", "sh") + examples("backups", "sh")).strip()):
         if line == "./migrate.sh":  # The user's own.
             continue
-        assert tick(".", *shlex.split(line, comments=True)[1:])[0] == 0, line
+        for command in (each for each in line.split(" && ") if each.startswith("tick ")):
+            assert tick(".", *shlex.split(command, comments=True)[1:])[0] == 0, line
     assert (box.root.parent / "copy" / "state" / "stopped").exists()
