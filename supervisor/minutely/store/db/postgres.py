@@ -179,7 +179,8 @@ class Postgres(Connection):
         state, connection = error.sqlstate or "", self._driver
         if connection is None or connection.closed or state == "25006":  # It has become a standby.
             self.close()
-            if self.depth and self._idle_for > self._lease:  # The server's last word does not always arrive.
+            # The server's last word does not always arrive, and it began to count a little before we did.
+            if self.depth and (state == "25P03" or self._idle_for > 0.9 * self._lease):
                 return Refused(
                     f"A transaction stood still for longer than the lease of {self._lease:g}s, and was "
                     "rolled back.",
