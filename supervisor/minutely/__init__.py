@@ -7,6 +7,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from minutely.api.creation import create_site as create_site
     from minutely.api.creation import host_timezone as host_timezone
+    from minutely.api.finding import find_site as find_site
     from minutely.api.handles import Handle as Handle
     from minutely.api.handles import JobFailed as JobFailed
     from minutely.api.jobs import Job as Job
@@ -42,6 +43,8 @@ if TYPE_CHECKING:
     from minutely.site.declarations import Fail as Fail
     from minutely.site.declarations import Snooze as Snooze
     from minutely.site.declarations import hook as hook
+    from minutely.site.frameworks import Framework as Framework
+    from minutely.site.frameworks import OuterTransaction as OuterTransaction
     from minutely.site.services import service as service
     from minutely.site.wrappers import around as around
     from minutely.store.db.connection import Row as Row
@@ -58,6 +61,7 @@ if TYPE_CHECKING:
 
 _NAMES = {
     "api.creation": "create_site host_timezone",
+    "api.finding": "find_site",
     "api.handles": "Handle JobFailed",
     "api.jobs": "Job job",
     "api.running": "RunningJob current",
@@ -73,6 +77,7 @@ _NAMES = {
     "schedule.rules": "At Every",
     "schedule.wrappers": "Between Delayed During Except",
     "site.declarations": "App Fail Snooze hook",
+    "site.frameworks": "Framework OuterTransaction",
     "site.services": "service",
     "site.wrappers": "around",
     "store.db.connection": "Row",

@@ -48,7 +48,7 @@ def create_site(path: str | os.PathLike[str], config: str) -> Site:
     config_file = root / "tick.toml"
     if config_file.exists():
         raise UsageError(f"{config_file} exists already, and was left as it is.")
-    (root / "jobs").mkdir(parents=True, exist_ok=True)
+    root.mkdir(parents=True, exist_ok=True)
     private_folder(root / "reports")
     for name, text in ((".env", _ENV), (".gitignore", _IGNORED), ("tick.toml", config)):
         if not (root / name).exists():
@@ -57,6 +57,8 @@ def create_site(path: str | os.PathLike[str], config: str) -> Site:
     try:
         site = Site(root)
         site.db.close()
+        if "jobs/*.py" in site.config.modules:
+            (root / "jobs").mkdir(exist_ok=True)
         # The folder may be an app's, with a .gitignore that knows nothing of us.
         (site.state / ".gitignore").write_text("*\n", encoding="utf-8")
     except UsageError:

@@ -4,12 +4,17 @@ import os
 from functools import cache
 from pathlib import Path
 
-from minutely.api.site import SANDBOXES, Site
+from minutely.api.site import SANDBOXES, Site, sandboxes
 from minutely.errors import UsageError
 from minutely.site.context import calling_job
 from minutely.store.db.database import open_scopes
 
 Named = Site | str | os.PathLike[str] | None
+
+
+def find_site(path: str | os.PathLike[str]) -> Site:
+    """The Site to enqueue on, for a library: an open Sandbox's, or else this process's one for `path`."""
+    return site_for(None, path)
 
 
 def site_for(file: str | None, named: Named = None) -> Site:
@@ -21,7 +26,7 @@ def site_for(file: str | None, named: Named = None) -> Site:
         named = job.site
     if isinstance(named, Site):
         site = named._destination()
-    elif SANDBOXES:
+    elif sandboxes():
         site = SANDBOXES[-1]
     else:
         site = _site_at(os.fspath(named or os.environ.get("TICK_SITE") or _folder_above(file)))

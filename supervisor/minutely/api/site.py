@@ -11,10 +11,13 @@ from minutely.api.handles import Handle, wake
 from minutely.errors import UsageError
 from minutely.mail.message import Attachment
 from minutely.problems import Problem
-from minutely.queue import enqueueing
+from minutely.queue import enqueueing, outer
 from minutely.queue.enqueueing import Args, Options
+from minutely.site.cluster import cluster
 from minutely.site.context import Context
 from minutely.site.declarations import App, Section
+from minutely.site.frameworks import FRAMEWORKS
+from minutely.state import ticks as tick_times
 from minutely.store import jobs, problems
 from minutely.store.db.connection import Params, Row
 from minutely.store.db.database import OpenTransaction
@@ -30,6 +33,13 @@ Addresses = str | Sequence[str] | None
 
 SANDBOXES: "list[Site]" = []
 """The sites of the open Sandboxes. The last catches what this process enqueues or mails on any other site."""
+
+
+def sandboxes() -> "list[Site]":
+    """SANDBOXES, once the frameworks have had the chance to open one."""
+    for framework in () if SANDBOXES else FRAMEWORKS:
+        framework.guard_tests()
+    return SANDBOXES
 
 
 class Access:
@@ -106,8 +116,9 @@ class Access:
         from minutely.mail import outbox
 
         named = outbox.named_recipients(to, cc, bcc, mailing_list)
+        mail = (subject, text, html, attachments, named, mailing_list, or_default)
         return self._send(
-            lambda site: outbox.queue(site, subject, text, html, attachments, named, mailing_list, or_default)
+            lambda site: outer.joining(site, outer.transactions(site), lambda _: outbox.queue(site, *mail))
         )
 
     def problems(self, prefix: str = "") -> dict[str, str]:
@@ -127,7 +138,7 @@ class Site(Context, Access):
         return act(self)
 
     def _destination(self) -> "Site":
-        if SANDBOXES and all(self.state != sandbox.state for sandbox in SANDBOXES):
+        if sandboxes() and all(self.state != sandbox.state for sandbox in SANDBOXES):
             return SANDBOXES[-1]
         return self
 
@@ -135,6 +146,14 @@ class Site(Context, Access):
     def reports(self) -> Path:
         """The folder for files that jobs make."""
         return private_folder(self.root / "reports")
+
+    @property
+    def is_ticking(self) -> bool:
+        """Whether it has ticked lately, here or on another host with the same database."""
+        history = tick_times.history(self.state)
+        if history.last and not history.has_stopped(self.time()):
+            return True
+        return self.shared and any(host["state"] == "ticking" for host in cluster(self).describe())
 
     async def aenqueue(
         self, name: str, args: Args | None = None, *, key: str | None = None, **options: Unpack[Options]

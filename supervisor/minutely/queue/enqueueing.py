@@ -1,8 +1,9 @@
 """Putting jobs in the queue. Inside a transaction, each of these is part of it."""
 
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from datetime import datetime, timedelta
+from functools import partial
 from typing import Any, NamedTuple, TypedDict
 
 import msgspec
@@ -10,10 +11,11 @@ import msgspec
 from minutely import times
 from minutely.config.sections import PRIORITY_LIMIT, check_name
 from minutely.errors import UsageError
-from minutely.queue import arguments
+from minutely.queue import arguments, outer
 from minutely.site.context import Context
+from minutely.site.frameworks import FRAMEWORKS
 from minutely.site.plan import JobSpec
-from minutely.store import events, jobs, keys
+from minutely.store import events, jobs, keys, reservations
 from minutely.store.db.database import Database
 from minutely.store.jobs import FiredJob, KeyedJob, NewJob
 from minutely.store.lanes import UNROUTED
@@ -73,18 +75,34 @@ def enqueue_encoded(
         queue, priority = UNROUTED, options.get("priority") or 0
     elif spec.concurrency_key and not shared_key:
         shared_key = _key(arguments.concurrency_key(name, spec, arguments.decode_args(name, text)))
-    db, once = site.db, _once(key, options)
-    hurry = site.has_workers and run_at <= now and not (db.shared or site.in_transaction)
+    once, fields = _once(key, options), (name, text, queue, priority, run_at, now, shared_key)
+    job = NewJob(*fields) if key is None else KeyedJob(*fields, key, once)
+    if FRAMEWORKS and (outers := outer.transactions(site)):
+        return outer.store(site, outers, partial(_store, site, job, notify), partial(_reserve, site.db, job))
+    return _store(site, job, notify)
+
+
+def _store(site: Context, job: NewJob, notify: Notify, id: int = 0) -> int:
+    db = site.db
+    hurry = site.has_workers and job.run_at <= job.created_at and not (db.shared or site.in_transaction)
     with db.transaction():
         db.after_commit(notify)
         if hurry:
             bell.ring(site.workers_bell)  # An idle worker wakes while we sync, and is next at the write lock.
-        if key is None:
-            return jobs.insert(db, NewJob(name, text, queue, priority, run_at, now, shared_key))
-        return _gather(db, KeyedJob(name, text, queue, priority, run_at, now, shared_key, key, once))
+        if not isinstance(job, KeyedJob):
+            return (id and reservations.insert(db, job, id)) or jobs.insert(db, job)
+        return _gather(db, job, id)
 
 
-def _gather(db: Database, new: KeyedJob) -> int:
+def _reserve(db: Database, job: NewJob) -> int:
+    """The id that a job will have when it is stored: a new one, or that of the job that has its key now."""
+    if isinstance(job, KeyedJob) and (found := keys.latest(db, job.name, job.unique_key)):  # noqa: SIM102
+        if found.once or job.once or found.state == "waiting":
+            return found.id
+    return reservations.new_id(db)
+
+
+def _gather(db: Database, new: KeyedJob, reserved: int) -> int:
     """The id of the job that stands for `new`: one that has its key, or itself."""
     id = 0
     while not id:  # On PostgreSQL another process may add or claim a job between two statements.
@@ -95,7 +113,7 @@ def _gather(db: Database, new: KeyedJob) -> int:
             found.run_at, found.priority = min(found.run_at, new.run_at), max(found.priority, new.priority)
             id = found.id if keys.gather(db, found, new.args, new.concurrency_key) else 0
         else:
-            id = jobs.insert_keyed(db, new)
+            id = (reserved and reservations.insert(db, new, reserved)) or jobs.insert_keyed(db, new)
     if found:
         keys.put_off_follow_ups(db, new.unique_key)
     return id
@@ -107,9 +125,12 @@ def enqueue_many(
     spec = site.spec(name)
     _once(None, options)
     # The iterable is users' code, so it runs before the write lock is taken.
-    if spec.concurrency_key and not options.get("concurrency_key"):
+    outers = outer.transactions(site)
+    if outers or (spec.concurrency_key and not options.get("concurrency_key")):
         listed = list(each)
-        with site.db.transaction():
+        for args in listed if outers else ():  # All or none, though the caller goes on to commit.
+            arguments.encode_args(name, spec, args)
+        with nullcontext() if outers else site.db.transaction():
             return [enqueue(site, name, args, None, options, notify) for args in listed]
     texts = []
     for args in each:

@@ -11,6 +11,7 @@ import sysconfig
 import time
 import tomllib
 from collections.abc import Callable
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +36,7 @@ from minutely.system.files import is_local
 from minutely.times import find_zone
 
 LARGEST_CONFIG = 5 * 1024**2
+_MODULE_ENDINGS = (".py", f"{os.sep}__init__.py")
 _UNQUOTED = re.compile("Invalid value|Expected newline")
 
 
@@ -51,6 +53,7 @@ class Survey:
         self.report = report
         self.imports: list[str] = []
         self.apps_files: list[str] = []
+        self.unnamed: str | None = None
         self.found_in: dict[tuple[str, str], str] = {}
         # Stamps are taken before reading, so that an edit made meanwhile is noticed next time.
         self.settings_stamps = stamps.take([str(self.real / "tick.toml"), str(self.real / ".env")])
@@ -119,14 +122,29 @@ class Survey:
         for module in [*BUILT_IN, *config.apps]:
             self._import(module)
         self.apps_files = _users_files()
+        loaded = [sys.modules[module] for module in config.apps if module not in self.broken]
+        apps = {app.name: app for module in loaded for app in vars(module).values() if isinstance(app, App)}
+        for app in apps.values():
+            self._import_named_by(app)
         for file in found.files:
             self._import(modules.name_of(self.real, file))
         for pattern in config.modules:
             path = modules.fixed_part(pattern) if "*" in pattern else Path(pattern)
             if pattern not in DEFAULT_MODULES and not (self.real / path).exists():
                 self.broken[pattern] = f"`modules` in tick.toml names {pattern}, but there is no {path}."
-        loaded = [sys.modules[module] for module in config.apps if module not in self.broken]
-        return {app.name: app for module in loaded for app in vars(module).values() if isinstance(app, App)}
+        return apps
+
+    def _import_named_by(self, app: App[Any]) -> None:
+        module = ""
+        for module in app.modules():
+            package, _, name = module.rpartition(".")
+            folders = getattr(sys.modules.get(package), "__path__", ())
+            files = [f"{folder}{os.sep}{name}{end}" for folder in folders for end in _MODULE_ENDINGS]
+            self.watched = stamps.take(list(filter(loading.is_users, files))) | self.watched
+            if package not in sys.modules or (folders and find_spec(module)):
+                self._import(module)
+        # If the last is broken, the app may not have come to name the others.
+        self.unnamed = self.unnamed or self.broken.get(module)
 
     def _import(self, module: str) -> None:
         if module in self.broken or module in self.imports:
@@ -192,8 +210,9 @@ class Survey:
         # A module that is broken for now keeps its jobs, so that they are accepted and their triggers fire.
         before = self.earlier.jobs if self.earlier else {}
         for spec in before.values():
-            if spec.module and spec.module not in sys.modules and spec.found_in in self.broken:
-                self.broken.setdefault(spec.module, self.broken[spec.found_in])
+            cause = self.broken.get(spec.found_in or "") or self.unnamed
+            if spec.module and spec.module not in sys.modules and cause:
+                self.broken.setdefault(spec.module, cause)
         jobs = {name: spec for name, spec in before.items() if spec.module in self.broken}
         owners: dict[str, str] = {}
         for (module, name), declared in DECLARED.items():

@@ -1,7 +1,7 @@
 """What a job module uses: jobs, hooks, apps, and the exceptions by which a job steers."""
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import timedelta
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -110,6 +110,8 @@ class App(Generic[Section]):
     settings: the Settings subclass that its section is read as. `site.settings(app)` returns it.
     migrations: those that make its tables, oldest first.
     check: called with the whole config and its section. It refuses them by raising a ConfigError.
+    modules: yields the names of further job modules, each of which is imported before the next is asked for.
+        One that its package does not have is passed over, until its file appears.
     """
 
     def __init__(
@@ -119,9 +121,11 @@ class App(Generic[Section]):
         settings: type[Section] = Settings,  # type: ignore[assignment]
         migrations: Sequence[Migration] = (),
         check: Callable[[Config, Section], None] | None = None,
+        modules: Callable[[], Iterable[str]] = tuple,
     ) -> None:
         check_name("app", name)
         self.name = name
         self.settings = settings
         self.migrations = migrations
         self.check = check
+        self.modules = modules
