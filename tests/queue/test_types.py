@@ -120,7 +120,7 @@ def through(annotation, value):
         ("OnlyImportedForTypeCheckers", [1]),
         (Opaque, 7),
     ],
-    ids=repr,
+    ids=lambda value: type(value).__name__,
 )
 def test_a_value_and_a_result_arrive_as_they_were(annotation, value):
     result = signature(annotation).decode_result(arguments.encode_result("work", value))
@@ -142,7 +142,7 @@ def test_a_value_and_a_result_arrive_as_they_were(annotation, value):
         (..., (1, (2,)), [1, [2]]),
         (..., Name("x"), "x"),
     ],
-    ids=repr,
+    ids=lambda value: type(value).__name__,
 )
 def test_conversion_is_lax(annotation, value, back):
     assert repr(through(annotation, value)) == repr(back)
@@ -179,7 +179,7 @@ def test_a_time_in_the_repeated_hour_keeps_its_instant():
             for each in (NOW, Decimal(1), Color.RED, {1}, b"x", {1: 2}, [NAN], Line(1), {1: 1, "1": 2})
         ],
     ],
-    ids=repr,
+    ids=lambda value: type(value).__name__,
 )
 def test_what_would_arrive_changed_is_refused_by_name(annotation, value):
     with pytest.raises(UsageError, match="argument 'it' of work does not fit"):
@@ -187,7 +187,9 @@ def test_what_would_arrive_changed_is_refused_by_name(annotation, value):
 
 
 @pytest.mark.parametrize(
-    "result", [NAN, {"a": [float("inf")]}, Point(NAN), Model(When=NOW, ratio=NAN)], ids=repr
+    "result",
+    [NAN, {"a": [float("inf")]}, Point(NAN), Model(When=NOW, ratio=NAN)],
+    ids=lambda value: type(value).__name__,
 )
 def test_nan_is_never_stored_as_null(result):
     with pytest.raises(UsageError, match="not JSON"):
