@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN = .venv/bin
 PIP = $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: install demo test test-windows test-oldest-sqlite test-lowest test-newest lint chaos bench constraints
+.PHONY: install demo test test-windows test-oldest-sqlite test-lowest test-newest test-django lint chaos bench constraints
 
 install: .venv/installed
 
@@ -60,10 +60,18 @@ test-lowest: | $(BIN)/python
 	.venv-lowest/bin/pytest --numprocesses auto $(ARGS)
 
 # The tests on conda-forge's newest Python, with the newest dependencies. It needs micromamba.
-test-newest:
-	micromamba create --yes --quiet --prefix $(CURDIR)/.venv-newest --channel conda-forge python pip
+test-newest: .venv-newest/bin/python
 	.venv-newest/bin/python -m pip install --quiet --disable-pip-version-check --editable '.[dev]'
 	.venv-newest/bin/pytest --numprocesses auto $(ARGS)
+
+# Django 6 needs Python 3.12, so on 3.11 `make test` has Django 5.2 and the backport of its tasks.
+test-django: .venv-newest/bin/python
+	.venv-newest/bin/python -m pip install --quiet --disable-pip-version-check --editable '.[postgres]' \
+		'django>=6' pytest pytest-django pytest-xdist
+	.venv-newest/bin/pytest --numprocesses auto tests/django $(ARGS)
+
+.venv-newest/bin/python:
+	micromamba create --yes --quiet --prefix $(CURDIR)/.venv-newest --channel conda-forge python pip
 
 # The tests on SQLite 3.26, the oldest that is promised. It needs micromamba and a C compiler. Python will
 # not load a library that lacks two later functions, which Minutely never calls, so they are stubbed.

@@ -19,6 +19,7 @@ from tempfile import TemporaryDirectory
 
 import postgres_server
 import rows_commands
+import rows_django
 import rows_factory
 import rows_idle
 import rows_processes
@@ -39,6 +40,7 @@ TABLES: dict[str, list[Group]] = {
         rows_queue.typed,
         rows_queue.waiting,
         rows_queue.sandbox,
+        rows_django.django,
         rows_processes.latency,
         rows_processes.resting,
         rows_processes.recovery,
@@ -57,10 +59,12 @@ NAMES = [group.__name__ for groups in TABLES.values() for group in groups]
 
 def versions() -> str:
     installed = distributions(path=list(map(str, PEERS.parent.glob("lib/*/site-packages"))))
-    peers = {each.name: each.version for each in installed}
+    peers = {each.name.replace("_", "-"): each.version for each in installed}
     parts = [f"Python {platform.python_version()}", f"SQLite {sqlite3.sqlite_version}"]
     parts += [f"{name} {version(name)}" for name in ("minutely", "openpyxl", "psycopg")]
-    parts += [f"{name} {peers[name]}" for name in ("huey", "supervisor", "pgqueuer", "asyncpg")]
+    parts += [
+        f"{name} {peers[name]}" for name in ("huey", "supervisor", "pgqueuer", "asyncpg", "django-tasks-db")
+    ]
     if folder := postgres_server.programs():
         parts.append(
             f"PostgreSQL {subprocess.check_output([folder / 'postgres', '-V'], text=True).split()[2]}"

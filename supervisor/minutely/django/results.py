@@ -1,0 +1,100 @@
+"""Django's TaskResult, from the rows of `jobs` and `attempts`."""
+
+import re
+from copy import copy
+from datetime import UTC, datetime
+from typing import Any, TypeAlias, TypeVar
+
+import msgspec
+from django.conf import settings
+
+from minutely import Row, Site
+from minutely.django import calls
+from minutely.django.contract import base
+
+T = TypeVar("T")
+AnyTask: TypeAlias = "base.Task[..., Any]"
+Result: TypeAlias = "base.TaskResult[Any]"
+Status = base.TaskResultStatus
+
+_STATUS = {"waiting": Status.READY, "running": Status.RUNNING, "done": Status.SUCCESSFUL}
+# These end an attempt from outside, with no exception of its own.
+_STAND_INS = {
+    "timed out": "builtins.TimeoutError",
+    "killed": "builtins.ChildProcessError",
+    "cancelled": "concurrent.futures.CancelledError",
+}
+
+
+def stored(site: Site, id: int) -> Row | None:
+    return site.query_one(
+        """SELECT id, name, args, state, queue, priority, run_at, attempts, forgiven, claim, created_at,
+        started_at, finished_at, result FROM jobs WHERE id = ?""",
+        (id,),
+    )
+
+
+def history(site: Site, id: int) -> list[Row]:
+    """The attempts that have ended, without those that cost nothing, such as a snooze."""
+    every = site.query(
+        "SELECT claim, outcome, started_at, error, output FROM attempts WHERE job_id = ? ORDER BY claim",
+        (id,),
+    )
+    return [each for each in every if each["outcome"] in ("returned", "raised", *_STAND_INS)]
+
+
+def of_job(site: Site, job: Row, task: AnyTask, alias: str) -> Result:
+    is_running = job["state"] == "running"
+    ended = history(site, job["id"]) if job["attempts"] > is_running else []
+    # The job may have moved on since its row was read.
+    ended = ended[: job["attempts"] - is_running]
+    attempts = [*ended, job] if is_running else ended
+    errors = [_error(each) for each in ended if each["outcome"] != "returned"]
+    if job["state"] == "cancelled" and not (ended and ended[-1]["outcome"] == "cancelled"):
+        errors.append(base.TaskError(exception_class_path=_STAND_INS["cancelled"], traceback="Cancelled."))
+    args, kwargs = calls.unpack(msgspec.json.decode(job["args"]))
+    result: Result = base.TaskResult(
+        task=_as_enqueued(task, job, alias),
+        id=str(job["id"]),
+        status=_STATUS.get(job["state"], Status.FAILED),
+        enqueued_at=_time(job["created_at"]),
+        started_at=_time(attempts[0]["started_at"]) if attempts else None,
+        last_attempted_at=_time(attempts[-1]["started_at"]) if attempts else None,
+        finished_at=_time(job["finished_at"]),
+        args=args,
+        kwargs=kwargs,
+        backend=alias,
+        errors=errors,
+        worker_ids=[str(each["claim"]) for each in attempts],
+    )
+    return amend(result, _return_value=msgspec.json.decode(job["result"])) if job["result"] else result
+
+
+def amend(frozen: T, **values: object) -> T:
+    """Change a frozen object in place, as Django's own backends do."""
+    for name, value in values.items():
+        object.__setattr__(frozen, name, value)
+    return frozen
+
+
+def _as_enqueued(task: AnyTask, job: Row, alias: str) -> AnyTask:
+    run_after = None if job["run_at"] == job["created_at"] else _time(job["run_at"])
+    queue, priority = job["queue"] or task.queue_name, job["priority"]
+    if (queue, priority, run_after, alias) == (task.queue_name, task.priority, None, task.backend):
+        return task
+    # Not `using`, which refuses what `tick enqueue` allows.
+    return amend(copy(task), queue_name=queue, priority=priority, run_after=run_after, backend=alias)
+
+
+def _error(attempt: Row) -> "base.TaskError":
+    text = attempt["error"] or ""
+    if path := _STAND_INS.get(attempt["outcome"]):
+        text = f"{text}\n{attempt['output'] or ''}".strip()  # It says where the task stood.
+    elif found := re.match(r"([\w.<>]+)(?::[^\n]*)?\n\n(.*)", text, re.DOTALL):
+        # The exception as Python prints it, and then the traceback.
+        path, text = found[1] if "." in found[1] else f"builtins.{found[1]}", f"{found[2]}\n"
+    return base.TaskError(exception_class_path=path or "minutely.Fail", traceback=text)
+
+
+def _time(seconds: float | None) -> datetime | None:
+    return None if seconds is None else datetime.fromtimestamp(seconds, UTC if settings.USE_TZ else None)

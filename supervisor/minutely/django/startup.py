@@ -1,0 +1,58 @@
+"""Imported first in each process that runs jobs: it starts Django, and tends its connections."""
+
+from collections.abc import Iterable, Iterator
+
+import django
+from asgiref.sync import SyncToAsync
+from django.apps import apps
+from django.db import connections, reset_queries
+from django.db.backends.base.base import BaseDatabaseWrapper
+
+from minutely import RunningJob, around
+from minutely.django.project import is_under_test
+
+# An async job's queries run in this pool's one thread, which has connections of its own.
+_ASYNC_QUERIES = SyncToAsync.single_thread_executor
+
+
+@around
+def like_a_request(job: RunningJob) -> Iterator[None]:
+    if is_under_test():  # The test's connections hold its data, so they stay open and are shared.
+        _ASYNC_QUERIES.submit(_share, connections.all())
+        yield
+        return
+    _in_both_threads(before=True)
+    try:
+        yield
+    finally:
+        _in_both_threads(before=False)
+
+
+def _in_both_threads(before: bool) -> None:
+    _tend(before)
+    if _ASYNC_QUERIES._threads:
+        _ASYNC_QUERIES.submit(_tend, before)
+
+
+def _tend(before: bool) -> None:
+    if before:
+        reset_queries()
+    for each in connections.all(initialized_only=True):
+        if each.in_atomic_block:  # A job has left it open, and Django would keep the dead connection.
+            each.close()
+            del connections[each.alias]
+        else:
+            # This makes Django try it. A worker may have been idle through a restart of the server.
+            each.errors_occurred |= before and each.connection is not None
+            each.close_if_unusable_or_obsolete()
+
+
+def _share(wrappers: Iterable[BaseDatabaseWrapper]) -> None:
+    for each in wrappers:
+        if not each.allow_thread_sharing:
+            each.inc_thread_sharing()
+        connections[each.alias] = each
+
+
+if not apps.ready:
+    django.setup()
