@@ -42,6 +42,8 @@ def doubts(table: Table, title: Mapping[str, str]) -> Iterator[str]:
         )
     given = {*header.positions, *header.chosen, *header.missing, *reading.set, header.wide}
     given |= {"employee"} if "last_name" in given else set()
+    if any(table.units[at] for at in (table.figure, *table.spread) if at is not None):
+        title = {field: value for field, value in title.items() if field != "unit"}
     for field in HEADERS[table.request.kind]:
         if given.isdisjoint([field, f"{field}_id"]) and not header.is_report:
             yield from _passed_over(table, field, title, timed=not given.isdisjoint(["time", "shift"]))
@@ -79,7 +81,7 @@ def _missing(table: Table, field: str, title: Mapping[str, str]) -> str:
     if field in title:
         answers.append(answer("If it is as the title says", set={field: title[field]}))
         found = [at for at in found if field != "date" or table.holds_dates(at)]
-    answers += _columns(table, field, found)
+    answers += _columns(table, field, [at for at in found if not is_date(header.cells[at])])
     if field in _CONSTANTS and field not in title:
         answers.append(answer("If it is the same in every row", set={field: _CONSTANTS[field]}))
     return question(f"has no column for {field}.", *answers)
@@ -108,10 +110,8 @@ def _passed_over(table: Table, field: str, title: Mapping[str, str], timed: bool
         looks["time"] = every(
             lambda cell: isinstance(cell, time) or re.search(r"\d:\d\d(?<!00:00)", shown(cell))
         )
-        looks["shift"] = every(
-            lambda cell: not shown(cell).isdecimal() and shifts.find(shown(cell)) is not None
-        )
-        looks["shift"] = _either(looks["shift"], named(r"^(schicht|turno|ploeg|équipe|poste)$"))
+        shifted = every(lambda cell: not shown(cell).isdecimal() and shifts.find(shown(cell)) is not None)
+        looks["shift"] = lambda at: shifted(at) or named(r"^(schicht|turno|ploeg|équipe|poste)$")(at)
     usual = [key(name) for name in HEADERS[kind][field].split(", ")]
     found = [
         at
@@ -120,16 +120,12 @@ def _passed_over(table: Table, field: str, title: Mapping[str, str], timed: bool
         and (key(without_brackets(header.names[at])) in usual or (field in looks and looks[field](at)))
     ]
     answers = _columns(table, field, found)
-    if found and (field == "shift" or (field == "cost" and table.holds_numbers(found[0]))):
+    if found and (field in ("time", "shift") or (field == "cost" and table.holds_numbers(found[0]))):
         header.positions[field] = found[0]  # For now, so that the same refusal can ask about its values.
     if field in title and field in looks:
         answers.append(answer("If it is as the title says", set={field: title[field]}))
     if answers and kind != "employees":
         yield question(f"may give the {field}.", *answers, answer("If it does not", columns={field: ""}))
-
-
-def _either(one: Callable[[int], object], other: Callable[[int], object]) -> Callable[[int], object]:
-    return lambda at: one(at) or other(at)
 
 
 def _misnamed(table: Table) -> Iterator[str]:

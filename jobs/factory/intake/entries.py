@@ -14,7 +14,7 @@ from jobs.factory.intake.grid import Grid
 from jobs.factory.intake.headers import Request
 from jobs.factory.intake.moments import Moments
 from jobs.factory.intake.numbers import read_numbers
-from jobs.factory.intake.selection import FILTERED
+from jobs.factory.intake.selection import FILTERED, NOT_DONE
 from jobs.factory.intake.totals import Rows, Totals
 from jobs.factory.money import Quantity
 from jobs.factory.roster import id_key
@@ -175,7 +175,14 @@ def _leave_out_blanks(grid: Grid, rows: Rows, request: Request, figure: str) -> 
         if not is_bare or (not dated and (is_broken or isinstance(when[row], Fault))):
             in_footer = False
         elif not dated and not text.isdecimal() and request.shifts.find(text) is not None:
-            grid.fault(row, "A shift needs a column of its own.")
+            grid.faults[row] = [f"{text!r} is a shift, which needs a column of its own."]
+        elif (
+            production
+            and not in_footer
+            and len(words := text.split()) < 4
+            and any(NOT_DONE.fullmatch(word.strip(":")) for word in words)
+        ):
+            grid.faults[row] = [f"The rows under {text!r} may not be output. Delete them, or else this line."]
         else:
             grid.left_out[row] = BLANK if dated or not text else NOTE
 

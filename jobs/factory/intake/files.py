@@ -53,7 +53,7 @@ def sheets_of(name: str, data: bytes, encoding: str | None, questions: list[str]
         )
         if encoding or b"\0" in data[:200]:
             raise Refused(name, *questions) from None
-        top = data[:20].decode(errors="replace")  # Reading on shows what else is open.
+        codec, top = "cp1252", data[:20].decode(errors="replace")  # Reading on shows what else is open.
     declared = re.match('\ufeff?"?sep=([^\r\n"])', top, re.IGNORECASE)
     return [
         Sheet("", partial(_rows, name, data, codec, separator), separator)

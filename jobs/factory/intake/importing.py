@@ -42,7 +42,8 @@ def import_file(
     """Import a CSV file or a workbook, or raise Refused, with every question and bad row, and store nothing.
 
     The options are the fields of `settings.Reading`: `mode`, `source`, `columns`, `set`, `where`, `shifts`,
-    `stamped`, `wide`, `totals`, `fill_down`, `sheet`, `all_sheets`, `date_order`, `decimal` and `encoding`.
+    `stamped`, `dated`, `wide`, `totals`, `fill_down`, `sheet`, `all_sheets`, `date_order`, `decimal` and
+    `encoding`.
     `progress` is called with the share of the work that is done.
     """
     if kind not in FIELDS:

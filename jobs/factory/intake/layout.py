@@ -18,6 +18,7 @@ from jobs.factory.intake.questions import Refused, answer, question
 from jobs.factory.intake.selection import FILTERED, Selection
 from jobs.factory.intake.table import Table
 from jobs.factory.intake.totals import total_words
+from jobs.factory.units import known_unit
 from minutely import suggestion
 
 MOST_ROWS = 500_000  # twice as many would not fit in the 512 MB of a small host
@@ -49,7 +50,7 @@ def read_grid(name: str, data: bytes, request: Request, progress: Progress) -> G
                 top.header.positions[field] = at
         grid.sheets.append((len(grid), top.sheet.name if len(tops) > 1 else ""))
         _add_table(grid, table, selection, progress)
-    for doubt in selection.doubts():
+    for doubt in selection.doubts(grid.columns.get("quantity", ())):
         grid.ask(doubt)
     if grid.detail_names:
         kept = "not kept" if request.kind == "employees" else "kept as details"
@@ -72,11 +73,9 @@ def _chosen(grid: Grid, sheets: list[Sheet], request: Request) -> list[_Top]:
         return [best]
     chosen = [top for top in tops if _holds_records(top, request)] or [best]
     # A long report of ours runs over several sheets, and its Summary holds no records.
-    if ours := [
-        top for top in tops if re.fullmatch(r"Records( \d+)?", top.sheet.name) and top.header.is_report
-    ]:
+    if ours := [top for top in tops if _is_part(top) and top.header.is_report]:
         chosen = ours
-    elif len(chosen) > 1 and not reading.all_sheets and not _are_parts(chosen):
+    elif len(chosen) > 1 and not reading.all_sheets and not all(map(_is_part, chosen)):
         names = [top.sheet.name for top in chosen]
         grid.ask(
             question(
@@ -90,8 +89,8 @@ def _chosen(grid: Grid, sheets: list[Sheet], request: Request) -> list[_Top]:
     return chosen
 
 
-def _are_parts(tops: list[_Top]) -> bool:
-    return all(re.fullmatch(r"Records( \d+)?", top.sheet.name) for top in tops)
+def _is_part(top: _Top) -> bool:
+    return bool(re.fullmatch(r"Records( \d+)?", top.sheet.name))
 
 
 def _top(sheet: Sheet, request: Request) -> _Top | None:
@@ -115,7 +114,10 @@ def _top(sheet: Sheet, request: Request) -> _Top | None:
 
 def _holds_records(top: _Top, request: Request) -> bool:
     """Under whatever headers: a row with a date and a figure, or with a date and more, may be a record."""
-    if top.header.is_whole:
+    has_days = any(map(is_date, top.header.cells))
+    if top.header.wide == "date" and not has_days:
+        return False
+    if top.header.is_whole or (has_days and not top.header.is_data):
         return top.rows[-1][0] > top.header.line
     if request.kind == "employees":
         return len(top.header.positions) > 1
@@ -143,6 +145,9 @@ def _title(top: _Top, request: Request) -> dict[str, str]:
         for name, value in pairwise(texts):
             if key(name) in fields:
                 found.setdefault(fields[key(name)], value)
+        for word in re.findall(r"(?:\bin |[(\[])(\w+)", " ".join(texts), re.IGNORECASE):
+            if unit := known_unit(word):
+                found.setdefault("unit", unit)
     if not top.sheet.name.isdecimal() and request.shifts.find(top.sheet.name) is not None:
         found.setdefault("shift", top.sheet.name)
     return found

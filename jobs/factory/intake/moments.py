@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta
 from functools import cache
-from itertools import chain
+from itertools import chain, pairwise
 
 from jobs.factory.intake.cells import Cell, Fault, shown
 from jobs.factory.intake.dates import Clock, Dates, Stamp, read_stamps
@@ -18,6 +18,8 @@ from minutely import DAY, HOUR, MINUTE, Site
 CLOCK_SKEW = 5 * MINUTE
 FIRST_DAY = date(1970, 1, 2)
 
+# How long after a shift's end a row still belongs to it, by `--stamped`.
+_GRACE = {"end": 0.0, "after": 30 * MINUTE}
 _EPOCH, _DAY = datetime(1970, 1, 1), int(DAY)
 _TWO_DAYS = Fault("is another day than the date column's. Leave one column out, as with --column date=")
 _TWO_TIMES = Fault("is another time than the date column's. Leave one column out, as with --column time=")
@@ -66,16 +68,12 @@ class Moments:
             )
         if not reading.fill_down and any(row and row not in left_out for row in self._undated):
             grid.ask(question("some rows have no date.", answer("If it is the one above", fill_down=True)))
-        timed = (row for row in rows if not self.by_day[row])
-        is_open = reading.stamped is None and self._request.kind == "production" and not grid.is_report
-        if is_open and self._are_hand_overs(timed):
-            grid.ask(
-                question(
-                    "every time is the start or the end of a shift. Which shift is a row for?",
-                    answer("The one that ends then", stamped="end"),
-                    answer("The one that starts then", stamped="start"),
-                )
-            )
+        if self._request.kind == "production" and not grid.is_report:
+            timed = array("q", (row for row in rows if not self.by_day[row]))
+            if reading.stamped is None:
+                self._ask_about_hand_overs(timed)
+            if reading.dated is None and len(self._fields) > 1:
+                self._ask_about_dates(timed)
         if self._repeated:
             grid.notes.append(
                 f"Times in the hour that the clocks repeat were taken as the first: {self._repeated}."
@@ -95,27 +93,61 @@ class Moments:
             )
         )
 
-    def _are_hand_overs(self, rows: Iterable[int]) -> bool:
-        any_end = False
+    def _ask_about_hand_overs(self, rows: Iterable[int]) -> None:
+        """If no time lies well inside a shift, the rows are for whole shifts."""
+        ends, is_exact = set(), True
         for row in rows:
             instant = self.instants[row]
-            ends = self._ends_a_shift(instant)
-            if not ends and all(
-                instant != span.start for span in self._shifts.on(self._shifts.day_of(instant))
-            ):
-                return False
-            any_end |= ends
-        return any_end
+            if (end := self._shift_end(instant + 9 * MINUTE, 18 * MINUTE)) is not None:
+                ends.add(end)
+                is_exact &= end == instant
+            elif all(instant != span.start for span in self._shifts.on(self._shifts.day_of(instant))):
+                return
+        if len(ends) >= (1 if is_exact else 3):
+            self._grid.ask(
+                question(
+                    f"every time is {'' if is_exact else 'close to '}the start or the end of a shift. "
+                    "Which shift is a row for?",
+                    answer("The one that ends then", stamped="end" if is_exact else "after"),
+                    answer("The one that starts then", stamped="start"),
+                )
+            )
 
-    def _ends_a_shift(self, instant: float) -> bool:
-        return not instant % 60 and any(
-            instant == s.end for s in self._shifts.on(self._shifts.day_of(instant - 1))
-        )
+    def _ask_about_dates(self, rows: Iterable[int]) -> None:
+        """If a date's rows run on from its evening to the small hours, these may be the next morning."""
+        walls, instants, first = self.walls, self.instants, None
+        for above, row in pairwise(rows):
+            day = walls[row] // _DAY
+            if walls[above] // _DAY != day:
+                first = None
+                continue
+            first = first or instants[above]
+            if instants[row] < first <= instants[above] and walls[above] % _DAY >= 18 * HOUR:
+                start = self._shifts.day_start(_EPOCH.date() + timedelta(day))
+                if instants[row] < start + 10 * MINUTE * (start > instants[row] - walls[row] % _DAY):
+                    self._grid.ask(
+                        question(
+                            f"{self._grid.place(row)} is in the morning, after the evening of its date.",
+                            answer("If it is the next morning", dated="production"),
+                            answer("If it is the morning of that date", dated="calendar"),
+                        )
+                    )
+                    return
+
+    def _shift_end(self, instant: float, within: float) -> float | None:
+        """The end of a shift that is at an instant, or not more than `within` before it."""
+        spans = self._shifts.on(self._shifts.day_of(instant - within - 1))
+        return next((span.end for span in spans if 0 <= instant - span.end <= within), None)
+
+    def _closed_end(self, instant: float) -> float | None:
+        """The end of the shift that a row at this instant closes, if the rows are stamped so."""
+        grace = _GRACE.get(self._request.reading.stamped or "")
+        return None if grace is None else self._shift_end(instant, grace)
 
     def _place_timestamps(self) -> Sequence[int]:
         """A fast path for long files with one column of timestamps. Returns the other rows."""
         grid, rest = self._grid, []
-        if len(self._fields) > 1 or self._named or grid.in_utc or self._request.reading.stamped == "end":
+        if len(self._fields) > 1 or self._named or grid.in_utc or self._request.reading.stamped in _GRACE:
             return range(len(grid))
         latest, instants, walls = self._now + CLOCK_SKEW, self.instants, self.walls
         ahead: Callable[[int], float | None] = cache(self._seconds_ahead)
@@ -148,7 +180,7 @@ class Moments:
         _mend_midnights(own[0], timed=len(rows) < len(grid), bare=fields[0] == "date" and not grid.by_hand)
         if len(fields) > 1:
             _mend_day_zero(own[1])
-        shifts, stamped_end = grid.column("shift"), self._request.reading.stamped == "end"
+        shifts = grid.column("shift")
         for row in rows:
             first = own[0][columns[0][row]]
             second = own[1][columns[1][row]] if len(fields) > 1 else _NOTHING
@@ -158,8 +190,8 @@ class Moments:
                         grid.fault(row, stamp.cause, field)
             elif isinstance(instant := self._moment(row, first, second, shifts[row]), Fault):
                 self._refuse(row, instant)
-            elif stamped_end and not self.by_day[row] and self._ends_a_shift(instant):
-                self.instants[row], self.remarks[row] = instant - 1, "end"
+            elif not self.by_day[row] and (end := self._closed_end(instant)):
+                self.instants[row], self.remarks[row] = end - 1, f"{self.remarks[row]} end".strip()
             else:
                 self.instants[row] = instant
 
@@ -194,6 +226,14 @@ class Moments:
         elif clock:
             instant = self._instant(dated_clock or day, clock)
             self.remarks[row] = "next day" if seconds > DAY else ""
+            if (
+                self._request.reading.dated == "production"
+                and not dated_clock
+                and not isinstance(instant, Fault)
+            ):
+                start = self._shifts.day_start(day)
+                if instant < start or self._closed_end(instant) == start:
+                    instant, self.remarks[row] = self._instant(day + timedelta(1), clock), "next day"
         elif self._named and shift is None and self._request.kind == "production":
             return _NO_SHIFT
         else:

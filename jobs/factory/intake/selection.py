@@ -1,8 +1,9 @@
 """Which rows count: those that `--where` asks for, and a question if some may not."""
 
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping
 
-from jobs.factory.intake.cells import checked_cell, shown
+from jobs.factory.intake.cells import Cell, checked_cell, shown
 from jobs.factory.intake.headers import Header, Request, key
 from jobs.factory.intake.questions import answer, question
 from minutely import suggestion
@@ -11,19 +12,12 @@ FILTERED = "not chosen by --where"
 MOST_VALUES = 12  # a column with more is no status
 
 _WITHDRAWN = {"cancelled", "canceled", "void", "voided", "deleted", "duplicate", "storno", "storniert"}
-_NOT_DONE = {
-    "plan",
-    "planned",
-    "target",
-    "forecast",
-    "scrap",
-    "scrapped",
-    "rejected",
-    "draft",
-    "test",
-    "invalid",
-}
-_DONE = {"actual", "good"}
+_REVERSED = {"reversal", "reversed", "cancellation"}
+NOT_DONE = re.compile(
+    r"plan(ned)?|targets?|budget|forecast|scrap(ped)?|waste|reject(s|ed)?|nok|draft|test|invalid",
+    re.IGNORECASE,
+)
+_DONE = {"actual", "good", "ok", "produced", "output"}
 
 
 class Selection:
@@ -70,7 +64,7 @@ class Selection:
             self._rows, self._kept = self._rows + len(texts[at]), self._kept + len(texts[at]) - len(rows)
         return rows
 
-    def doubts(self) -> Iterator[str]:
+    def doubts(self, quantities: Iterable[Cell]) -> Iterator[str]:
         yield from self._lacking
         if self._rows and not self._kept:
             wanted = " and ".join(
@@ -79,26 +73,40 @@ class Selection:
             yield f"no row has {wanted}. Check the spelling in --where."
         if self._request.kind == "employees" or self._request.reading.columns.get("status") == "":
             return
+        # A reversal with a minus needs no question. One without would add to the output.
+        is_signed = any(re.search(r"^[-(\u2212\u2013].|.-$", shown(cell)) for cell in set(quantities))
+        withdrawn = _WITHDRAWN if is_signed else _WITHDRAWN | _REVERSED
         for name, values in self._values.items():
-            if key(name) not in map(key, self._wanted) and self._is_doubtful(
-                name, set(map(str.casefold, values))
-            ):
+            if key(name) not in map(key, self._wanted) and self._is_doubtful(name, values, withdrawn):
                 first = list(values)[:MOST_VALUES]
-                sound = [value for value in first if value.casefold() not in _WITHDRAWN | _NOT_DONE]
-                choices: list[str | list[str]] = [*sound, sound] if len(first) > len(sound) > 1 else [*sound]
+                sound = [v for v in first if _first_word(v) not in withdrawn and not NOT_DONE.fullmatch(v)]
+                choices = [[value] for value in sound] + [sound] * (len(first) > len(sound) > 1)
                 yield question(
                     f"the column {name!r} has {', '.join(map(repr, first))}. Which rows count?",
-                    *(answer(f"Those with {each!r}", where={name: each}) for each in choices),
+                    *(
+                        answer(
+                            f"Those with {' or '.join(map(repr, each))}",
+                            where={name: each if each[1:] else each[0]},
+                        )
+                        for each in choices
+                    ),
                     answer("All of them", columns={"status": ""}),
                 )
 
-    def _is_doubtful(self, name: str, values: set[str]) -> bool:
-        is_status, is_flag = name in self._statuses, key(name) in _WITHDRAWN
+    def _is_doubtful(self, name: str, texts: Iterable[str], withdrawn: set[str]) -> bool:
+        is_status, is_flag = name in self._statuses, key(name) in withdrawn
+        values = set(map(str.casefold, texts))
         if len(values) > MOST_VALUES and not is_status:
             return False
-        if values & _WITHDRAWN or (values & _NOT_DONE and (is_status or values & _DONE)):
+        if not withdrawn.isdisjoint(map(_first_word, values)):
+            return True
+        if any(map(NOT_DONE.fullmatch, values)) and (is_status or values & _DONE):
             return True
         if is_flag:
             return bool(values - {"", "no", "n", "false", "0"})
         # An incident counts whether it is open or closed.
         return is_status and self._request.kind == "production" and len(values - {""}) > 1
+
+
+def _first_word(text: str) -> str:
+    return re.split(r"\W", text.casefold())[0]

@@ -52,8 +52,17 @@ class Reading(Settings, frozen=True):
         dict[str, str | int], _option("--shift NAME=SHIFT", "The file's name for a shift, such as A=early.")
     ] = {}
     stamped: Annotated[
-        Literal["start", "end"] | None,
-        _option("--stamped start|end", "Whether a time at a hand-over starts or ends its shift."),
+        Literal["start", "end", "after"] | None,
+        _option(
+            "--stamped start|end|after",
+            "Whether a time at a hand-over starts its shift, ends it, or comes just after its end.",
+        ),
+    ] = None
+    dated: Annotated[
+        Literal["calendar", "production"] | None,
+        _option(
+            "--dated calendar|production", "Whether the date changes at midnight or after the night shift."
+        ),
     ] = None
     wide: Annotated[
         Literal["product", "shift", "date"] | None,

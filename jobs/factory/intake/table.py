@@ -1,18 +1,26 @@
 """One sheet's table: its rows below the header, each made to hold one record."""
 
+import re
 from collections.abc import Iterator
 from itertools import islice
 
 from jobs.factory.intake.cells import Cell, Fault, Sheet, is_empty, shown
 from jobs.factory.intake.dates import is_date
-from jobs.factory.intake.headers import Header, Request, split_unit
+from jobs.factory.intake.headers import Header, Request, split_unit, without_brackets
 from jobs.factory.intake.numbers import is_number, is_sign
+from jobs.factory.intake.selection import NOT_DONE
 from jobs.factory.units import known_unit
 
 SAMPLE_ROWS = 100
 Rows = Iterator[tuple[int, list[Cell]]]
 
 _MERGED = Fault("is merged over several rows. Give each row its own")
+# The headers of numbers that stand beside the products of a wide table.
+_NO_PRODUCT = re.compile(
+    rf"(.* )?({NOT_DONE.pattern}|downtime|operators|workers|headcount|hours|oee|efficiency)"
+    r"|(line|machine|week|month|year|batch|lot|order|crew)( no\.?| number)?|no\.?|#",
+    re.IGNORECASE,
+)
 
 
 class Table:
@@ -75,6 +83,9 @@ class Table:
             names = {
                 at: header.cells[at] for at in header.unused() if at in found or is_date(header.cells[at])
             }
+        else:
+            plain = {at: without_brackets(header.names[at]).strip() for at in names}
+            names = {at: name for at, name in names.items() if not _NO_PRODUCT.fullmatch(plain[at])}
         return dict(sorted(names.items())) | ({} if self.figure is None else {self.figure: "Total"})
 
     def _take_units(self, row: list[Cell]) -> bool:

@@ -4,25 +4,27 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from functools import cache
+from itertools import chain
 from typing import NamedTuple
 
 from jobs.factory.intake.cells import shown
-from jobs.factory.intake.grid import Grid
+from jobs.factory.intake.grid import BETWEEN_DETAILS, Grid
 from jobs.factory.intake.questions import answer, question
 from jobs.factory.money import Currency, Quantity, exact
 from jobs.factory.settings import folded
+from jobs.factory.units import converted, unit_named
 
 TOTAL = "totals"
 
 _SUM = re.compile(
     r"(sub|sous)?total(s|e|es|i)?|totaux|totaal|ttl|sum|suma|somm[ae]|\w*summe|(ins)?gesamt\w*"
-    r"|\u03c3|合計|合计|итого"
+    r"|[wmy]td|cumulative|\u03c3|合計|合计|итого"
 )
-_IN_SUMS = "tot", "ttl", "sum", "somm", "gesamt"
+_IN_SUMS = "tot", "ttl", "sum", "somm", "gesamt", "all", "combined"
 _AVERAGES = {"average", "avg", "mean"}
 _ALL = {"all", "alle", "overall", "combined", *_AVERAGES}
 _FILLERS = re.compile(
-    r"grand|sub|day|daily|(week|month|year)(ly)?|[ck]?w\d*|wk|[my]td|of|for|the|per|\d+"
+    r"grand|sub|day|daily|(week|month|year)(ly)?|[ck]?w\d*|wk|of|for|the|per|\d+"
     r"|(product|item|line|shift)s?|plant|factory|output|production|produkte"
 )
 
@@ -36,17 +38,16 @@ class Rows(NamedTuple):
 
 
 def total_words(texts: Sequence[str]) -> set[str]:
-    """Those that say no more than `Total`, `Day total` or `Subtotal week 41` do."""
+    """Those that say no more than `Total`, `All lines` or `Subtotal week 41` do."""
     whole = " ".join(texts).casefold()
     if whole.isascii() and not any(part in whole for part in _IN_SUMS):
         return set()
-    short = (text for text in set(texts) if len(text) < 40)
-    return {text for text in short if _SUM.search(text.casefold()) and _beside_total(text) == ""}
+    return {text for text in set(texts) if len(text) < 40 and _beside_total(text) == ""}
 
 
 def _beside_total(text: str) -> str | None:
     """What a label has beside a word for a total: `jam` for `Total Jam`. None if it has no such word."""
-    words = re.findall(r"[^\W_]+", folded(text).replace("∑", "\u03c3"))
+    words = re.findall(r"[^\W_]+", re.sub("∑|to.date$", " total", folded(text)))
     rest = [word for word in words if not (_SUM.fullmatch(word) or word in _ALL)]
     if len(rest) == len(words):
         return None
@@ -59,6 +60,7 @@ class Totals:
     def __init__(self, grid: Grid, rows: Rows, currency: Currency | None) -> None:
         self.grid, self.rows, self.currency = grid, rows, currency
         self._beside = cache(_beside_total)
+        self._unit = cache(lambda cell: unit_named(shown(cell)))
         self._names = {folded(name): name for name in set(rows.names) if name}
         self._suspects = dict(self._find_suspects())
 
@@ -88,9 +90,7 @@ class Totals:
             if choice == "keep" and label in products and self.grid.left_out.get(row) == TOTAL:
                 del self.grid.left_out[row]
         for row in self._sums_under_any_name() if self.currency is None else ():
-            doubtful[row] = (
-                f"{self.grid.place(row)}, {self.rows.names[row]!r}, holds the sum of its day's other rows"
-            )
+            doubtful[row] = f"{self.grid.place(row)} holds the sum of its day's other rows"
         if doubtful and choice is None:
             more = f", and {len(doubtful) - 5:,} more rows are in doubt" * (len(doubtful) > 5)
             answers = [answer("If the other rows are right and complete, to leave it out", totals="skip")]
@@ -111,12 +111,17 @@ class Totals:
             marked = grid.marked.get(row) if self.currency is None or row in grid.faults else None
             labels = [text for text in (*texts, marked) if text and self._beside(text) is not None]
             if labels:
-                yield row, (labels[0], True)
+                # A record's customer or line may well be `All`.
+                is_plain = row in grid.faults or names[row] in named or bool(_SUM.search(folded(labels[0])))
+                yield row, (labels[0], is_plain)
             elif (name := names[row]) and name in named:
                 rest = self._beside(name)
                 yield row, (name, not rest or rest in self._names or not walls[row])
-            elif not name:
+            elif not name or (walls[row] and row in grid.faults and self._lacks_shift(row)):
                 yield row, ("", False)
+
+    def _lacks_shift(self, row: int) -> bool:
+        return "shift" in self.grid.columns and not shown(self.grid.columns["shift"][row])
 
     def _shape(self, row: int) -> tuple[str, ...]:
         """What a total shares with the rows that it sums."""
@@ -129,7 +134,17 @@ class Totals:
         if part != "name" and part in self.grid.columns:
             text = shown(self.grid.columns[part][row])
         rest = self._beside(text) if row in self._suspects else None
+        if part == "unit" and rest is None:
+            return _measure(self._unit(text))
         return folded(text) if rest is None else rest if part == "name" and rest in self._names else ""
+
+    def _number(self, row: int, shape: tuple[str, ...], into: str = "") -> Quantity:
+        """Under a total that has a unit, tonnes and kilograms are converted before they are added."""
+        number = self.rows.numbers[row] or 0
+        if "unit" not in shape:
+            return number
+        unit = self._unit(self.grid.columns["unit"][row])
+        return converted(number, unit, into or _measure(unit)) or number
 
     def _sums(self, shape: tuple[str, ...]) -> set[int]:
         """The suspects that hold the sum of their group: all of it, or its rows up to another suspect."""
@@ -138,11 +153,11 @@ class Totals:
         seen = []
         for row, number in enumerate(self.rows.numbers):
             if number is not None and row not in self.grid.left_out and row not in self._suspects:
-                running[tuple(self._part(row, part) for part in shape)] += number
+                running[tuple(self._part(row, part) for part in shape)] += self._number(row, shape)
             elif number is not None and row in self._suspects:
                 group = tuple(self._part(row, part) for part in shape)
                 stops[group].add(running[group])
-                seen.append((row, number, group, running[group]))
+                seen.append((row, self._number(row, shape), group, running[group]))
         for group, whole in running.items():
             stops[group].add(whole)
         return {
@@ -160,29 +175,58 @@ class Totals:
             return f"{told}, which is not the sum of its rows"
         shape = self._shape(row)
         group = [self._part(row, part) for part in shape]
+        unit = self._unit(self.grid.columns["unit"][row]) if "unit" in shape else ""
         total = sum(
-            number or 0
-            for other, number in enumerate(self.rows.numbers)
+            self._number(other, shape, unit)
+            for other in range(len(self.grid))
             if other not in self._suspects and other not in self.grid.left_out
             if [self._part(other, part) for part in shape] == group
         )
         return f"{told}, but its rows add up to {spelt(total)}"
 
     def _sums_under_any_name(self) -> list[int]:
-        """The rows of a name that is, each time, the sum of the others of its day. Once may be chance."""
-        walls, names, numbers = self.rows
-        if len(set(walls)) * 3 > len(walls):
-            return []
-        groups: dict[Hashable, list[int]] = defaultdict(list)
-        for row, group in enumerate(zip(walls, self.grid.column("shift"), strict=True)):
-            if numbers[row] and row not in self._suspects and row not in self.grid.left_out:
-                groups[group].append(row)
-        found: dict[str | None, list[int]] = defaultdict(list)
-        counts: Counter[str | None] = Counter()
-        for rows in (rows for rows in groups.values() if len(rows) > 2):
+        """The rows of a product or a detail that is, each time, the sum of the others. Once may be chance."""
+        (walls, names, numbers), shifts = self.rows, self.grid.column("shift")
+        crowded = {wall for wall, count in Counter(walls).items() if count > 2}
+        found: set[int] = set()
+        for by_name in (False, True) if crowded else ():
+            groups: dict[Hashable, list[int]] = defaultdict(list)
+            for row, wall in enumerate(walls):
+                if (
+                    wall in crowded
+                    and numbers[row]
+                    and not (row in self._suspects or row in self.grid.left_out)
+                ):
+                    groups[wall, shifts[row], by_name and names[row]].append(row)
+            found.update(self._labelled_sums([rows for rows in groups.values() if len(rows) > 2]))
+        return sorted(found)
+
+    def _labelled_sums(self, groups: list[list[int]]) -> list[int]:
+        def labels(row: int) -> Iterator[tuple[int, str | None]]:
+            details = self.grid.details[row].split(BETWEEN_DETAILS) + [""] * len(self.grid.detail_names)
+            return enumerate([self.rows.names[row], *details[: len(self.grid.detail_names)]])
+
+        numbers, sums = self.rows.numbers, set()
+        for rows in groups:
             whole = sum(numbers[row] or 0 for row in rows)
-            counts.update(names[row] for row in rows)
-            for row in rows:
-                found[names[row]] += [row] if 2 * (numbers[row] or 0) == whole else []
-        always = [rows for name, rows in found.items() if len(rows) == counts[name]]
-        return [row for rows in always if len({numbers[row] for row in rows}) > 1 for row in rows]
+            sums.update([row for row in rows if 2 * (numbers[row] or 0) == whole])
+        by_label = defaultdict(list)
+        for row in sums:
+            for label in labels(row):
+                by_label[label].append(row)
+        # A long file has sums by chance, but they share no label that only they have.
+        common = {
+            label
+            for label, rows in by_label.items()
+            if 4 * len(rows) >= len(sums) and len({numbers[row] for row in rows}) > 1
+        }
+        for row in chain.from_iterable(groups):
+            if common and row not in sums:
+                common.difference_update(labels(row))
+        return [row for label in common for row in by_label[label]]
+
+
+@cache
+def _measure(unit: str) -> str:
+    """The smallest unit that this one converts to."""
+    return next((small for small in ("mg", "ml") if converted(1, unit, small)), unit)

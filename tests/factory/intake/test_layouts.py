@@ -98,6 +98,43 @@ def test_hand_overs_and_times_past_midnight(works):
     )
 
 
+def test_rows_that_are_booked_just_after_their_shift(works):
+    booked = "Timestamp,Product,Qty|@ 14:02,Tea,1|@ 21:57,Tea,2|@@ 06:03,Tea,4"
+    as_written = ["10-13 14:02 Tea 1", "10-13 21:57 Tea 2", "10-14 06:03 Tea 4"]
+    check(
+        works,
+        [
+            (booked, "--stamped after", ["10-13 13:59 Tea 1", "10-13 21:57 Tea 2", "10-14 05:59 Tea 4"]),
+            (booked, "--stamped start", as_written),
+            (booked + "|@@ 09:00,Tea,8", "", [*as_written, "10-14 09:00 Tea 8"]),
+        ],
+    )
+
+
+def test_a_night_that_is_kept_under_one_date(works):
+    night = TIMED + "@,21:00,Tea,1|@,23:00,Tea,2|@,01:00,Tea,4"
+    evening = ["10-13 21:00 Tea 1", "10-13 23:00 Tea 2"]
+    spans = "Date,Start,End,Product,Qty|@,06:00,14:00,Tea,1|@,14:00,22:00,Tea,2|@,22:00,06:00,Tea,4"
+    ended = ["10-13 13:59 Tea 1", "10-13 21:59 Tea 2", "10-14 05:59 Tea 4"]
+    check(
+        works,
+        [
+            (night, "--dated production", [*evening, "10-14 01:00 Tea 4"]),
+            (night, "--dated calendar", ["10-13 01:00 Tea 4", *evening]),
+            (TIMED + "@,23:00,Tea,2|@,21:00,Tea,1|@,01:00,Tea,4", "", ["10-13 01:00 Tea 4", *evening]),
+            (
+                TIMED + "@,14:00,Tea,1|@,22:00,Tea,2|@,06:00,Tea,4",
+                "--stamped end & --dated production",
+                ended,
+            ),
+            (spans, "--column time=Start & --stamped start", BY_SHIFT),
+        ],
+    )
+    works.load("production", sheet(night), dated="calendar")
+    works.load("production", sheet(night), dated="production", mode="replace")
+    assert ("2027-10-14 01:00", "Tea", 4) in works.production()
+
+
 def test_units(works):
     units = "Date,Product,Quantity,Unit|"
     check(
@@ -121,6 +158,13 @@ def test_units(works):
             *(
                 (f"Date,Product,{name}|@,Tea,10", "", [f"{TEA[0]} kg"])
                 for name in ("Qty [kg]", "Quantity in kg", "qty_kg")
+            ),
+            ("Output (all figures in tonnes)|" + HEAD + "@,Tea,10", "--set unit=t", [f"{TEA[0]} t"]),
+            ("Output in kg|Date,Product,Qty (kg)|@,Tea,10", "", [f"{TEA[0]} kg"]),
+            (
+                units + "@,Tea,5,kg|@,Tea,0.2,t|,Total,205,kilos",
+                "",
+                [f"10-13 06:00 Tea {n} kg" for n in (5, 200)],
             ),
             (HEAD + ",,(kg)|@,Tea,10", "", [f"{TEA[0]} kg"]),
             ("Date,Product,Weight (kg)|@,Tea,10", '--column "quantity=Weight (kg)"', [f"{TEA[0]} kg"]),
@@ -192,6 +236,28 @@ def test_rows_that_are_sums_of_others(works):
     assert "Date is empty" in works.refusal("production", sheet(HEAD + "@,Tea,10|,Oil,10"))
 
 
+def test_sums_that_only_a_detail_or_an_empty_shift_marks(works):
+    def lines(label, day="@", size=1):
+        return "|".join(f"{day},{line},Tea,{n * size}" for line, n in (("1", 1), ("2", 2), (label, 3)))
+
+    head, day = "Date,Line,Product,Qty|", ["10-13 06:00 Tea 1", "10-13 06:00 Tea 2"]
+    days = [*day, "10-14 06:00 Tea 10", "10-14 06:00 Tea 20"]
+    shifts = SHIFTED + "@,early,Tea,1|@,late,Tea,2|@,night,Tea,4|"
+    check(
+        works,
+        [
+            (head + lines("All lines"), "--totals skip", day),
+            *((f"{head}{lines(n)}|{lines(n, '@@', 10)}", "--totals skip", days) for n in ("1+2", "Hall", "")),
+            (head + lines("3"), "", [*day, "10-13 06:00 Tea 3"]),
+            (head + "@,All,Tea,10|@,All,Oil,25", "", TWO),
+            (shifts + "@,,Tea,7", "--totals skip", BY_SHIFT),
+            (shifts + "@,,Month to date,700", "--totals skip", BY_SHIFT),
+        ],
+    )
+    two_tables = sheet(f"{HEAD}@,Tea,10||Scrap|{HEAD}@,Tea,2")
+    assert "line 4: The rows under 'Scrap' may not be output" in works.refusal("production", two_tables)
+
+
 def test_a_status_is_asked_about(works):
     def rows(header, good, bad):
         return f"Date,Product,Qty,{header}|@,Tea,10,{good}|@,Oil,25,{bad}"
@@ -204,6 +270,10 @@ def test_a_status_is_asked_about(works):
             (rows("Status", "OK", "OK"), "", TWO),
             (rows("Booking", "fine", "Storno"), "--where Booking=fine", TEA),
             (rows("Cancelled", "", "x"), "--where Cancelled=", TEA),
+            (rows("Reversal", "", "X"), "--where Reversal=", TEA),
+            (rows("Remarks", "", "Cancelled (typo)"), "--where Remarks=", TEA),
+            (rows("Quality", "OK", "Reject"), "--where Quality=OK", TEA),
+            (rows("Note", "", "reversal").replace("25", "-5"), "", [*TEA, "10-13 06:00 Oil -5"]),
             (rows("Kind", "Actual", "Plan"), "--where Kind=Actual", TEA),
             (rows("State", "A", "B") + "|@,Tin,1,Void", "--where State=A --where State=B", TWO),
         ],
@@ -230,6 +300,7 @@ def test_wide_sheets(works):
             ("Date,Product,Early,Late,Night,Total|@,Tea,1,2,4,9", "--totals skip", BY_SHIFT),
             ("Date:,@|Date,Tea,Oil,Tin,Total,Remarks|@,10,25,-,35,fine|Sum,10,25,,35", "--wide product", TWO),
             ("Date,Tea (kg),Oil|,,l|@,10,25", "--wide product", [f"{TWO[0]} kg", f"{TWO[1]} l"]),
+            ("Date,Line,Tea,Tea plan,Oil,Downtime (min)|@,2,10,12,25,40", "--wide product", TWO),
             ("Product,@,@@|Tea,10,|Oil,25,", "--wide date", TWO),
         ],
     )
@@ -283,6 +354,12 @@ def test_a_sheet_for_each_month(works):
         }
         return lambda: works.xlsx(Overview=summary, **months)
 
+    by_day = {
+        "Hall": [["Product", DAY, date(2027, 10, 14)], ["Tea", 10]],
+        "Yard": [["Product", DAY, date(2027, 10, 14)], ["Oil", 25]],
+        "Year": [["Product", "Sep", "Oct"], ["Tea", 0, 10]],
+    }
+
     check(
         works,
         [
@@ -290,6 +367,7 @@ def test_a_sheet_for_each_month(works):
             (book(["Date", "Item", "Qty"]), "--sheet Sep", TEA),
             (book(["Date", "Item", "Made"]), "--all-sheets & --column quantity=Made", TWO),
             (book(["Tag", "Ware", "Menge"]), "--sheet Sep", TEA),
+            (lambda: works.xlsx(**by_day), "--all-sheets & --wide date", TWO),
         ],
     )
 
