@@ -26,7 +26,7 @@ from minutely.errors import ConfigError, UsageError, suggestion
 from minutely.queue import arguments
 from minutely.runner import service, vetting
 from minutely.schedule import zone_rules
-from minutely.site import loading, modules, plan
+from minutely.site import installation, loading, modules, plan
 from minutely.site.declarations import DECLARED, App, Declaration
 from minutely.site.loading import BUILT_IN
 from minutely.site.plan import JobSpec, Plan
@@ -170,6 +170,7 @@ class Survey:
             root=str(self.real),
             state_id=self._state_id(),
             python=sys.prefix,
+            code=installation.digests(["minutely", *values.get("apps", [])]),
             made_at=time.time(),
             watched=watched,
             stamp="",

@@ -230,7 +230,7 @@ class Context:
         self._checked_at = time.monotonic()
         if self._pinned or (self._plan and plans.is_fresh(self._plan, self.root)):
             return
-        stored = plans.read(self.state)
+        stored = plans.read_own(self.state)
         if stored and plans.is_fresh(stored, self.root):
             self.take_up(stored)
         elif stored and plans.serves_meanwhile(stored, self.root):

@@ -75,6 +75,8 @@ class Plan(msgspec.Struct, dict=True):
     env_names: list[str]
     contents: str = ""
     """A digest of the apps' settings and the code that declares triggers, the same on any host."""
+    code: dict[str, int] = {}
+    """A digest of the engine's code and of each app's, the same in any installation of them."""
     zones: str = ""
     """A digest of the rules of the time zones that the config names."""
     config_error: str | None = None
@@ -161,6 +163,16 @@ def read(state: Path) -> Plan | None:
         return None
 
 
+def read_own(state: Path) -> Plan | None:
+    """The stored plan, unless another installation made it with other code, and so for other tables."""
+    plan = read(state)
+    if plan is None or (plan.python == sys.prefix and ENGINE_FILE in plan.watched):
+        return plan
+    from minutely.site.installation import digests
+
+    return plan if plan.code and digests(plan.code).items() <= plan.code.items() else None
+
+
 def is_fresh(plan: Plan, root: Path) -> bool:
     """The plan may have been made through another path to the site, or for the site it was copied from."""
     return not stamps.changed(plan.watched) and stamps.stamp(f"{plan.root}/") == stamps.stamp(f"{root}/")
@@ -197,7 +209,7 @@ def load(root: Path, state: Path, distrusted: Plan | None = None, exclusive: boo
     """
 
     def usable() -> Plan | None:
-        plan = read(state)
+        plan = read_own(state)
         return plan if plan and is_fresh(plan, root) and plan != distrusted else None
 
     if plan := usable():
