@@ -5,10 +5,20 @@ from typing import Literal, NamedTuple
 import msgspec
 
 Outcome = Literal[
-    "returned", "raised", "timed out", "killed", "cancelled", "snoozed", "postponed", "stopped", "unstarted"
+    "returned",
+    "raised",
+    "timed out",
+    "killed",
+    "cancelled",
+    "snoozed",
+    "postponed",
+    "stopped",
+    "unstarted",
+    "interrupted",
 ]
-FREE: tuple[Outcome, ...] = ("snoozed", "postponed", "stopped", "unstarted")
-"""The outcomes that do not use up an attempt."""
+FREE: tuple[Outcome, ...] = ("snoozed", "postponed", "stopped", "unstarted", "interrupted")
+"""The outcomes that do not use up an attempt. One that shared its worker is `interrupted` if it is not
+known whose fault that was, and is next run alone."""
 
 LONGEST_BACKOFF = 6 * 3600
 QUOTED_LINES = 10
@@ -35,6 +45,8 @@ class AttemptResult(msgspec.Struct, array_like=True, tag=1, gc=False):
     """Of a job that was snoozed or postponed."""
     hopeless: bool = False
     """No retry can help."""
+    holds_queue: bool = False
+    """Its whole queue is to wait for `delay`."""
 
 
 class RetryState(NamedTuple):

@@ -102,6 +102,6 @@ def test_any_run_of_outcomes_respects_the_attempts(history, allowed, chance, com
         if step.state != "waiting":
             break
         assert step.refund == (outcome in FREE)
-        at_once = outcome in ("stopped", "unstarted") or (outcome == "killed" and not kills)
+        at_once = outcome in ("stopped", "unstarted", "interrupted") or (outcome == "killed" and not kills)
         assert step.delay is None if at_once else 0 < step.delay <= 1.25 * LONGEST_BACKOFF
         kills += outcome == "killed"

@@ -105,7 +105,9 @@ def _running(site: Site, job: dict[str, Any], facts: dict[str, Any]) -> str:
 
 def _queue(queue: dict[str, Any]) -> str:
     oldest = f", the oldest for {format_duration(queue['oldest_wait'])}" if queue["ready"] else ""
-    return f"{queue['name']}: {queue['ready']:,} ready{oldest}; {queue['later']:,} for later"
+    why = f"; {queue['why']}" if queue["why"] else ""
+    why += f" until {_when(queue['until'])}" if queue["until"] else ""
+    return f"{queue['name']}: {queue['ready']:,} ready{oldest}; {queue['later']:,} for later{why}"
 
 
 def _when(iso: str) -> str:

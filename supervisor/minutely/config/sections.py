@@ -1,7 +1,8 @@
 """The engine's sections of tick.toml."""
 
 import re
-from typing import Literal
+from contextlib import suppress
+from typing import Literal, NamedTuple
 
 import msgspec
 
@@ -9,7 +10,7 @@ from minutely.config.base import Settings, Size
 from minutely.config.mail import MailSettings
 from minutely.config.schedule import CalendarSettings, Tell, TriggerSettings
 from minutely.errors import UsageError
-from minutely.times import DAY, HOUR, MINUTE, Duration, Timeout
+from minutely.times import DAY, HOUR, MINUTE, Duration, Timeout, seconds
 
 NAME = r"\w[\w.:-]{0,99}"
 PRIORITY_LIMIT = 10**9
@@ -41,11 +42,29 @@ class WorkerSettings(Settings, frozen=True):
         check_range(self, max=(1, 256), min=(0, self.max), max_age=(1, None))
 
 
+class Rate(NamedTuple):
+    starts: int
+    period: float
+
+    @classmethod
+    def read(cls, text: str) -> "Rate":
+        words = {"second": "s", "sec": "s", "minute": "m", "min": "m", "hour": "h", "day": "d", "week": "w"}
+        if match := re.fullmatch(r" *([1-9][0-9]{0,8}) */ *([0-9.]*) *(\w+) *", text.lower()):
+            with suppress(UsageError):
+                if period := seconds((match[2] or "1") + words.get(match[3].removesuffix("s"), match[3])):
+                    return cls(int(match[1]), period)
+        raise ValueError(f'rate must be a whole number and a period, such as "5/s" or "100/1h", not {text!r}')
+
+
 class QueueSettings(Settings, frozen=True):
     limit: int | None = None
+    per_worker: int = 1
+    rate: str | None = None
 
     def __post_init__(self) -> None:
-        check_range(self, limit=(1, None))
+        check_range(self, limit=(1, None), per_worker=(1, 1000))
+        if self.rate is not None:
+            Rate.read(self.rate)
 
 
 class JobOptions(Settings, frozen=True):

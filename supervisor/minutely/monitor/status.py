@@ -5,6 +5,7 @@ from typing import Any
 from minutely.api.site import Site
 from minutely.mail import outbox
 from minutely.monitor import health
+from minutely.queue import admission
 from minutely.site.cluster import cluster
 from minutely.slots.in_flight import so_far
 from minutely.slots.slot import Slots
@@ -90,7 +91,8 @@ def _stored(site: Site) -> dict[str, Any]:
 def _queues(site: Site) -> list[dict[str, Any]]:
     db, now = site.db, site.time()
     queues: dict[str, dict[str, Any]] = {}
-    for first in lanes.first_heads(db):
+    for admitted in admission.waiting_queues(site):
+        first = admitted.first
         name = first.queue or "default"
         queue = queues.setdefault(name, {"name": name, "ready": 0, "later": 0, "oldest_wait": 0})
         for lane in lanes.heads(db, first):
@@ -99,4 +101,27 @@ def _queues(site: Site) -> list[dict[str, Any]]:
             queue["oldest_wait"] = max(
                 queue["oldest_wait"], round(now - max(lane.run_at, lane.created_at), 3)
             )
+        if first.queue or "waiting_for" not in queue:
+            queue |= _wait(site, admitted, bool(queue["ready"]))
     return list(queues.values())
+
+
+def _wait(site: Site, queue: admission.Admission, has_ready: bool) -> dict[str, str | None]:
+    """Why a queue starts no job now: in one word, in a few, and until when."""
+    db, now, name = site.db, site.time(), queue.first.queue
+    reason: str | None = queue.waits_for(site, now)
+    if not reason and has_ready:
+        is_free = any(lanes.ready(db, level, now, 1) for level in lanes.levels(db, queue.first))
+        reason = "worker" if is_free else "key"
+    snooze = holds.find(db, "snooze", name) if reason == "snoozed" else None
+    words = {
+        "paused": f"paused; see `tick resume {name}`",
+        "outage": "waiting for the mail server",
+        "snoozed": "snoozed by a job" + (f" ({snooze.reason})" if snooze and snooze.reason else ""),
+        "rate": f"at its rate of {site.config.queues[name].rate}" if queue.rate else "",
+        "limit": f"at its limit of {queue.limit} at once",
+        "key": "waiting for other jobs with the same key",
+        "worker": "waiting for a worker",
+    }
+    until = iso(queue.opens_at, site.zone) if now < queue.opens_at < float("inf") else None
+    return {"waiting_for": reason, "why": reason and words[reason], "until": until}

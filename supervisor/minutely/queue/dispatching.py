@@ -1,39 +1,49 @@
 """Which jobs run next."""
 
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from heapq import merge
 from itertools import chain
 
 from minutely.errors import UsageError
-from minutely.queue import admission, arguments, turns
+from minutely.queue import admission, arguments, pacing, turns
 from minutely.site.context import Context
-from minutely.site.plan import JobSpec
+from minutely.site.plan import JobSpec, Plan
 from minutely.store import claims, lanes
-from minutely.store.lanes import UNROUTED, Head, ReadyJob, UnroutedJob
+from minutely.store.lanes import UNROUTED, Head, Locking, ReadyJob, UnroutedJob
+from minutely.times import MINUTE
 
 ROUTING_STEP = 5000
+ASIDE_STEP = 25_000
 
 
-def ready(site: Context, most: int, locking: bool = False) -> list[ReadyJob]:
-    """Up to `most` jobs that could all start now, in the order they should. It changes nothing."""
+def ready(site: Context, most: int, wanted: Mapping[str, int] = {}, locking: Locking = "") -> list[ReadyJob]:
+    """Up to `most` jobs that could all start now, in the order they should. It changes nothing.
+
+    For the queues in `wanted`, that number counts in place of `most`.
+    """
     db, now = site.db, site.time()
-    firsts = [queue for queue in admission.waiting_queues(site) if queue.first.queue != UNROUTED]
-    room = {queue.first.queue: queue.room(site, now, most) for queue in firsts}
+    queues = {
+        each.first.queue: each for each in admission.waiting_queues(site) if each.first.queue != UNROUTED
+    }
+    room = {name: queue.room(site, now, wanted.get(name, most)) for name, queue in queues.items()}
 
-    def due_lanes(first: Head) -> Iterator[Head]:
-        for lane in lanes.heads(db, first) if room[first.queue] > 0 else ():
-            if lane.run_at <= now:
-                yield lane
+    def due_levels(first: Head) -> Iterator[list[Head]]:
+        for level in lanes.levels(db, first) if room[first.queue] > 0 else ():
+            if due := [lane for lane in level if lane.run_at <= now]:
+                yield due
             if not room[first.queue]:
                 return
 
-    each = [due_lanes(queue.first) for queue in firsts]
+    each = [due_levels(queue.first) for queue in queues.values()]
     found: dict[int | str, ReadyJob] = {}  # Of the jobs with one concurrency key, only the first.
-    for lane in merge(*each, key=turns.order(site)) if len(each) > 1 else chain(*each):
-        jobs = lanes.ready(db, lane, now, room[lane.queue], locking)
-        room[lane.queue] -= len(jobs)
+    for level in merge(*each, key=turns.order(site)) if len(each) > 1 else chain(*each):
+        queue = level[0].queue
+        jobs = lanes.ready(db, level, now, room[queue], locking)
+        room[queue] -= len(jobs)
+        if jobs and not found:
+            most = wanted.get(queue, most)
         for job in jobs:
             found.setdefault(job.id if job.concurrency_key is None else job.concurrency_key, job)
         if len(found) >= most:
@@ -41,29 +51,43 @@ def ready(site: Context, most: int, locking: bool = False) -> list[ReadyJob]:
     return list(found.values())[:most]
 
 
-def is_counted(job: ReadyJob, limits: Collection[str]) -> bool:
-    """Whether a ready job is under a concurrency key or a queue's limit."""
-    return job.concurrency_key is not None or job.queue in limits
+def is_rationed(plan: Plan, queue: str) -> bool:
+    """Whether a queue has a limit or a rate."""
+    return queue in plan.limits or queue in plan.rates
 
 
-def reserve(site: Context, most: int) -> list[ReadyJob]:
+def reserve(site: Context, most: int, wanted: Mapping[str, int] = {}) -> list[ReadyJob]:
     """`ready`, and until this transaction ends no other can take the jobs or the room that they need."""
-    found = _reserve_on_server(site, most) if site.db.shared else ready(site, most)
-    if found:
-        turns.take(site, found[0].queue)
-    return found
+    if not site.db.shared:
+        return ready(site, most, wanted)
+
+    def is_counted(job: ReadyJob) -> bool:
+        return job.concurrency_key is not None or is_rationed(site.plan, job.queue)
+
+    first = ready(site, 1, {queue: min(1, count) for queue, count in wanted.items()})
+    if first and is_counted(first[0]):
+        # Who counts against a limit, a rate or a key must see all earlier claims, and may pass over no job.
+        site.db.lock("limits")
+        return ready(site, most, wanted, "{for_update}")
+    return [job for job in ready(site, most, wanted, "{skip_locked}") if not is_counted(job)] if first else []
 
 
-def _reserve_on_server(site: Context, most: int) -> list[ReadyJob]:
-    db, limits = site.db, site.plan.limits
-    first = ready(site, 1)
-    if first and is_counted(first[0], limits):
-        # Who counts against a limit or a key must see all earlier claims, and may pass over no job.
-        db.lock("limits")
-        while (first := ready(site, 1)) and is_counted(first[0], limits):
-            if claims.lock_if_unchanged(db, first[0]):
-                return first
-    return [job for job in ready(site, most, locking=True) if not is_counted(job, limits)] if first else []
+def claim(site: Context, batch: Sequence[ReadyJob], claim: int, slot: str) -> None:
+    """Take jobs that this transaction has reserved. Those under a rate are all of one queue."""
+    ids = [job.id for job in batch]
+    claims.claim(site.db, ids, claim, site.host, slot, site.time())
+    pacing.take_seats(site, batch[0].queue, ids, claim)
+    turns.take(site, batch[0].queue)
+
+
+def set_crowds_aside(site: Context) -> bool:
+    """Move backlogs that wait for a concurrency key out of other jobs' way. True if more may be left."""
+    db, now = site.db, site.time()
+    for first in list(lanes.first_heads(db)) if lanes.any_key_is_taken(db) else ():
+        for lane, *_ in lanes.levels(db, first):
+            if lane.queue != UNROUTED and (crowding := lanes.crowding_keys(db, lane, now)):
+                return lanes.set_aside(db, lane, crowding, now, ASIDE_STEP) > 0
+    return False
 
 
 def route(site: Context) -> bool:
@@ -93,9 +117,13 @@ def _routed(job: UnroutedJob, spec: JobSpec, now: float) -> tuple[str, UnroutedJ
 
 
 def has_work(site: Context) -> bool:
-    """Whether any job is running or ready, on any host."""
+    """Whether any job is running or ready, on any host, or has only a short wait for its queue's rate."""
     now = site.time()
-    return bool(claims.running(site.db)) or any(
-        lane.run_at <= (max(now, time.time()) if lane.queue == UNROUTED else now)
-        for lane in admission.open_lanes(site)
+    return (
+        bool(claims.running(site.db))
+        or admission.next_seat(site, now) < now + MINUTE
+        or any(
+            lane.run_at <= (max(now, time.time()) if lane.queue == UNROUTED else site.time())
+            for lane in admission.open_lanes(site)
+        )
     )

@@ -14,10 +14,10 @@ from minutely.outcomes import (
     quote_failure,
 )
 from minutely.problems import Problem, failure_key
-from minutely.queue import enqueueing, watching
+from minutely.queue import enqueueing, pacing, watching
 from minutely.site.context import Context
 from minutely.site.plan import JobSpec
-from minutely.store import claims, jobs, keys, notices
+from minutely.store import claims, holds, jobs, keys, notices
 from minutely.store.db.database import Database
 from minutely.store.events import Event
 
@@ -26,6 +26,7 @@ def settle(site: Context, results: Sequence[AttemptResult]) -> None:
     """Record results. One whose claim no longer stands, or that is recorded already, changes nothing."""
     with site.db.transaction() as db:
         watching.tell_watchers(site)
+        pacing.note_starts(site, results)
         if returned := [result for result in results if result.outcome == "returned"]:
             claims.finish(db, returned)
             claims.keep_history(db, returned)
@@ -50,6 +51,8 @@ def _settle_one(site: Context, result: AttemptResult, job: claims.Progress) -> N
     if result.outcome != "unstarted":
         claims.keep_history(site.db, [result])
     id, cause = result.job_id, first_line(result.error)
+    if result.holds_queue:
+        holds.snooze_queue_of(site.db, id, now, now + result.delay, cause)
     if state == "failed" and spec.alert:
         cure = f"See `tick show {id}`, then `tick retry {id}` or `tick dismiss {id}`."
         quote = quote_failure(result.error, result.output if spec.command else None)

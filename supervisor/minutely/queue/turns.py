@@ -18,11 +18,11 @@ _last_taken: dict[Path, str] = {}
 """A process that stays with one queue writes nothing."""
 
 
-def order(site: Context) -> Callable[[Head], tuple[int, int, float, int]]:
-    """The key by which the lanes of different queues are sorted."""
+def order(site: Context) -> Callable[[list[Head]], tuple[int, int, float, int]]:
+    """The key by which the levels of different queues are sorted."""
     served = {queue: place for place, queue in enumerate(_served(site))}
     _last_taken.pop(site.state, None)
-    return lambda lane: (-lane.priority, served.get(lane.queue, -1), lane.run_at, lane.id)
+    return lambda level: (-level[0].priority, served.get(level[0].queue, -1), level[0].run_at, level[0].id)
 
 
 def take(site: Context, queue: str) -> None:

@@ -4,16 +4,17 @@ The slot's journal keeps for a batch what a claim of one promises.
 """
 
 from bisect import bisect
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import accumulate
 
 from minutely.outcomes import AttemptResult
-from minutely.queue.dispatching import is_counted
+from minutely.queue.dispatching import is_rationed
+from minutely.site.plan import Plan
 from minutely.store import lanes
 from minutely.store.db.database import Database
 from minutely.store.lanes import ReadyJob
 
-SHORT = 0.002
+SHORT = 0.01
 """A job whose last run in this worker took less may share a batch."""
 BUDGET = 0.05
 """No job of a batch starts later than this after the claim, so that the rest can be handed back."""
@@ -29,10 +30,10 @@ class Sizer:
         self.size = 1
         self._short: set[str] = set()
 
-    def cut(self, ready: Sequence[ReadyJob], limits: Mapping[str, int]) -> Sequence[ReadyJob]:
-        """A job under a queue's limit or a concurrency key goes alone, to keep their counts true."""
+    def cut(self, ready: Sequence[ReadyJob], plan: Plan) -> Sequence[ReadyJob]:
+        """A job under a queue's limit or rate goes alone, to keep their counts true."""
         for count, job in enumerate(ready):
-            if job.name not in self._short or is_counted(job, limits):
+            if job.name not in self._short or is_rationed(plan, job.queue):
                 return ready[: count or 1]
         return ready
 
@@ -46,7 +47,7 @@ class Sizer:
             if result.outcome != "unstarted":
                 total += (seconds := result.seconds or 0)
                 (self._short.add if seconds < SHORT else self._short.discard)(job.name)
-        self.size = max(1, min(LARGEST, 2 * len(batch), int(len(batch) * BUDGET / 4 / (total + 1e-6))))
+        self.size = max(1, min(LARGEST, 2 * len(batch), int(len(batch) * BUDGET / 2 / (total + 1e-6))))
 
 
 def with_args(db: Database, batch: Sequence[ReadyJob], lacking: Sequence[int]) -> Sequence[ReadyJob]:

@@ -71,6 +71,7 @@ class Executor:
                     self._signatures[name].convert_args(args, data)
             except UsageError as error:
                 raise Fail(error) from None
+            result.started_at = self._site.time()  # A rate counts from here.
             # In a context of its own, so that no later job and no write of ours joins what it leaves open.
             returned = copy_context().run(_call, job, function, args)
             if self._interrupted:
@@ -125,6 +126,7 @@ class Executor:
             return
         if isinstance(error, Snooze):
             result.outcome, result.delay, text = "snoozed", error.seconds, error.reason
+            result.holds_queue = error.queue
         else:
             import traceback
 

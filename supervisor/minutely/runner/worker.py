@@ -13,7 +13,7 @@ from minutely.api.running import RunningJob
 from minutely.api.site import Site
 from minutely.errors import Unavailable
 from minutely.outcomes import AttemptResult
-from minutely.queue import dispatching
+from minutely.queue import admission, dispatching
 from minutely.queue.settling import settle
 from minutely.runner import batches
 from minutely.runner.execution import Executor, Interrupted, where_interrupted
@@ -23,7 +23,7 @@ from minutely.site.cluster import cluster
 from minutely.slots import logs
 from minutely.slots.journal import Journal, Start
 from minutely.slots.paths import SlotPaths
-from minutely.store import claims, hosts, postponements
+from minutely.store import hosts, postponements
 from minutely.store.lanes import ReadyJob
 from minutely.system import bell, identity, locks, signals
 from minutely.system.files import open_private
@@ -44,6 +44,8 @@ class Worker:
         self.slot = slot
         self.told_to_end = False
         self.batches_run = 0
+        self.looked_at = 0.0
+        """When it last looked for jobs, by the site's clock."""
         self.on_result: Callable[[str, AttemptResult], object] | None = None
         self._log = open_private(slot.log, os.O_RDONLY) if captures else None
         self._executor = Executor(site)
@@ -104,7 +106,7 @@ class Worker:
                 wanted, asked_at = may_go_on(), time.monotonic()
                 # A claim alone need not wait for the disk: if it is lost, its jobs are waiting again.
                 with site.db.transaction(synced=bool(results)) as db:
-                    if time.monotonic() - asked_at > batches.SHORT:
+                    if time.monotonic() - asked_at > 0.002:
                         wanted = may_go_on()
                     if self._keeper:
                         cluster(site).lock_slot(self.slot.name)
@@ -123,8 +125,9 @@ class Worker:
     def _claim_batch(self) -> Sequence[ReadyJob]:
         site = self.site
         dispatching.route(site)
+        self.looked_at = site.time()
         ready = dispatching.reserve(site, self._sizer.size)
-        batch = self._sizer.cut(ready, site.plan.limits)
+        batch = self._sizer.cut(ready, site.plan)
         if self._failed and batch:
             batch = list(takewhile(lambda job: job.id not in self._failed, batch))
             self._met_a_retry = not batch
@@ -133,8 +136,7 @@ class Worker:
         self._postponed = postponements.awaiting_host(site.db, lacking) if lacking else set()
         if batch:
             self._claim = max(self._claim + 1, time.time_ns())
-            ids = [job.id for job in batch]
-            claims.claim(site.db, ids, self._claim, site.host, self.slot.name, site.time())
+            dispatching.claim(site, batch, self._claim, self.slot.name)
         return batch
 
     def _run(self, batch: Sequence[ReadyJob]) -> list[AttemptResult]:
@@ -154,6 +156,8 @@ class Worker:
                 loading.import_all(site.plan)
                 self._isolation.adopt()
                 offset = self._log_size()
+                if job.queue in site.plan.rates:
+                    break  # Its seat was taken for a start that is long past.
             timeout = float(specs[job.name].timeout) if job.name in specs else 60.0
             start = Start(job.id, self._claim, site.time(), time.monotonic(), timeout, closes, offset)
             room -= journal.note(*results[-1:], start)
@@ -166,6 +170,8 @@ class Worker:
             results.append(result)
             if self.on_result:
                 self.on_result(job.name, result)
+            if result.holds_queue:
+                break
         rest = self._unstarted(batch[len(results) :])
         journal.note(*(rest[:1] or results[-1:]))
         return results + rest
@@ -244,10 +250,13 @@ def _serve(worker: Worker, warm: bool) -> None:
 
     with closing(bell.Bell(site.workers_bell)) as rung:
         while True:
-            if worker.drain(may_go_on):
+            has_worked = worker.drain(may_go_on)
+            seat_in = admission.next_seat(site, worker.looked_at) - site.time()
+            if has_worked:
                 idle_since = time.monotonic()
-                bell.ring(site.supervisor_bell)
+                if seat_in > 1:
+                    bell.ring(site.supervisor_bell)
             left = WARM_POLL if warm else idle_since + settings.idle - time.monotonic()
             if left <= 0 or worker.told_to_end or not may_go_on():
                 return
-            rung.wait(left)
+            rung.wait(min(left, seat_in))

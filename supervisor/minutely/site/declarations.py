@@ -25,12 +25,17 @@ class Fail(Exception):
 
 
 class Snooze(Exception):
-    """Raise it in a job to run again after `delay`, without using up an attempt. `reason` is recorded."""
+    """Raise it in a job to run again after `delay`, without using up an attempt.
 
-    def __init__(self, delay: Length, reason: str = "") -> None:
+    reason: is recorded with the attempt.
+    queue: hold back the job's whole queue for that long, as when an API has answered 429.
+    """
+
+    def __init__(self, delay: Length, reason: str = "", *, queue: bool = False) -> None:
         super().__init__(delay, reason)
         self.seconds = times.seconds(delay)
         self.reason = reason
+        self.queue = queue
 
 
 class Declaration(NamedTuple):

@@ -17,7 +17,7 @@ import msgspec
 
 from minutely.config.base import convert, read_value
 from minutely.config.environment import child_environment, read_env_file, read_text
-from minutely.config.sections import CommandOptions, Config, ServiceSettings
+from minutely.config.sections import CommandOptions, Config, Rate, ServiceSettings
 from minutely.errors import ConfigError, MinutelyError, Unavailable, UsageError, suggestion
 from minutely.state import stamps
 from minutely.state.files import PLAN, PLAN_LOCK
@@ -102,7 +102,16 @@ class Plan(msgspec.Struct, dict=True):
     def limits(self) -> dict[str, int]:
         """Mail and hooks go one at a time, in order, unless the config says otherwise."""
         configured = {name: queue.limit for name, queue in self.config.queues.items() if queue.limit}
-        return {"mail": 1, "hooks": 1} | configured
+        return {name: self.per_worker.get(name, 1) for name in ("mail", "hooks")} | configured
+
+    @cached_property
+    def rates(self) -> dict[str, Rate]:
+        return {name: Rate.read(queue.rate) for name, queue in self.config.queues.items() if queue.rate}
+
+    @cached_property
+    def per_worker(self) -> dict[str, int]:
+        """Of the queues whose jobs share a worker."""
+        return {name: queue.per_worker for name, queue in self.config.queues.items() if queue.per_worker > 1}
 
     @cached_property
     def variables(self) -> dict[str, str]:

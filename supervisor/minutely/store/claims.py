@@ -8,7 +8,6 @@ from collections.abc import Sequence
 
 from minutely.outcomes import FREE, AttemptResult, Outcome, Step
 from minutely.store.db.database import Database, columns
-from minutely.store.lanes import ReadyJob
 from minutely.store.strays import ATTEMPTS, LAST_TIME, SHORT_NAME, Tolerant
 
 _OURS = "id = ? AND {unindexed:state = 'running'} AND claim = ?"
@@ -62,16 +61,6 @@ def claim(db: Database, ids: Sequence[int], claim: int, host: str, slot: str, no
         started_at = ? WHERE {waiting} AND {which}""",
         (claim, host, slot, now, *((min(ids), max(ids)) if unbroken else ())),
     )
-
-
-def lock_if_unchanged(db: Database, job: ReadyJob) -> bool:
-    """Lock a job that was read as waiting. False if it no longer is as it was read.
-
-    Args that were read as None need no comparing, since they are fetched once the job is locked.
-    """
-    sql = f"""SELECT 1 FROM jobs WHERE id = ? AND {{unindexed:state = 'waiting'}} AND {ATTEMPTS} = ?
-        AND {{bytes:args}} = COALESCE(?, {{bytes:args}}) {{for_update}}"""
-    return bool(db.value(db.render(sql), (job.id, job.attempts, job.args)))
 
 
 def stands(db: Database, id: int, claim: int) -> bool:

@@ -1,5 +1,6 @@
 """What is held back. The user pauses a trigger, a queue or a service, and the engine holds the clock
 when it doubts it. A `backoff` holds a queue until a set time, as while the mail server is down.
+A `snooze` does the same at a job's own request.
 """
 
 import msgspec
@@ -41,6 +42,17 @@ def hold(
         """INSERT INTO holds (kind, name, since, until_at, reason) VALUES (?, ?, ?, ?, ?)
         ON CONFLICT (kind, name) DO UPDATE SET until_at = excluded.until_at, reason = excluded.reason""",
         (kind, name, now, until, reason),
+    )
+
+
+def snooze_queue_of(db: Database, job_id: int, now: float, until: float, reason: str) -> None:
+    """A snooze that ends later stands."""
+    db.execute(
+        """INSERT INTO holds (kind, name, since, until_at, reason)
+        SELECT 'snooze', queue, ?, ?, ? FROM jobs WHERE id = ? ON CONFLICT (kind, name) DO UPDATE
+        SET since = excluded.since, until_at = excluded.until_at, reason = excluded.reason
+        WHERE holds.until_at < excluded.until_at""",
+        (now, until, reason, job_id),
     )
 
 

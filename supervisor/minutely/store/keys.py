@@ -36,7 +36,7 @@ def latest(db: Database, name: str, key: str) -> Keyed | None:
 def gather(db: Database, job: Keyed, args: str, concurrency_key: str | None) -> bool:
     """Store these, and the job's priority and time. False if it no longer waits."""
     sql = """UPDATE jobs SET args = ?, concurrency_key = COALESCE(?, concurrency_key), priority = ?,
-        run_at = ? WHERE id = ? AND {unindexed:state = 'waiting'}"""
+        lane = '', run_at = ? WHERE id = ? AND {unindexed:state = 'waiting'}"""
     return db.execute(db.render(sql), (args, concurrency_key, job.priority, job.run_at, job.id)) > 0
 
 

@@ -1,11 +1,12 @@
 """Finding what may run next.
 
 A lane is the waiting jobs of one queue and priority, oldest first. Each lane's head is one step in an
-index, so neither future jobs nor a paused or full queue's backlog is ever read.
+index, so neither future jobs nor a paused or full queue's backlog is ever read. Nor is a backlog under one
+concurrency key, once it has been set aside in a lane of its own.
 """
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
@@ -16,6 +17,10 @@ from minutely.store.strays import ATTEMPTS, as_text
 UNROUTED = ""
 """The queue of a row from a plain INSERT, until it is ready and is given its job's own."""
 SMALL_ARGS = 4096
+CROWD = 1000
+"""A lane whose first so many jobs nearly all wait for a key has their keys set aside."""
+
+Locking = Literal["", "{for_update}", "{skip_locked}"]
 
 
 class Head(msgspec.Struct, gc=False):
@@ -23,6 +28,8 @@ class Head(msgspec.Struct, gc=False):
 
     queue: str
     priority: int
+    lane: str
+    """The concurrency key of a lane that was set aside. Any other has none."""
     run_at: float
     created_at: float
     id: int
@@ -51,16 +58,15 @@ class UnroutedJob(msgspec.Struct, gc=False):
 
 
 _HEAD = f"""SELECT {columns(Head)} FROM jobs WHERE state = 'waiting' AND {{}}
-    ORDER BY queue, priority DESC, run_at, id LIMIT 1"""
-_DUE = "FROM jobs WHERE state = 'waiting' AND queue = ? AND priority = ? AND run_at <= ?"
+    ORDER BY queue, priority DESC, lane, run_at, id LIMIT 1"""
+_DUE = "FROM jobs WHERE state = 'waiting' AND queue = ? AND priority = ? AND lane = ? AND run_at <= ?"
+_TAKEN = "SELECT concurrency_key FROM jobs WHERE state = 'running' AND concurrency_key IS NOT NULL"
 _READY = f"""SELECT id, CAST(name AS TEXT) AS name,
     CASE WHEN error IS NULL AND length({{bytes:args}}) <= {SMALL_ARGS} THEN {{bytes:args}} END AS args,
     {ATTEMPTS} AS attempts, concurrency_key, queue, priority, run_at
-    {_DUE} AND (concurrency_key IS NULL OR concurrency_key NOT IN (
-        SELECT concurrency_key FROM jobs WHERE state = 'running' AND concurrency_key IS NOT NULL))
+    {_DUE} AND (concurrency_key IS NULL OR concurrency_key NOT IN ({_TAKEN}))
     AND {keys.FOLLOWS_NONE}
     ORDER BY run_at, id LIMIT ?"""
-_READY_AND_OURS = _READY + " {skip_locked}"
 
 
 def first_heads(db: Database) -> Iterator[Head]:
@@ -75,19 +81,65 @@ def first_heads(db: Database) -> Iterator[Head]:
 
 def heads(db: Database, first: Head) -> Iterator[Head]:
     """The heads of all lanes of one queue, most urgent first."""
+    for level in levels(db, first):
+        yield from level
+
+
+def levels(db: Database, first: Head) -> Iterator[list[Head]]:
+    """The same, with those of one priority together."""
     head: Head | None = first
     while head:
-        yield head
-        head = db.row(Head, _HEAD.format("queue = ? AND priority < ?"), (head.queue, head.priority))
+        level, which = [head], (head.queue, head.priority)
+        beside = _HEAD.format("queue = ? AND priority = ? AND lane > ?")
+        while (head := db.row(Head, beside, (*which, level[-1].lane))) and head.lane != level[-1].lane:
+            level.append(head)
+        yield level
+        head = db.row(Head, _HEAD.format("queue = ? AND priority < ?"), which)
 
 
-def ready(db: Database, lane: Head, now: float, limit: int, locking: bool = False) -> list[ReadyJob]:
-    """The oldest jobs of a lane that are due, and whose keys are free.
+def ready(
+    db: Database, level: Sequence[Head], now: float, limit: int, locking: Locking = ""
+) -> list[ReadyJob]:
+    """The oldest jobs of a level that are due, and whose keys are free.
 
-    `locking` keeps them for this transaction, and passes over those that another has locked.
+    `locking` keeps them for this transaction, and waits for or passes over those that another has locked.
     """
-    sql = db.render(_READY_AND_OURS if locking else _READY)
-    return db.rows(ReadyJob, sql, (lane.queue, lane.priority, now, limit))
+    if level[-1].lane:
+        taken = set(db.values(_TAKEN))
+        aside = sorted((head for head in level if head.lane and head.lane not in taken), key=_by_age)
+        level = [*(head for head in level[:1] if not head.lane), *aside[:limit]]
+    sql, found = db.render(f"{_READY} {locking}"), []
+    for head in level:
+        found += db.rows(
+            ReadyJob, sql, (head.queue, head.priority, head.lane, now, 1 if head.lane else limit)
+        )
+    return found if len(level) == 1 else sorted(found, key=_by_age)[:limit]
+
+
+def _by_age(job: Head | ReadyJob) -> tuple[float, int]:
+    return job.run_at, job.id
+
+
+def any_key_is_taken(db: Database) -> bool:
+    return db.value(f"{_TAKEN} LIMIT 1") is not None
+
+
+def crowding_keys(db: Database, lane: Head, now: float) -> list[str]:
+    """The taken keys that each look at this lane has to read far past."""
+    front = f"SELECT concurrency_key {_DUE} ORDER BY run_at, id LIMIT {CROWD}"
+    sql = f"""SELECT concurrency_key, count(*) FROM ({front}) AS front
+        WHERE concurrency_key IN ({_TAKEN}) AND length(concurrency_key) BETWEEN 1 AND 500 GROUP BY 1"""
+    counts = db.query(sql, (lane.queue, lane.priority, "", now))
+    is_crowded = sum(count for _, count in counts) > CROWD / 2
+    return [key for key, count in counts if is_crowded and strays.can_be_looked_up(key)][:500]
+
+
+def set_aside(db: Database, lane: Head, crowding: Sequence[str], now: float, most: int) -> int:
+    """Move the oldest jobs with these keys to lanes of their own, and count them."""
+    oldest = f"""SELECT id {_DUE} AND concurrency_key IN ({", ".join("?" * len(crowding))})
+        ORDER BY run_at, id LIMIT ? {db.render("{skip_locked}")}"""
+    sql = f"UPDATE jobs SET lane = concurrency_key WHERE id IN ({oldest})"
+    return db.execute(sql, (lane.queue, lane.priority, "", now, *crowding, most))
 
 
 def sizes_of_args(db: Database, ids: Sequence[int]) -> dict[int, int]:
@@ -106,7 +158,7 @@ def _by_id(db: Database, value: str, ids: Sequence[int]) -> dict[int, Any]:
 def unrouted(db: Database, lane: Head, horizon: float, limit: int) -> list[UnroutedJob]:
     selected = columns(UnroutedJob).replace("name", "CAST(name AS TEXT) AS name")
     sql = f"SELECT {selected} {_DUE} ORDER BY run_at, id LIMIT ?"
-    return db.rows(UnroutedJob, sql, (UNROUTED, lane.priority, horizon, limit))
+    return db.rows(UnroutedJob, sql, (UNROUTED, lane.priority, lane.lane, horizon, limit))
 
 
 def route(db: Database, routed: Sequence[tuple[str, UnroutedJob]]) -> None:
@@ -129,8 +181,15 @@ def mend_strays(db: Database, now: float) -> None:
     """Put right the rows of plain INSERTs that would wait for ever, or hold up others."""
     for head in list(first_heads(db)):
         strays.mend_queue(db, head.queue, head.id)
+    while lost := [head.id for first in first_heads(db) for head in heads(db, first) if _is_stray(head)]:
+        db.execute(f"UPDATE jobs SET lane = '' WHERE id IN ({', '.join(map(str, lost))})")
     strays.fail_unclaimed(db, now)
     strays.free_ids(db)
+
+
+def _is_stray(head: Head) -> bool:
+    """Whether its lane would read back as another. Only SQLite stores such values."""
+    return head.lane != "" and (isinstance(head.lane, bytes) or "\ufffd" in head.lane)
 
 
 def set_priority(db: Database, id: int, priority: int) -> None:
@@ -142,4 +201,8 @@ def running_in(db: Database, queue: str) -> int:
 
 
 def depth(db: Database, lane: Head, until: float, after: float = -1) -> int:
-    return int(db.value(f"SELECT count(*) {_DUE} AND run_at > ?", (lane.queue, lane.priority, until, after)))
+    return int(
+        db.value(
+            f"SELECT count(*) {_DUE} AND run_at > ?", (lane.queue, lane.priority, lane.lane, until, after)
+        )
+    )

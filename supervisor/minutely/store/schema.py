@@ -1,6 +1,6 @@
 """The engine's tables. Times are Unix seconds."""
 
-from minutely.store import hosts, mails, notices, triggers
+from minutely.store import hosts, mails, notices, seats, triggers
 from minutely.store.db.migrations import Migration
 
 # The checks use OR and BETWEEN because SQLite builds a table for an IN list each time a statement runs.
@@ -121,6 +121,16 @@ MIGRATIONS = [
                 OR (once = 1 AND state <> 'failed' AND state <> 'cancelled'))""",
             """CREATE INDEX jobs_started_key ON jobs (unique_key, name) WHERE unique_key IS NOT NULL
             AND claim IS NOT NULL AND (state = 'waiting' OR state = 'running')""",
+        ],
+    ),
+    Migration(
+        "0006_rates_and_lanes",
+        [
+            *seats.TABLES,
+            "ALTER TABLE jobs ADD COLUMN lane TEXT NOT NULL DEFAULT ''",
+            "DROP INDEX jobs_waiting",
+            """CREATE INDEX jobs_waiting ON jobs (queue, priority DESC, lane, run_at, id)
+            WHERE state = 'waiting'""",
         ],
     ),
 ]

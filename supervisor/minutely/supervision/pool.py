@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 
 from minutely.problems import Problem
-from minutely.queue import dispatching
+from minutely.queue import dispatching, pacing
 from minutely.queue.settling import settle
 from minutely.runner import leases
 from minutely.site.cluster import cluster
@@ -241,8 +241,10 @@ class Pool:
 
     def _ready(self, this_pass: PassState) -> list[int]:
         site = self._site
-        if this_pass.acts and dispatching.route(site):
-            this_pass.again_in(0)
+        if this_pass.acts:
+            pacing.follow_clock(site)
+            if dispatching.route(site) or dispatching.set_crowds_aside(site):
+                this_pass.again_in(0)
         ready = [job.id for job in dispatching.ready(site, site.config.workers.max)]
         if not (this_pass.acts or ready or self.is_busy) and dispatching.has_work(site):
             this_pass.log("rows from a plain INSERT are ready: a worker would be started")

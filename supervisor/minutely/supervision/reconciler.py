@@ -31,6 +31,7 @@ from minutely.times import MINUTE
 
 WRITE_TIMEOUT = 0.4
 """A pass that waited longer for the database would be late with timeouts and restarts."""
+PACED_POLL = 0.25
 SETTLED = 3
 """A doubt as old as this outlasts passes that do not look into it."""
 
@@ -131,7 +132,9 @@ class Reconciler:
         site, now = self.site, self.site.time()
         due = None if site.frozen_at is not None else next_due(site, after=now - 0.05)
         if due is not None:
-            this_pass.no_later_than(max(0, due - site.time()) + 0.001)
+            # A worker wakes by itself for the next start that a rate allows, and they may be very many.
+            is_paced = self.pool.occupied and admission.next_seat(site, now - 0.05) < due + 0.01
+            this_pass.no_later_than(max(PACED_POLL if is_paced else 0, due - site.time()) + 0.001)
             if now >= watch_from(site, due):
                 this_pass.log("something is due within a minute")
                 this_pass.watch = True

@@ -129,6 +129,8 @@ def set_paused(site: Site, name: str, kind: str | None, paused: bool) -> str:
         holds.hold(site.db, kind, name, site.time())
     else:
         holds.lift(site.db, kind, name)
+        if kind == "queue":
+            holds.lift(site.db, "snooze", name)
     site.ring()
     return kind
 
