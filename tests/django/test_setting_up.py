@@ -89,7 +89,7 @@ def test_a_site_elsewhere_with_an_app_named_jobs_and_its_checks(make_project):
     assert "(minutely.W006)" in project.manage("check")
     project.write("jobs/tasks.py", "from django.tasks import task\n@task\ndef post(n): return n")
     project.manage("tick", "enqueue", "jobs.tasks.post", '{"n": 7}', "--settings=settings")
-    project.manage("tick", "--wait")
+    project.manage("tick", "--inline")
     assert project.jobs() == [("jobs.tasks.post", "done", "7")]
     assert "no issues" in project.manage("check")
 
@@ -141,10 +141,14 @@ def test_nothing_reaches_the_real_site_from_tests(make_project):
                 Note.objects.create(text="x")
                 with sandbox() as box:
                     with self.captureOnCommitCallbacks(execute=True), transaction.atomic():
-                        results = count.enqueue(), acount.enqueue()
+                        results = count.using(wake=True).enqueue(), acount.enqueue()
                         assert box.jobs() == []
+                    assert not list(box.site.state.glob("slots/*"))
                     box.drain()
                     assert [box.result(int(each.id)) for each in results] == [1, 1]
+                    box.site.enqueue("ours", {"n": 1})
+                    box.command("--wait")
+                    assert "real database" in box.jobs("ours")[0]["error"]
                 assert Note.objects.count() == 1
         """,
     )

@@ -121,7 +121,9 @@ def test_a_job_leaves_no_connection_or_transaction_to_the_next(make_project):
 
         @job
         def looks():
-            return connection.connection is None, connection.in_atomic_block, Note.objects.count()
+            seen = connection.connection is None, connection.in_atomic_block, Note.objects.count()
+            connection.cursor().execute("CREATE TEMP TABLE mine (n INTEGER)")
+            return seen
     """
     project = make_project(tasks).set_up("[workers]\nmax = 1")
     project.run("careless.enqueue(), looks.enqueue(), looks.enqueue(), tick('--wait')")

@@ -56,6 +56,8 @@ class Backend(BaseTaskBackend):
         options = declaring.enqueue_options(task, packed)
         if at := task.run_after:
             options |= {"at": at if timezone.is_aware(at) else timezone.make_aware(at), "delay": None}
+        if "wake" in options and str(site.root) != self.site_folder:
+            del options["wake"]  # A Sandbox has caught it, and its test runs the jobs.
         try:
             return site.enqueue(name, packed, queue=task.queue_name, priority=int(task.priority), **options)
         except UsageError:

@@ -22,6 +22,7 @@ if len(signals.task_finished.receivers) > 1:  # The first is Django's own log.
         """Send the signal for a task that was ended before it could do so itself."""
         site, task, alias = current().site, declaring.DECLARED.get(event.name), our_alias()
         job = results.stored(site, event.job_id or 0)
-        if task and alias and job and results.history(site, job["id"])[-1]["outcome"] != "raised":
+        last = [each["outcome"] for each in results.history(site, event.job_id or 0)[-1:]]
+        if task and alias and job and last != ["raised"]:
             result = results.of_job(site, job, task, alias)
             signals.task_finished.send(type(task_backends[alias]), task_result=result)

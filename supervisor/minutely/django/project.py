@@ -9,6 +9,8 @@ from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 
 SETTINGS_VARIABLE = "DJANGO_SETTINGS_MODULE"
+IN_SANDBOX = "MINUTELY_DJANGO_SANDBOX"
+"""A variable that the processes of a test's sandbox have."""
 
 
 def our_alias() -> str | None:

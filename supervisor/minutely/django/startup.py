@@ -1,18 +1,22 @@
 """Imported first in each process that runs jobs: it starts Django, and tends its connections."""
 
+import os
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import django
 from asgiref.sync import SyncToAsync
 from django.apps import apps
 from django.db import connections, reset_queries
 from django.db.backends.base.base import BaseDatabaseWrapper
+from django.db.backends.signals import connection_created
 
-from minutely import RunningJob, around
-from minutely.django.project import is_under_test
+from minutely import Fail, RunningJob, around
+from minutely.django.project import IN_SANDBOX, is_under_test
 
 # An async job's queries run in this pool's one thread, which has connections of its own.
 _ASYNC_QUERIES = SyncToAsync.single_thread_executor
+_SESSION_CHANGES = ("ATTACH", "PRAGMA", "CREATE_TEMP_TABLE", "CREATE_TEMP_TRIGGER", "CREATE_TEMP_VIEW")
 
 
 @around
@@ -21,6 +25,8 @@ def like_a_request(job: RunningJob) -> Iterator[None]:
         _ASYNC_QUERIES.submit(_share, connections.all())
         yield
         return
+    if IN_SANDBOX in os.environ:
+        raise Fail("A worker would use Django's real database. In a test, run jobs with drain().")
     _in_both_threads(before=True)
     try:
         yield
@@ -54,5 +60,21 @@ def _share(wrappers: Iterable[BaseDatabaseWrapper]) -> None:
         connections[each.alias] = each
 
 
+def _spare_sqlite(connection: Any, **_: object) -> None:
+    """Opening the file takes longer than a small job. So it stays open a second more, while it is as new."""
+    if connection.vendor != "sqlite" or (due := connection.close_at) is None:
+        return
+    changes = {getattr(connection.Database, f"SQLITE_{name}") for name in _SESSION_CHANGES}
+
+    def notice(action: int, *_: object) -> int:
+        if action in changes:
+            connection.close_at = due
+        return 0
+
+    connection.close_at = due + 1
+    connection.connection.set_authorizer(notice)
+
+
 if not apps.ready:
     django.setup()
+connection_created.connect(_spare_sqlite)  # After the project's own receivers, which may set pragmas.

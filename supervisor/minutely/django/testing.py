@@ -12,7 +12,7 @@ from tempfile import TemporaryDirectory
 
 import msgspec
 
-from minutely.django.project import site_folder
+from minutely.django.project import IN_SANDBOX, site_folder
 from minutely.testing import Sandbox
 
 _LIVE = ("database", "sandbox", "triggers", "services", "alerts", "status")
@@ -46,7 +46,7 @@ def _like_the_site(folder: str, now: str | datetime | None) -> Sandbox:
     values["pass_env"] = sorted(os.environ.keys() - {"PYTEST_CURRENT_TEST"})
     config = "".join(f"{_toml(key)} = {_toml(value)}\n" for key, value in values.items())
     has_modules = real.exists() and values.get("modules") != []
-    env = {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+    env = {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)), IN_SANDBOX: "1"}
     return Sandbox(folder, config, real.parent if has_modules else None, now, env)
 
 
