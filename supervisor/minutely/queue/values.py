@@ -1,11 +1,14 @@
 """One value to JSON and back, by its annotation."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
+from enum import Enum
+from functools import cache
 from math import isfinite
 from pathlib import PurePath
-from typing import Any, get_args
+from types import GenericAlias
+from typing import Annotated, Any, get_args, get_origin, get_type_hints
 
 import msgspec
 
@@ -32,7 +35,7 @@ def _to_plain(value: Any) -> Any:
         return str.__str__(value)
     if isinstance(value, int | float):
         return int(value) if isinstance(value, int) else float(value)
-    raise TypeError(f"JSON cannot hold a {type(value).__name__}")
+    raise TypeError(f"JSON cannot hold a value of type {type(value).__name__}")
 
 
 def _from_plain(kind: Any, value: Any) -> Any:
@@ -51,11 +54,13 @@ read_plain: Reader = msgspec.json.Decoder().decode
 
 def reader(annotation: Any) -> Reader:
     """What converts JSON to that type, laxly: "7" is an int."""
+    members = get_args(annotation) if "Union" in type(annotation).__name__ else ()
+    if float in members and any(getattr(member, "__name__", "") == "Decimal" for member in members):
+        return _best_fit(members)  # msgspec would read the text of a Decimal as a float.
     try:
         decode = msgspec.json.Decoder(annotation, strict=False, dec_hook=_from_plain).decode
     except (TypeError, NameError):
-        is_union = "Union" in type(annotation).__name__
-        return _first_that_fits(get_args(annotation)) if is_union else read_plain
+        return _best_fit(members) if members else _by_parts(annotation)
 
     def read(data: Any) -> Any:
         try:
@@ -66,44 +71,95 @@ def reader(annotation: Any) -> Reader:
     return read
 
 
-def _first_that_fits(members: tuple[Any, ...]) -> Reader:
-    """For a union that msgspec refuses, since JSON does not tell its members apart. Any text is a str."""
+def _by_parts(annotation: Any) -> Reader:
+    """For a container or a dataclass that msgspec refuses for something inside it, such as a union."""
+    origin, inner = get_origin(annotation), get_args(annotation)
+    if origin is Annotated:
+        return reader(inner[0])
+    if origin in (list, Sequence, set, frozenset) or (origin is tuple and inner[1:] == (...,)):
+        make, item = list if origin is Sequence else origin, reader(inner[0])
+        return lambda data: make(map(item, msgspec.json.decode(data, type=list[msgspec.Raw])))
+    if origin in (dict, Mapping) and inner[0] in (str, int):
+        item, split = (
+            reader(inner[1]),
+            msgspec.json.Decoder(GenericAlias(dict, (inner[0], msgspec.Raw))).decode,
+        )
+        return lambda data: {key: item(raw) for key, raw in split(data).items()}
+    if isinstance(annotation, type) and hasattr(annotation, "__dataclass_fields__"):
+        from dataclasses import fields
+
+        try:
+            hints = get_type_hints(annotation)
+        except NameError:
+            return read_plain
+        names = [field.name for field in fields(annotation) if field.init]
+        field_reader = cache(
+            lambda name: reader(hints[name])
+        )  # Not yet, since a field may hold its own class.
+
+        def read(data: Any) -> Any:
+            raw = msgspec.json.decode(data, type=dict[str, msgspec.Raw])
+            return annotation(**{name: field_reader(name)(raw[name]) for name in names if name in raw})
+
+        return read
+    return read_plain
+
+
+def _best_fit(members: tuple[Any, ...]) -> Reader:
+    """For a union that msgspec refuses, since JSON does not tell its members apart. Any text is a str.
+
+    A member that would have been written as this very JSON is taken before one that only accepts it.
+    """
     readers = [reader(member) for member in sorted(members, key=lambda member: member is str)]
 
     def read(data: Any) -> Any:
-        for each in readers[:-1]:
+        fits, exact, given = [], [], read_plain(data)
+        for each in readers:
             with suppress(*FAULTS):
-                return each(data)
-        return readers[-1](data)
+                fits.append(value := each(data))
+                if type(value) is not str and read_plain(write(value)) == given:
+                    exact.append(value)
+        if len(kinds := sorted({type(value).__name__ for value in exact if _fields(value) is not None})) > 1:
+            raise ValueError(
+                f"JSON cannot tell {' from '.join(kinds)}. Give each a Literal field with a value of its own"
+            )
+        return (exact or fits or [readers[-1](data)])[0]
 
     return read
 
 
-def require_intact(value: Any, back: Any) -> None:
+def require_intact(value: Any, back: Any, place: str = "") -> None:
     """Raise ValueError unless `back`, which was read from the JSON of `value`, has all that it had."""
     if value == back:
         return
     if isinstance(value, float) and not isfinite(value):
         raise ValueError(f"JSON cannot hold {value}")
+    kind, other_kind = type(value).__name__, type(back).__name__
     if (parts := _parts(value)) is not None and (others := _parts(back)) is not None:
         if isinstance(value, Mapping) and isinstance(back, Mapping) and len(value) == len(back):
             for key, other in zip(value, back, strict=True):
                 if key not in back:
-                    require_intact(key, other)
+                    require_intact(key, other, f"the key {key!r:.60}")
             others = {key: back.get(key, back[other]) for key, other in zip(value, back, strict=True)}
-        if isinstance(value, Mapping | list | tuple) or not isinstance(back, dict | list):
+        is_record = _fields(value) is not None
+        if not (is_record and isinstance(back, dict | list)):
             for key, part in parts.items():
                 if (other := others.get(key, _MISSING)) is _MISSING:
                     raise ValueError(f"its {key!r:.60} would be lost")
-                require_intact(part, other)
-            return
+                require_intact(part, other, f"its {key!r:.60}" if isinstance(key, str) else place)
+            # A generic model has its parameters in its name.
+            if not is_record or kind.partition("[")[0] == other_kind.partition("[")[0]:
+                return
     elif isinstance(back, set | frozenset) and None not in back:
         return
     elif isinstance(value, datetime) and isinstance(back, datetime):
         return  # In the hour that a clock repeats, times of different zones never compare as equal.
-    elif type(back) is not type(value) and type(back) not in (str, list, dict, type(None)):
+    elif isinstance(value, Enum) and isinstance(back, Enum):
+        pass
+    elif type(back) is not type(value) and type(back) not in (str, bytes, list, dict, type(None)):
         return  # It was converted, as the annotation asks.
-    raise ValueError(f"the {type(value).__name__} would arrive changed, as a {type(back).__name__}")
+    change = "with another value" if kind == other_kind else f"as {other_kind}, not as {kind}"
+    raise ValueError(f"{place or 'it'} would arrive {change}")
 
 
 def require_finite(value: Any) -> None:
@@ -120,7 +176,14 @@ def _parts(value: Any) -> Mapping[Any, Any] | None:
         return value
     if isinstance(value, list | tuple):
         return dict(enumerate(value))
+    names = _fields(value)
+    return None if names is None else {name: getattr(value, name, None) for name in names}
+
+
+def _fields(value: Any) -> Iterable[str] | None:
+    """The names of its fields, if it is a record."""
     for attribute in ("__struct_fields__", "__dataclass_fields__", "model_fields"):
-        if (names := getattr(type(value), attribute, None)) is not None:
-            return {name: getattr(value, name, None) for name in names}
+        names: Iterable[str] | None = getattr(type(value), attribute, None)
+        if names is not None:
+            return names
     return None
