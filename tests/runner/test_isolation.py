@@ -18,7 +18,7 @@ LOOK = """
         os.write(2, b"raw\\n")
         os.umask(mask := os.umask(0))
         return repr([
-            dict(os.environ), os.getcwd(), mask, sys.stdin.read(), time.tzname, tempfile.gettempdir(),
+            subprocess.getoutput('echo $PUT'), dict(os.environ), os.getcwd(), mask, sys.stdin.read(), time.tzname, tempfile.gettempdir(),
             [signal.getsignal(number) for number in range(1, 32)], signal.alarm(0),
             signal.pthread_sigmask(signal.SIG_BLOCK, []), socket.getdefaulttimeout(),
             resource.getrlimit(resource.RLIMIT_NOFILE), locale.setlocale(locale.LC_ALL), os.getpid(),
@@ -41,6 +41,7 @@ LOOK = """
 CHANGES = [
     "os.environ['NEW'] = '1'; del os.environ['SET_ON_IMPORT']",
     "os.environ['TZ'] = 'Asia/Tokyo'; time.tzset()",
+    "os.putenv('PUT', '1')",
     "os.chdir('/'); os.umask(0o777)",
     "sys.stdout.close(); sys.stderr.close()",
     "io.TextIOWrapper(sys.stdout.buffer).write('x')",

@@ -65,6 +65,8 @@ class Isolation:
                 ours.hear(event, args)
             elif self._state and _is_importing(sys._getframe()):
                 self._state.keep_variable(*args)  # A module is imported once, and counts on it from then on.
+            elif self._state:
+                self._state.notice_variable(*args)
 
         sys.addaudithook(hear)
 

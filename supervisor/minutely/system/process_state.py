@@ -41,6 +41,10 @@ class ProcessState:
         self._saved_variables[name] = value
         self._saved_environment[os.fsdecode(name)] = os.fsdecode(value)
 
+    def notice_variable(self, name: bytes, value: bytes) -> None:
+        """Have `os.environ` show a variable that `os.putenv` sets behind its back, so that it is put back."""
+        self._variables[name] = value
+
     def restore_quickly(self) -> None:
         """Look only at what jobs commonly change, which takes about a microsecond."""
         os.umask(self._umask)
