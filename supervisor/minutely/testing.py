@@ -18,6 +18,7 @@ import msgspec
 from minutely import times
 from minutely.api.handles import Handle
 from minutely.api.site import SANDBOXES, Site
+from minutely.api.stalls import SANDBOXED
 from minutely.config.base import convert
 from minutely.config.sections import DEFAULT_MODULES, Config
 from minutely.errors import ConfigError
@@ -63,6 +64,7 @@ class Sandbox:
         with reusing_survey(self.root):
             self.site = Site(self.root, now)
         SANDBOXES.append(self.site)
+        SANDBOXED.add(self.site.state)
 
     def write_job(self, module: str, source: str) -> None:
         from textwrap import dedent
@@ -122,7 +124,14 @@ class Sandbox:
     def drain(self) -> None:
         """Tick, then run jobs until none is ready. A retry is ready once the clock has been advanced."""
         self.tick()
-        inline.run_ready(self.site)
+        if "asyncio" in sys.modules and sys.modules["asyncio"]._get_running_loop():
+            from concurrent.futures import ThreadPoolExecutor
+
+            # Jobs need an event loop of their own, and this thread has an async test's.
+            with ThreadPoolExecutor(1) as aside:
+                aside.submit(inline.run_ready, self.site).result()
+        else:
+            inline.run_ready(self.site)
 
     def jobs(self, name: str | None = None, state: str | None = None) -> list[dict[str, Any]]:
         """Rows of the jobs table, oldest first. `args` and `result` are JSON text."""
@@ -156,6 +165,7 @@ class Sandbox:
         """End any processes that commands have left, and catch nothing more."""
         if self.site in SANDBOXES:
             SANDBOXES.remove(self.site)
+        SANDBOXED.discard(self.site.state)
         if Slots(self.site).recorded():
             self.site.frozen_at = self.site.frozen_at if self.site.config.sandbox else None
             control.stop(self.site)

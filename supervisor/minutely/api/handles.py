@@ -1,13 +1,14 @@
 """A job that has been enqueued, as the program that enqueued it sees it."""
 
 import time
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from functools import partial
 from math import inf
 from typing import Any, Generic, Literal, TypeVar, cast
 
 from minutely import times
+from minutely.api.stalls import SANDBOXED, Stall
 from minutely.errors import MinutelyError, UsageError
 from minutely.outcomes import first_line
 from minutely.queue import mending, values
@@ -16,6 +17,7 @@ from minutely.queue.watching import Watcher
 from minutely.site.context import Context
 from minutely.site.declarations import DECLARED, Length
 from minutely.store import jobs
+from minutely.store.db.database import OpenTransaction
 from minutely.store.jobs import Standing
 
 Result = TypeVar("Result", covariant=True)
@@ -41,12 +43,13 @@ class JobFailed(MinutelyError):
 class Handle(Generic[Result]):
     """One job, by its `id`. All else is read afresh each time. `await handle` waits for its result."""
 
-    __slots__ = ("_before_wait", "_signature", "_site", "id")
+    __slots__ = ("_before_wait", "_made_in", "_signature", "_site", "id")
 
     def __init__(self, site: Context, id: int, signature: Signature | None = None) -> None:
         self.id = id
         self._site = site
         self._signature = signature
+        self._made_in: Sequence[OpenTransaction] = ()
         self._before_wait: Callable[[], object] | None = None
 
     def __repr__(self) -> str:
@@ -75,22 +78,30 @@ class Handle(Generic[Result]):
         deadline = inf if timeout is None else time.monotonic() + times.seconds(timeout)
         if not (job := self._read()).has_ended:
             self._begin_wait()
+            stall = Stall(self._site, self.id)
             with closing(Watcher(self._site)) as watcher:
                 while not (job := self._read()).has_ended:
                     if (left := deadline - time.monotonic()) <= 0:
-                        raise TimeoutError(f"Job {self.id} ({job.name}) is still {job.state}.")
+                        raise TimeoutError(
+                            f"Job {self.id} ({job.name}) is still {job.state}. {stall.cure()}".strip()
+                        )
+                    if timeout is None:
+                        stall.check()
                     watcher.sleep(left)
         return self._outcome(job)
 
     def __await__(self) -> Generator[Any, None, Result]:
         from minutely.queue.awaiting import ending
 
+        self._require_kept()
         self._begin_wait()
-        job = yield from ending(self._site, self.id).__await__()
+        check = Stall(self._site, self.id).check if self._site.state in SANDBOXED else None
+        job = yield from ending(self._site, self.id, check).__await__()
         return self._outcome(job or self._read())
 
     def cancel(self) -> bool:
         """Cancel it if it waits, and have it ended if it runs. False if it has ended already."""
+        self._require_kept()
         return mending.cancel(self._site, jobs.Filter([self.id]), partial(wake, self._site)) > 0
 
     def retry(self) -> bool:
@@ -98,9 +109,16 @@ class Handle(Generic[Result]):
 
         False if it is running or done, or if another job has its key.
         """
+        self._require_kept()
         return mending.retry(self._site, jobs.Filter([self.id])) > 0
 
+    def _require_kept(self) -> None:
+        """After a rollback, SQLite gives the same id to the next job."""
+        if any(transaction.is_undone for transaction in self._made_in):
+            raise UsageError(f"There is no job {self.id} for this handle. Its enqueue was rolled back.")
+
     def _read(self) -> Standing:
+        self._require_kept()
         for job in jobs.standing(self._site.db, [self.id]):
             return job
         raise UsageError(f"There is no job {self.id}. It was rolled back, or retention has removed it.")

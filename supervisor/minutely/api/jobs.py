@@ -13,7 +13,7 @@ from minutely.queue import enqueueing
 from minutely.queue.enqueueing import Options
 from minutely.queue.signatures import Signature
 from minutely.site.declarations import Declaration, Length, declare_job
-from minutely.store.db.database import open_scopes
+from minutely.store.db.database import open_scopes, open_transactions
 
 P = ParamSpec("P")
 R = TypeVar("R", covariant=True)
@@ -65,6 +65,7 @@ class Job(Generic[P, R]):
         notify = site.ring if caught else site._notify(site, options)
         id = enqueueing.enqueue_encoded(site, self.name, spec, text, self._key, options, notify)
         handle: Handle[Any] = Handle(site, id, self._signature)
+        handle._made_in = open_transactions(site.db)
         if caught and options.get("wake"):
             handle._before_wait = site.wake  # A test runs its jobs itself, unless the app waits for one.
         return handle

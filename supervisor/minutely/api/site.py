@@ -202,9 +202,11 @@ class Site(Context, Access):
 
         return outbox.lookup(self._destination(), id)
 
-    def job(self, id: int) -> Handle[Any] | None:
-        """The handle of a job, or None if there is no such job."""
+    def job(self, id: int | str) -> Handle[Any] | None:
+        """The handle of a job, or None if there is no such job. `id` may be text, as from a URL."""
         site = self._destination()
+        if isinstance(id, str):
+            id = int(id) if id.isdecimal() and len(id) < 20 else 0
         return Handle(site, id) if 0 < id < 2**63 and jobs.standing(site.db, [id]) else None
 
     def tick(self) -> None:

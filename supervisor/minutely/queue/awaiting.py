@@ -2,11 +2,12 @@
 
 import asyncio
 import os
+from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import closing
 from threading import Lock, Thread
 
-from minutely.queue.watching import Watcher
+from minutely.queue.watching import LONGEST_SLEEP, Watcher
 from minutely.site.context import Context
 from minutely.store import jobs
 from minutely.store.jobs import Standing
@@ -19,8 +20,8 @@ _watched: dict[tuple[int, Context], tuple[Watcher, Awaited]] = {}
 """By pid too, since no thread survives a fork."""
 
 
-async def ending(site: Context, id: int) -> Standing | None:
-    """The job once it has ended, or None if there is no such job."""
+async def ending(site: Context, id: int, check: Callable[[], object] | None = None) -> Standing | None:
+    """The job once it has ended, or None if there is no such job. `check` is called now and then."""
     future: Future[Standing | None] = Future()
     key = os.getpid(), site
     with _lock:
@@ -31,7 +32,13 @@ async def ending(site: Context, id: int) -> Standing | None:
         watcher, awaited = _watched[key]
         awaited[future] = id
         bell.ring(watcher.path)
-    return await asyncio.wrap_future(future)
+    ended = asyncio.wrap_future(future)
+    try:
+        while check and not (await asyncio.wait([ended], timeout=LONGEST_SLEEP))[0]:
+            check()
+        return await ended
+    finally:
+        ended.cancel()
 
 
 def _watch(site: Context, watcher: Watcher, awaited: Awaited) -> None:

@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from minutely.site import loading
+from minutely.site.declarations import Fail, Snooze
 
 _loop = asyncio.new_event_loop()
 _pid = os.getpid()
@@ -24,12 +25,24 @@ def run(coroutine: Coroutine[Any, Any, object]) -> object:
     _job = job = _loop.create_task(coroutine)
     try:
         return _loop.run_until_complete(job)
+    except ExceptionGroup as group:
+        if group.split((Fail, Snooze))[1]:
+            raise
+        raise _verdict(group) from None
     finally:
         _job = None
         try:
             _cancel(task for task in asyncio.all_tasks(_loop) if task is job or _is_users(task))
         finally:
             asyncio.set_event_loop(None)  # Or a plain job could get hold of it, and close it.
+
+
+def _verdict(group: ExceptionGroup[Exception]) -> Exception:
+    """A TaskGroup wraps the Fail or Snooze of its tasks. A Fail counts for more."""
+    first: Exception = group.subgroup(Fail) or group
+    while isinstance(first, ExceptionGroup):
+        first = first.exceptions[0]
+    return first
 
 
 def interrupt() -> bool:

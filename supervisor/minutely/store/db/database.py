@@ -210,10 +210,10 @@ class Database:
 
 
 class OpenTransaction:
-    __slots__ = ("_nested", "_synced", "connection", "db", "outer", "owner")
+    __slots__ = ("_nested", "_synced", "connection", "db", "is_undone", "outer", "owner")
 
     def __init__(self, db: Database, synced: bool = True) -> None:
-        self.db, self._synced = db, synced
+        self.db, self._synced, self.is_undone = db, synced, False
         self.connection: Connection | None = None
         """None once it has ended."""
 
@@ -265,7 +265,7 @@ class OpenTransaction:
         if _transaction.get() is self:  # A framework may end it in another thread than it began it in.
             _transaction.set(self.outer)
         with connection.mutex:
-            self.connection = None
+            self.connection, self.is_undone = None, failure is not None
             if self._nested:
                 return _end_savepoint(connection, failure)
             actions = self._end(connection, failure)
@@ -278,6 +278,9 @@ class OpenTransaction:
         try:
             if not failure:
                 connection.commit()
+        except BaseException:
+            self.is_undone = not self.db.shared  # A server may have committed, and only its reply been lost.
+            raise
         finally:
             connection.depth = 0
             connection.rollback()
@@ -323,6 +326,16 @@ def open_scopes() -> list[Any]:
             scopes.append(each.db.scope)
         each = each.outer
     return scopes
+
+
+def open_transactions(db: Database) -> list[OpenTransaction]:
+    """The caller's transaction on that database, and its savepoints."""
+    found, each = [], _transaction.get()
+    while each:
+        if each.connection and each.db.scope is db.scope and each.owner == _caller():
+            found.append(each)
+        each = each.outer
+    return found
 
 
 def _joined(scope: object) -> Connection | None:
