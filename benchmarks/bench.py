@@ -45,6 +45,7 @@ TABLES: dict[str, list[Group]] = {
         rows_processes.resting,
         rows_processes.recovery,
         rows_factory.report,
+        rows_factory.query_report,
     ],
     "At size": [
         rows_commands.commands,

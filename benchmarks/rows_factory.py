@@ -1,4 +1,4 @@
-"""The factory: a large report, large imports, and a simulated year."""
+"""The factory: large reports, large imports, and a simulated year."""
 
 import sqlite3
 import sys
@@ -8,12 +8,34 @@ from datetime import date, datetime, timedelta
 from pathlib import Path
 
 import workbook
-from harness import Bench, Row, Timed, at_most, in_turns, run, spell, tick, typical, verdict, versus
+from harness import (
+    PEERS,
+    Bench,
+    Row,
+    Timed,
+    at_most,
+    in_turns,
+    run,
+    spell,
+    tick,
+    typical,
+    verdict,
+    versus,
+)
 from openpyxl import Workbook
 
 START = date(2027, 1, 1)
 READ_ONLY = """import openpyxl, sys
 for row in openpyxl.load_workbook(sys.argv[1], read_only=True).active.values: pass"""
+QUERY_REPORT = """apps = ["jobs.reports"]
+[reports.orders]
+at = "week end"
+database = "sqlite:///shop.db"
+query = "SELECT * FROM orders"
+group_by = ["region"]
+sums = ["amount"]"""
+PANDAS = """import pandas
+pandas.read_sql("SELECT * FROM orders", "sqlite:///shop.db").to_excel("orders.xlsx", index=False)"""
 FIRST_RELEASE_MIB = 87  # what release 0.1.0 took for the same workbook
 
 
@@ -27,6 +49,30 @@ def report(bench: Bench) -> Iterator[Row]:
     ours, usual, peer = took["minutely"], took["usual"], "openpyxl, the usual way"
     yield versus(work, "s", ours.seconds, peer, usual.seconds, "≤ 0.5")
     yield versus(f"{work}, peak memory", "MiB", ours.peak_mib, peer, usual.peak_mib, "≤ 0.2")
+
+
+def query_report(bench: Bench) -> Iterator[Row]:
+    rows, site = bench.size(100_000), bench.folder()
+    with closing(sqlite3.connect(site / "shop.db")) as db, db:
+        db.execute("CREATE TABLE orders (id INTEGER, placed TEXT, region TEXT, customer TEXT, amount REAL)")
+        db.executemany(
+            "INSERT INTO orders VALUES (?, ?, ?, ?, ?)",
+            (
+                (n, str(placed), f"Region {n % 9}", f"Customer {n % 4999}", n * 7919 % 10**6 / 100)
+                for n in range(rows)
+                for placed in [datetime(2026, 1, 1) + timedelta(seconds=5 * n)]
+            ),
+        )
+    (site / "tick.toml").write_text(QUERY_REPORT, encoding="utf-8")
+    tick(site, "schedule")
+    ways = {
+        "ours": lambda: tick(site, "report", "orders"),
+        "pandas": lambda: run(site, PEERS / "python", "-c", PANDAS),
+    }
+    took, work = in_turns(bench.runs, ways, typical), f"A report from a query of {rows:,} rows"
+    ours, theirs, peer = took["ours"], took["pandas"], "pandas, read_sql and to_excel"
+    yield versus(work, "s", ours.seconds, peer, theirs.seconds, "≤ 0.5")
+    yield versus(f"{work}, peak memory", "MiB", ours.mib, peer, theirs.mib, "≤ 0.2")
 
 
 def _production(rows: int) -> Iterator[tuple]:

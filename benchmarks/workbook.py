@@ -37,13 +37,13 @@ def incidents(count: int) -> Iterator[tuple[datetime, str, str, int, int]]:
 
 def write_minutely(count: int, path: Path) -> None:
     """The whole report: with its Summary and chart, and synced to disk."""
-    from jobs.factory.workbook import Column, Currency, Kind, Report, Table, write
+    from jobs.workbook import Column, Currency, Kind, Report, Table, write
 
     kinds: list[Kind] = ["time", "text", "text", "count", "money"]
     counts = [(name, len(range(n, count, 4))) for n, name in enumerate(TYPES)]
     report = Report(
         title="Incident Report",
-        plant="Example Works",
+        owner="Example Works",
         period="2027",
         zone=ZONE,
         currency=Currency("₦", 2),

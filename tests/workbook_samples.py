@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 from zoneinfo import ZoneInfo
 
-from jobs.factory.workbook import Column, Currency, Figure, Report, Table
+from jobs.workbook import Column, Currency, Figure, Report, Table
 
 COLUMNS = [
     Column("Time", "time"),
@@ -23,7 +23,7 @@ def by_type(rows, total=None, **more):
 def incident_report(**changes):
     report = Report(
         title="Incident Report",
-        plant="Example Works",
+        owner="Example Works",
         period="Monday 11 January 2027, 10:00 to 16:00",
         zone=ZoneInfo("Europe/Berlin"),
         currency=Currency("₦", 2),
@@ -51,7 +51,7 @@ def crowded_report():
     table = by_type(rows, ("Total", sum(row[1] for row in rows), 1, 80 * 10**11))
     return incident_report(
         marker="REVISION 2",
-        plant="Example Works & Sons " * 10,
+        owner="Example Works & Sons " * 10,
         tables=[table] * 3,
         figures=[Figure(f"Figure {n}", 80 * 10**11, "money") for n in range(5)],
         notes=[f"Added record {n}: Burn, 11 January 12:00, Employee {n}, ₦50,000.07" for n in range(500)],

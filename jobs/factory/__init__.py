@@ -5,9 +5,10 @@ This module only declares the app and its jobs. Each job imports its work when i
 
 from typing import TYPE_CHECKING
 
+from jobs.factory.kinds import JOBS
 from jobs.factory.settings import FactorySettings
 from jobs.factory.tables import MIGRATIONS
-from minutely import App, ConfigError, UsageError, job
+from minutely import App, ConfigError, UsageError, job, suggestion
 
 if TYPE_CHECKING:
     from minutely import Config
@@ -18,7 +19,13 @@ Result = dict[str, object]
 def _check(config: "Config", settings: FactorySettings) -> None:
     if settings.calendar not in config.calendars:
         raise ConfigError(f"factory.calendar: there is no [calendars.{settings.calendar}] in tick.toml.")
-    _check_lists(config)
+    triggers = {name for name, trigger in config.triggers.items() if trigger.job in JOBS}
+    reports = triggers | (JOBS.keys() - config.triggers.keys())
+    for name in sorted(settings.reports.keys() - reports):
+        raise ConfigError(
+            f"factory.reports.{name}: no report's trigger has this name.{suggestion(name, reports)}"
+        )
+    _check_lists(config, triggers | JOBS.keys())
     key = "currency"
     try:
         currency = settings.money
@@ -30,12 +37,11 @@ def _check(config: "Config", settings: FactorySettings) -> None:
         raise ConfigError(f"factory.{key}: {error}") from None
 
 
-def _check_lists(config: "Config") -> None:
+def _check_lists(config: "Config", reports: set[str]) -> None:
     """A misspelt list would send its report, injuries and all, to the general recipients."""
     from difflib import get_close_matches
 
-    reports = {"incident_report", "production_report", "compensation_report"}
-    for name in config.mail.lists.keys() - reports:
+    for name in config.mail.lists.keys() - reports - config.triggers.keys():
         for report in sorted(reports - config.mail.lists.keys()):
             if get_close_matches(name.lower(), [report, report.removesuffix("_report")], cutoff=0.8):
                 raise ConfigError(f"mail.lists.{name}: no report has this name. Did you mean {report!r}?")

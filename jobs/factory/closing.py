@@ -9,10 +9,13 @@ import msgspec
 
 from jobs.factory import settlement
 from jobs.factory.completeness import missing_files
+from jobs.factory.kinds import KINDS, Kind
+from jobs.factory.periods import trigger_for
 from jobs.factory.plant import Reader, lock_plant, since
 from jobs.factory.records import changing
-from jobs.factory.reports import Kind, Report, file_stem, find_reports, versions
+from jobs.factory.reports import Report, file_stem, find_reports, versions
 from jobs.factory.rota import rota_of
+from jobs.factory.shapes import StoredShape, shape_of
 from jobs.factory.snapshots import latest_batch
 from minutely import Period, Site, Transaction, UsageError
 
@@ -21,7 +24,12 @@ def draft(site: Site, db: Reader, kind: Kind, period: Period, trigger: str = "")
     """A report of the records as they stand. It is a preview unless it is for a trigger's ended period."""
     start, end, paid_from = period.start.timestamp(), period.end.timestamp(), since(site, db)
     finished = end <= site.time() and trigger != ""
-    rota = rota_of(site, period, preview=not finished) if kind == "production" else None
+    about = KINDS[kind]
+    rota = (
+        None
+        if about.settles
+        else rota_of(site, db, period, with_targets=about.has_targets, preview=not finished)
+    )
     return Report(
         id=None,
         kind=kind,
@@ -32,8 +40,9 @@ def draft(site: Site, db: Reader, kind: Kind, period: Period, trigger: str = "")
         timezone=site.config.timezone,
         revision=1,
         batch=latest_batch(db),
-        since=paid_from if kind == "compensation" and isfinite(paid_from) else None,
+        since=paid_from if about.settles and isfinite(paid_from) else None,
         rota=None if rota is None else msgspec.json.encode(rota).decode(),
+        shape=_stored(shape_of(site, kind, trigger or trigger_for(site, kind, period))),
         path=f"{file_stem(kind, period)}_{'on-demand' if finished else 'preview'}.xlsx",
         closed_at=site.time(),
         missing=missing_files(site, kind),
@@ -45,7 +54,7 @@ def close(site: Site, kind: Kind, period: Period, trigger: str) -> list[Report]:
     start, end = period.start.timestamp(), period.end.timestamp()
     with site.transaction() as tx:
         settings = lock_plant(site, tx)
-        if kind == "compensation":
+        if KINDS[kind].settles:
             with changing(site, tx, "pricing of unpaid incidents", simulated=settings.simulate) as batch:
                 batch.price_unpaid()
             # Months settle in order, even if an earlier month's job is waiting for a retry.
@@ -72,7 +81,9 @@ def close_revision(site: Site, report_id: int) -> list[Report]:
         if not found:
             raise UsageError(f"There is no report with the id {report_id}.")
         known = versions(tx, found[0].kind, found[0].period_start, found[0].period_end)
+        shape = shape_of(site, found[0].kind, found[0].trigger_name)
         unbuilt: dict[str, Any] = {
+            "shape": _stored(shape),
             "id": None,
             "missing": missing_files(site, found[0].kind),
             **Report._field_defaults,
@@ -80,17 +91,21 @@ def close_revision(site: Site, report_id: int) -> list[Report]:
         revision = known[-1]._replace(
             revision=known[-1].revision + 1, batch=latest_batch(tx), closed_at=site.time(), **unbuilt
         )
-        if revision.kind != "compensation" and any(revision.snapshot.changes(tx, known[-1].batch)):
+        if not revision.about.settles and known[-1].is_outdated(tx, revision.batch, shape):
             stem = f"{known[0].path.removesuffix('.xlsx')}_r{revision.revision}"
             known.append(_insert(site, tx, revision, stem))
         return known
+
+
+def _stored(shape: StoredShape) -> str | None:
+    return None if shape == StoredShape() else msgspec.json.encode(shape).decode()
 
 
 def _close(site: Site, tx: Transaction, kind: Kind, period: Period, trigger: str) -> None:
     if versions(tx, kind, period.start.timestamp(), period.end.timestamp()):
         return
     report = draft(site, tx, kind, period, trigger)
-    compensations = settlement.plan(tx, report) if kind == "compensation" else []
+    compensations = settlement.plan(tx, report) if report.about.settles else []
     report = _insert(site, tx, report, file_stem(kind, period))
     if compensations and report.id is not None:
         settlement.store(tx, report.id, compensations)

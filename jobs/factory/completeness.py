@@ -4,8 +4,9 @@ from jobs.factory.imports import find_imports
 from jobs.factory.intake import folders
 from jobs.factory.intake.cells import shown
 from jobs.factory.intake.settings import FolderSettings
+from jobs.factory.kinds import KINDS, Kind
 from jobs.factory.plant import settings_of
-from jobs.factory.reports import Kind, Report
+from jobs.factory.reports import Report
 from jobs.factory.wording import listed
 from minutely import MINUTE, Period, Site, Snooze
 
@@ -47,14 +48,14 @@ def last_import(site: Site, report: Report) -> str:
 
 
 def _folders(site: Site, kind: Kind) -> dict[str, FolderSettings]:
-    settings, table = settings_of(site), "production" if kind == "production" else "incidents"
+    settings, table = settings_of(site), KINDS[kind].table
     every = {} if settings.simulate else settings.inbox.by_kind()
     return {name: folder for name, (holds, folder) in every.items() if holds == table}
 
 
 def _awaited(site: Site, kind: Kind, start: float, end: float) -> dict[str, float]:
     """The folders that expect a file and have had none in this time, with how long each may take."""
-    table = "production" if kind == "production" else "incidents"
+    table = KINDS[kind].table
     condition = "kind = ? AND source = ? AND received_at >= ? AND made_at <= ? AND undone_at IS NULL"
     return {
         name: folder.expect

@@ -4,17 +4,35 @@ import re
 from collections.abc import Iterator
 from datetime import date, datetime, timedelta
 
+from jobs.factory.kinds import KINDS, Kind
 from jobs.factory.plant import settings_of
-from jobs.factory.reports import Kind, Report, find_reports
+from jobs.factory.reports import Report, find_reports
 from minutely import DAY, Period, Site, UsageError, instant
 
 _WEEK = re.compile(r"([0-9]{4})-?[Ww]([0-9]{1,2})")
 
 
 def trigger_of(site: Site, kind: Kind) -> str | None:
+    return next(iter(_triggers(site, kind)), None)
+
+
+def trigger_for(site: Site, kind: Kind, period: Period) -> str | None:
+    """The trigger that has this period, such as a weekly one, or else the kind's usual one."""
+    for name in _triggers(site, kind):
+        if period_at(site, kind, name, period.start.timestamp()) == period:
+            return name
+    return trigger_of(site, kind)
+
+
+def _triggers(site: Site, kind: Kind) -> list[str]:
+    """The one that is named for its job comes first."""
     job = f"{kind}_report"
-    names = [name for name, trigger in site.config.triggers.items() if trigger.job == job]
-    return job if job in names else next(iter(names), None)
+    return sorted((name for name, each in site.config.triggers.items() if each.job == job), key=job.__ne__)
+
+
+def _labelled(site: Site, kind: Kind, label: str, moment: float) -> Period | None:
+    periods = (period_at(site, kind, name, moment) for name in _triggers(site, kind))
+    return next((period for period in periods if period and period.label == label), None)
 
 
 def period_at(site: Site, kind: Kind, trigger: str | None, moment: float) -> Period | None:
@@ -42,7 +60,7 @@ def period_before(site: Site, report: Report) -> Period | None:
         return _week(
             site, report.kind, date.fromisocalendar(int(week[1]), int(week[2]), 1) - timedelta(weeks=1)
         )
-    trigger = report.trigger_name or trigger_of(site, report.kind)
+    trigger = report.trigger_name or trigger_for(site, report.kind, report.period)
     return period_at(site, report.kind, trigger, report.period_start - 0.001)
 
 
@@ -50,22 +68,14 @@ def _week(site: Site, kind: Kind, monday: date) -> Period:
     """The period of a weekly trigger, or else the production days from Monday to Sunday."""
     label, calendar = "{}-W{:02}".format(*monday.isocalendar()), site.calendar(settings_of(site).calendar)
     start, end = (calendar.day_end(monday + timedelta(days)).astimezone(site.zone) for days in (-1, 6))
-    for name, trigger in site.config.triggers.items():
-        period = (
-            period_at(site, kind, name, start.timestamp() + DAY / 2)
-            if trigger.job == f"{kind}_report"
-            else None
-        )
-        if period and period.label == label:
-            return period
-    return Period(start, end, label)
+    return _labelled(site, kind, label, start.timestamp() + DAY / 2) or Period(start, end, label)
 
 
 def periods_named(site: Site, kind: Kind, when: str) -> list[Period]:
     """The periods for a month, a week, a day or a time. A day without a report gives the next."""
     text = re.sub(r"_([0-9]{2})([0-9]{2})$", r"T\1:\2", when.strip())
     if week := _WEEK.fullmatch(text):
-        if kind == "compensation":
+        if KINDS[kind].settles:
             raise UsageError("Compensation is settled by the month. Write it like 2027-01.")
         year, number = int(week[1]), int(week[2])
         if not (1902 <= year <= 2198 and 1 <= number <= date(year, 12, 28).isocalendar().week):
@@ -80,6 +90,8 @@ def periods_named(site: Site, kind: Kind, when: str) -> list[Period]:
         ) from None
     if not 1902 <= start.year <= 2198:
         raise UsageError(f"{when!r} is not between the years 1902 and 2198.")
+    if whole_month and (month := _labelled(site, kind, text, start.timestamp() + 14 * DAY)):
+        return [month]
     found = []
     if whole_month or re.fullmatch(r"[0-9-]{10}", text):
         # A night shift's period, or day, ends after the date that it is named for.

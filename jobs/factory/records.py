@@ -20,19 +20,21 @@ from datetime import date, datetime, timedelta
 from functools import cached_property, lru_cache
 from itertools import chain, islice
 from math import inf
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from jobs.factory import unpaid
+from jobs.factory.details import picker
+from jobs.factory.kinds import KINDS
+from jobs.factory.kinds import Table as Table
 from jobs.factory.money import MOST_DIGITS, TOO_LARGE, Quantity, checked_quantity
 from jobs.factory.plant import Reader, lock_plant, since
 from jobs.factory.roster import Roster
 from jobs.factory.seals import seal, seals
 from jobs.factory.settings import folded
+from jobs.factory.shapes import named_details
 from jobs.factory.tables import COLUMNS, EXTRAS, FIELDS
 from minutely import Site, Transaction, UsageError
 
-Table = Literal["production", "incidents"]
-REPORT_KINDS: dict[Table, str] = {"production": "production", "incidents": "incident"}
 LONGEST_NAME = 200
 # 1901 to 2199: a spreadsheet has no date cell for what is much earlier.
 EARLIEST, LATEST = -2_177_452_800, 7_258_118_400
@@ -212,10 +214,16 @@ class Batch:
     ) -> None:
         """Replace every field of a record, its source and fingerprint too. It keeps its id.
 
-        `revise` is False for a change that no report shows.
+        `revise` is False for a change that no report shows, unless one names a detail that changes.
         """
         table = _table_of(record)
         row = [cell for (cell,) in self._columns(table, [record])]
+        if not revise and (names := named_details(self.site, table)):
+            old, pick = (
+                self.tx.query(f"SELECT details FROM {table} WHERE id = ?", (record_id,)),
+                picker(names),
+            )
+            revise = any(pick(details) != pick(record.details) for (details,) in old)
         was_at = self._retire(table, record_id, "corrected", reason)
         assignments = ", ".join(f"{column} = ?" for column in FIELDS[table])
         self.tx.execute(f"UPDATE {table} SET {assignments} WHERE id = ?", (*row, record_id))
@@ -304,9 +312,9 @@ class Batch:
                 WHERE decimals IS NULL AND EXISTS (SELECT 1 FROM incidents WHERE cost IS NOT NULL)""",
                 (self.settings.money.decimals,),
             )
-        for table, touched in self._touched.items():
-            if touched:
-                self._queue_revisions(REPORT_KINDS[table], sorted(touched))
+        for name, kind in KINDS.items():
+            if self._touched[kind.table] and not kind.settles:
+                self._queue_revisions(name, sorted(self._touched[kind.table]))
 
     def _columns(self, table: Table, records: Sequence[Production | Incident]) -> list[Sequence[Any]]:
         """What records store, for each of tables.FIELDS. Column by column is twice as fast as row by row."""

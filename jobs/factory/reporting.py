@@ -10,11 +10,14 @@ from hashlib import sha256
 from pathlib import Path
 from typing import NamedTuple
 
-from jobs.factory import closing, completeness, letter, simulation, workbook
+from jobs import workbook
+from jobs.factory import closing, completeness, shapes, simulation
 from jobs.factory.content import Digest, content_of
-from jobs.factory.periods import period_at, periods_named, trigger_of
+from jobs.factory.kinds import Kind
+from jobs.factory.periods import period_at, periods_named, trigger_for, trigger_of
 from jobs.factory.plant import check_plant, settings_of
-from jobs.factory.reports import Kind, Report, versions
+from jobs.factory.reports import Report, versions
+from jobs.factory.unpaid import set_problems
 from minutely import (
     Attachment,
     Fail,
@@ -32,7 +35,7 @@ from minutely import (
 class Built(NamedTuple):
     report: Report
     content: bytes
-    letter: letter.Letter
+    said: workbook.Report
 
 
 @contextmanager
@@ -98,21 +101,22 @@ def fetch(site: Site, report: Report) -> bool:
 def _latest(site: Site, kind: Kind, period: Period) -> Built:
     known = versions(site, kind, period.start.timestamp(), period.end.timestamp())
     if not known:
-        return _build(site, closing.draft(site, site, kind, period, trigger_of(site, kind) or ""))
+        return _build(site, closing.draft(site, site, kind, period, trigger_for(site, kind, period) or ""))
     report = known[-1]
     if report.sha256 is None:
         raise MinutelyError(
             f"{report.path} is closed but not built yet. Run `tick --wait`, or see `tick jobs`."
         )
     fetch(site, report)
-    return Built(report, _sound_workbook(site, report), letter.compose(report, content_of(site, report)))
+    return Built(report, _sound_workbook(site, report), content_of(site, report))
 
 
 def _deliver(site: Site, known: list[Report]) -> dict[str, object]:
     # Every version not yet built, so that a revision never overtakes a first report that is being retried.
     files = [_build(site, report) for report in known if report.sha256 is None]
-    when_empty = settings_of(site).when_empty
+    when_empty, unknown = settings_of(site).when_empty, shapes.unknown_names(site)
     with current().transaction() as tx:
+        set_problems(tx, shapes.PROBLEMS, unknown)
         for built in files:
             report = built.report
             if not tx.execute(
@@ -134,14 +138,19 @@ def _build(site: Site, report: Report) -> Built:
     records = workbook.write(content._replace(rows=rows), path)
     file = path.read_bytes()
     report = report._replace(sha256=sha256(file).hexdigest(), records=records, records_sha256=rows.finish())
-    return Built(report, file, letter.compose(report, content))
+    return Built(report, file, content)
 
 
 def _mail(site: Site, tx: Transaction, built: Built) -> int:
-    report, (subject, text, html) = built.report, built.letter
+    report, said = built.report, built.said
+    period = report.label.replace("T", " ") or f"{report.period.start:%Y-%m-%d %H:%M}"
+    subject = f"{said.title} {period}" + (f" ({said.marker.lower()})" if said.marker else "")
+    subject += " (incomplete)" if report.missing else ""
+    text, html = workbook.compose(said, report.filename, report.records or 0)
+    readers = report.trigger_name if report.trigger_name in site.config.mail.lists else report.job
     attachment = Attachment(report.filename, built.content, location=str(site.reports / report.path))
     return tx.send_mail(
-        subject, text, html=html, attachments=[attachment], mailing_list=report.job, or_default=True
+        subject, text, html=html, attachments=[attachment], mailing_list=readers, or_default=True
     )
 
 

@@ -1,14 +1,17 @@
 """The `reports` table: one row for each version of each closed period."""
 
 from datetime import datetime, tzinfo
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
+import msgspec
+
+from jobs.factory.kinds import KINDS, Kind, ReportKind
 from jobs.factory.plant import Reader
+from jobs.factory.rota import Rota
+from jobs.factory.settings import folded
+from jobs.factory.shapes import StoredShape
 from jobs.factory.snapshots import Snapshot
 from minutely import Period, find_zone
-
-Kind = Literal["incident", "production", "compensation"]
-KINDS: tuple[Kind, ...] = ("incident", "production", "compensation")
 
 
 class Report(NamedTuple):
@@ -24,7 +27,8 @@ class Report(NamedTuple):
     revision: int
     batch: int
     since: float | None  # a compensation report's; None on a simulated site
-    rota: str | None  # a production report's Rota, as JSON
+    rota: str | None  # a Rota, as JSON
+    shape: str | None  # a StoredShape, as JSON
     path: str  # below reports/
     closed_at: float
     missing: str | None  # the files that were rejected or unread when it closed, in words
@@ -49,8 +53,25 @@ class Report(NamedTuple):
 
     @property
     def snapshot(self) -> Snapshot:
-        table: Literal["production", "incidents"] = "production" if self.kind == "production" else "incidents"
-        return Snapshot(table, self.period_start, self.period_end, self.batch)
+        return Snapshot(self.about.table, self.period_start, self.period_end, self.batch, self.shaping.names)
+
+    @property
+    def about(self) -> ReportKind:
+        return KINDS[self.kind]
+
+    @property
+    def calendar(self) -> Rota:
+        return msgspec.json.decode(self.rota or "{}", type=Rota)
+
+    @property
+    def shaping(self) -> StoredShape:
+        return msgspec.json.decode(self.shape or "{}", type=StoredShape)
+
+    def is_outdated(self, db: Reader, batch: int, shape: StoredShape) -> bool:
+        """Whether what it showed, and would still show with `shape`, has changed by the batch `batch`."""
+        named = set(map(folded, shape.names))
+        details = tuple(name for name in self.shaping.names if folded(name) in named)
+        return any(self.snapshot._replace(batch=batch, details=details).changes(db, self.batch))
 
     @property
     def is_preview(self) -> bool:

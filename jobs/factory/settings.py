@@ -1,5 +1,6 @@
 """The `[factory]` section of tick.toml."""
 
+from collections.abc import Iterable
 from datetime import date
 from decimal import Decimal
 from typing import Annotated, Literal
@@ -33,6 +34,29 @@ class WhenEmpty(Settings, frozen=True):
     compensation_report: Literal["send", "skip"] = "send"
 
 
+class Shape(Settings, frozen=True):
+    """The details that one report shows, by their headers."""
+
+    columns: list[str] = []
+    sums: list[str] = []
+    group_by: list[str] = []
+    decimal: Literal["point", "comma"] | None = None
+
+    def __post_init__(self) -> None:
+        for key in ("columns", "sums", "group_by"):
+            _check_names(key, getattr(self, key))
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple({folded(name): name for name in self.columns + self.sums + self.group_by}.values())
+
+
+def _check_names(key: str, names: Iterable[str]) -> None:
+    keys = [folded(name) for name in names]
+    if "" in keys or len(set(keys)) < len(keys):
+        raise ValueError(f"{key} has an empty name, or one name twice (case makes no difference).")
+
+
 class FactorySettings(Settings, frozen=True):
     name: Annotated[str, Meta(min_length=1, max_length=200)] = "Factory"
     calendar: str = "plant"
@@ -43,6 +67,8 @@ class FactorySettings(Settings, frozen=True):
     tariffs: dict[str, Decimal] = field(default_factory=lambda: {k: Decimal(v) for k, v in TARIFFS.items()})
     targets: dict[str, Decimal] = field(default_factory=dict)
     outsiders: list[str] = []
+    unpaid_types: list[str] = []
+    reports: dict[str, Shape] = {}
     when_empty: WhenEmpty = WhenEmpty()
     inbox: IntakeSettings = field(default_factory=IntakeSettings)
 
@@ -52,10 +78,8 @@ class FactorySettings(Settings, frozen=True):
     max_incidents: Annotated[int, Meta(ge=1, le=100_000)] = 3
 
     def __post_init__(self) -> None:
-        for key in ("products", "tariffs", "targets"):
-            names = [folded(name) for name in getattr(self, key)]
-            if "" in names or len(set(names)) < len(names):
-                raise ValueError(f"{key} has an empty name, or one name twice (case makes no difference).")
+        for key in ("products", "tariffs", "targets", "unpaid_types"):
+            _check_names(key, getattr(self, key))
         if self.simulate and not (self.products and self.tariffs):
             raise ValueError("a simulated plant needs at least one product and one tariff.")
         for target in self.targets.values():
@@ -65,6 +89,9 @@ class FactorySettings(Settings, frozen=True):
     @property
     def money(self) -> Currency:
         return find_currency(self.currency, self.decimals)
+
+    def is_paid(self, incident_type: str) -> bool:
+        return folded(incident_type) not in map(folded, self.unpaid_types)
 
     def tariff(self, incident_type: str) -> int | None:
         """The cost of a type of incident in minor units, or None if it has no tariff."""

@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple
 from jobs.factory.plant import Reader
 from jobs.factory.records import EARLIEST, load_employees
 from jobs.factory.reports import Report
+from jobs.factory.settings import folded
 from minutely import Transaction
 
 # incident: paid in its own month. late: paid in a later one. The other two change an earlier payment.
@@ -62,11 +63,16 @@ def standing_payments(db: Reader, last_report: int) -> dict[tuple[int, str], Pay
 def differences(db: Reader, report: Report, last_report: int) -> Iterator[tuple[str, Item]]:
     """Each employee and item by which what `report` finds owed differs from what has been settled."""
     paid = standing_payments(db, last_report)
-    owed = report.snapshot._replace(start=EARLIEST if report.since is None else report.since)
+    owed = report.snapshot._replace(start=EARLIEST if report.since is None else report.since, details=())
+    unpaid = set(map(folded, report.shaping.unpaid_types))
     for incident_id, occurred_at, kind, employee_id, cost, *_ in owed.records(db):
         if employee_id is None or cost is None:
             continue
-        if (payment := paid.pop((incident_id, employee_id), None)) is None:
+        if unpaid and folded(kind) in unpaid:
+            # What was paid before its type was listed stays paid. What was paid under another type does not.
+            if (earlier := paid.get((incident_id, employee_id))) and earlier.item.type == kind:
+                del paid[incident_id, employee_id]
+        elif (payment := paid.pop((incident_id, employee_id), None)) is None:
             reason: Reason = "late" if occurred_at < report.period_start else "incident"
             yield employee_id, Item(incident_id, occurred_at, kind, reason, cost)
         elif cost != payment.item.amount:

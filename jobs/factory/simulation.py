@@ -1,15 +1,18 @@
 """A made-up plant: its staff, and each hour's production and incidents."""
 
+import json
 import time
 from random import Random
 
+from jobs.factory.kinds import KINDS, Kind
 from jobs.factory.plant import settings_of
 from jobs.factory.records import Batch, Employee, Incident, Production, Table, changing
-from jobs.factory.reports import Kind
 from minutely import Fail, Period, Site, Snooze, current
 
 AGES = (18, 50)
 QUANTITIES = (100, 50_000)
+LINES = ("Line 1", "Line 2", "Line 3")
+SEVERITIES = {"First aid": 6, "Medical treatment": 3, "Lost time": 1}  # with how often each is drawn
 
 
 def run(table: Table) -> dict[str, object]:
@@ -20,19 +23,17 @@ def run(table: Table) -> dict[str, object]:
     due = (job.due or site.now()).timestamp()
     # Two runs by hand may share an instant, and each is meant to add records.
     key = f"{settings.seed} {table} {due:.3f}" + (f" job {job.id}" if job.by_hand else "")
-    random = Random(key)
+    # Details are drawn apart, so that a seed gives the same quantities and costs with them as without.
+    random, aside = Random(key), Random(f"{key} details")
     with job.transaction() as tx, changing(site, tx, job.name, simulated=True) as batch:
         made = f"SELECT 1 FROM {table}_versions WHERE occurred_at BETWEEN ? AND ? AND fingerprint = ?"
         if tx.query_one(made, (due - 1, due + 1, key)):
             return {"records": 0}
         if table == "production":
-            added = batch.add_production(
-                Production(due, product, random.randint(*QUANTITIES), fingerprint=key)
-                for product in settings.products
-            )
+            added = batch.add_production(_output(random, aside, due, name, key) for name in settings.products)
         else:
             staff = random.choices(hire(batch), k=random.randint(1, settings.max_incidents))
-            added = batch.add_incidents(_incident(batch, random, due, employee, key) for employee in staff)
+            added = batch.add_incidents(_incident(batch, random, aside, due, each, key) for each in staff)
     return {"records": added}
 
 
@@ -54,7 +55,7 @@ def hire(batch: Batch) -> list[str]:
 
 def wait_for(site: Site, kind: Kind, period: Period) -> None:
     """Snooze a report's job while a run of the simulator that feeds it has yet to finish."""
-    simulator = "simulate_production" if kind == "production" else "simulate_incidents"
+    simulator = f"simulate_{KINDS[kind].table}"
     unfinished = "FROM jobs WHERE trigger_name = ? AND state IN ('waiting', 'running') AND due_at < ?"
     start, end = period.start.timestamp(), period.end.timestamp()
     for name, trigger in site.config.triggers.items():
@@ -69,8 +70,18 @@ def wait_for(site: Site, kind: Kind, period: Period) -> None:
             raise Snooze(max(wait - site.time(), 0), f"{simulator} has not finished this period")
 
 
-def _incident(batch: Batch, random: Random, due: float, employee_id: str, key: str) -> Incident:
+def _output(random: Random, aside: Random, due: float, product: str, key: str) -> Production:
+    quantity = random.randint(*QUANTITIES)
+    details = {"Line": aside.choice(LINES), "Scrap": str(aside.randint(0, quantity // 25))}
+    return Production(due, product, quantity, fingerprint=key, details=json.dumps(details))
+
+
+def _incident(
+    batch: Batch, random: Random, aside: Random, due: float, employee_id: str, key: str
+) -> Incident:
     kind = random.choice(list(batch.settings.tariffs))
     tariff = batch.settings.tariff(kind) or 0
     cost = random.randint(-(-tariff * 6 // 10), tariff * 4)
-    return Incident(due, kind, employee_id, cost, fingerprint=key)
+    (severity,) = aside.choices(list(SEVERITIES), list(SEVERITIES.values()))
+    details = json.dumps({"Line": aside.choice(LINES), "Severity": severity})
+    return Incident(due, kind, employee_id, cost, fingerprint=key, details=details)

@@ -1,13 +1,17 @@
 """Records as they stood after a batch, and what changed between two batches."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from decimal import Decimal
 from typing import Any, NamedTuple
 
+from jobs.factory.details import picker
+from jobs.factory.kinds import Table
+from jobs.factory.money import Quantity, exact
 from jobs.factory.plant import Reader
-from jobs.factory.records import Table
 from jobs.factory.tables import VALUES
 
-Record = tuple[Any, ...]  # the id, then the columns of tables.VALUES, then the source
+# The id, the columns of tables.VALUES, the source, and a tuple of the texts of the details asked for.
+Record = tuple[Any, ...]
 
 
 class Change(NamedTuple):
@@ -29,14 +33,27 @@ class Snapshot(NamedTuple):
     start: float
     end: float
     batch: int
+    details: tuple[str, ...] = ()
 
     def records(self, db: Reader) -> Iterator[Record]:
         """In the order of time."""
-        return map(tuple, db.stream(*self._select("", "ORDER BY 2, 1")))
+        return self._read(db.stream(*self._select("", "ORDER BY 2, 1")))
 
-    def last(self, db: Reader) -> Record | None:
-        row = db.query_one(*self._select("", "ORDER BY 2 DESC LIMIT 1"))
-        return None if row is None else tuple(row)
+    def quantities(self, db: Reader) -> list[tuple[str, Quantity]]:
+        """Of each product. A sum of binary fractions is rounded to the decimals that quantities have."""
+        records, params = self._select("", "")
+        rows = db.query(f"SELECT product, sum(quantity) FROM ({records}) r GROUP BY 1 ORDER BY 1", params)
+        return [(name, exact(Decimal(f"{round(n, 6):.15g}") if type(n) is float else n)) for name, n in rows]
+
+    def last_of_each_type(self, db: Reader) -> dict[str, float]:
+        """The instant of the last incident. It steps along an index, so that long histories cost no more."""
+        step = "SELECT type FROM incidents_versions WHERE type > ? ORDER BY type LIMIT 1"
+        found, kind = {}, ""
+        while row := db.query_one(step, (kind,)):
+            kind = row[0]
+            if last := db.query_one(*self._select("AND type = ?", "ORDER BY 2 DESC LIMIT 1", kind)):
+                found[kind] = last[1]
+        return found
 
     def has_sources(self, db: Reader) -> bool:
         return db.query_one(*self._select("AND source <> ''", "LIMIT 1")) is not None
@@ -63,8 +80,8 @@ class Snapshot(NamedTuple):
             ORDER BY 2, 1""",
             (self.start, self.end, earlier, earlier, self.batch),
         )
-        gone = {row[0]: tuple(row) for row in ended}
-        for after in map(tuple, db.stream(*self._select("AND batch > ?", "ORDER BY 2, 1", earlier))):
+        gone = {record[0]: record for record in self._read(ended)}
+        for after in self._read(db.stream(*self._select("AND batch > ?", "ORDER BY 2, 1", earlier))):
             if (before := gone.pop(after[0], None)) != after:
                 yield Change(before, after)
         for record_id, before in gone.items():
@@ -74,11 +91,17 @@ class Snapshot(NamedTuple):
             )
             yield Change(before, None, voided is not None)
 
+    def _read(self, rows: Iterable[Any]) -> Iterator[Record]:
+        if not self.details:
+            return ((*row, ()) for row in rows)
+        pick = picker(self.details)
+        return ((*cells, pick(details)) for *cells, details in rows)
+
     @property
     def _columns(self) -> str:
-        return ", ".join(["id", *VALUES[self.table], "source"])
+        return ", ".join(["id", *VALUES[self.table], "source", *["details"] * bool(self.details)])
 
-    def _select(self, condition: str, ending: str, *values: int) -> tuple[str, tuple[float, ...]]:
+    def _select(self, condition: str, ending: str, *values: object) -> tuple[str, Sequence[object]]:
         # One statement, so that a row which a correction is moving to history is seen exactly once.
         where = f"WHERE occurred_at >= ? AND occurred_at < ? AND batch <= ? {condition}"
         params = (self.start, self.end, self.batch, *values)

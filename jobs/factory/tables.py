@@ -191,4 +191,17 @@ _IMPORTS = [
         {_earlier_imports("production")} UNION ALL {_earlier_imports("incidents")} ORDER BY 9""",
 ]
 
-MIGRATIONS = [Migration("0001_tables", _TABLES), Migration("0002_imports", _IMPORTS)]
+_SHAPES = [
+    # See shapes.StoredShape. It is NULL for a report that names nothing.
+    "ALTER TABLE reports ADD COLUMN shape TEXT",
+    *(
+        f"CREATE INDEX {name}_by_type ON {name} (type, occurred_at)"
+        for name in ("incidents", "incidents_history")
+    ),
+]
+
+MIGRATIONS = [
+    Migration("0001_tables", _TABLES),
+    Migration("0002_imports", _IMPORTS),
+    Migration("0003_shapes", _SHAPES),
+]

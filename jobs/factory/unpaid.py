@@ -29,14 +29,19 @@ class Unpaid(NamedTuple):
 
 
 def find_unpaid(site: Site, db: Reader) -> list[Unpaid]:
-    """All but history, which is never paid, and the incidents of outsiders."""
-    outsiders = set(map(folded, settings_of(site).outsiders))
+    """All but those that are never paid: history, unpaid types and the incidents of outsiders."""
+    settings = settings_of(site)
+    outsiders = set(map(folded, settings.outsiders))
     rows = db.query(
         f"""SELECT id, type, employee_name, employee_id, batch FROM incidents
         WHERE {PENDING} AND occurred_at >= ? ORDER BY id""",
         (since(site, db),),
     )
-    return [Unpaid(*row) for row in rows if row[3] or folded(row[2]) not in outsiders]
+    return [
+        Unpaid(*row)
+        for row in rows
+        if settings.is_paid(row[1]) and (row[3] or folded(row[2]) not in outsiders)
+    ]
 
 
 def report_unpaid(site: Site, tx: Transaction) -> None:
@@ -50,7 +55,7 @@ def report_unpaid(site: Site, tx: Transaction) -> None:
     if types := sorted({each.type for each in unpaid if each.employee_id}):
         problems[f"{PROBLEMS}tariff"] = (
             f"Incidents are unpaid, as they have no cost and their type has no tariff: {listed(types, 10)}.",
-            "Add the type to [factory.tariffs], with 0 if nothing is owed.",
+            "Add the type to [factory.tariffs], or to factory.unpaid_types if nothing is owed.",
         )
     set_problems(tx, PROBLEMS, problems)
 

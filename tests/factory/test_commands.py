@@ -5,7 +5,7 @@ import tomllib
 from collections import Counter
 from datetime import date
 
-from jobs.factory import workbook
+from jobs import workbook
 from minutely import Site
 
 
@@ -37,9 +37,9 @@ def test_january_gives_the_right_counts(tmp_path):
     def rows(kind):
         return [row for path in site.reports.glob(f"{kind}/*") for row in workbook.read_records(path)]
 
-    for kind, table in (("production", "production"), ("incident", "incidents")):
+    for kind, table, record in (("production", "production", 3), ("incident", "incidents", 6)):
         stored = [row[0] for row in site.query(f"SELECT id FROM {table} ORDER BY id")]
-        assert sorted(int(row[-1]) for row in rows(kind)) == stored
+        assert sorted(int(row[record]) for row in rows(kind)) == stored
     assert sum(row[2] for row in rows("compensation")) == site.query("SELECT sum(cost) FROM incidents")[0][0]
 
 

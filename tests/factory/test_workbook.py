@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from openpyxl import load_workbook
 
-from jobs.factory.workbook import Column, Currency, Figure, Table, as_stored, read_records, write
+from jobs.workbook import Column, Currency, Figure, Table, as_stored, read_records, write
 from workbook_samples import NOON, by_type, crowded_report, incident_report, one_column
 
 
@@ -112,7 +112,7 @@ def test_long_text_wraps_in_a_row_that_is_tall_enough(written):
 @pytest.mark.parametrize("text", ["=1+1", "== line 2 ==", "#N/A", "+1", "@a", "007", "<b>&amp;", "&P"])
 def test_text_stays_text_wherever_it_stands(written, text):
     table = Table(text, [Column(text), Column("Count", "count")], [(text, 1)], (text, 1), chart=["Count"])
-    everywhere = dict.fromkeys(["title", "plant", "period", "marker"], text)
+    everywhere = dict.fromkeys(["title", "owner", "period", "marker"], text)
     report = incident_report(columns=[Column(text)], rows=[(text,)], **everywhere)
     book = written(report._replace(tables=[table], notes=[text], figures=[Figure(text, text)]))
     cells = [cell for sheet in book for row in sheet for cell in row]
@@ -163,7 +163,7 @@ def test_any_content_opens_and_reads_back_as_stored(tmp_path_factory, text, deci
         figures=[Figure(text, 1, "money")],
         notes=[text],
         period=f"{text} 2027",
-        **dict.fromkeys(["title", "plant", "marker", "empty"], text),
+        **dict.fromkeys(["title", "owner", "marker", "empty"], text),
     )
     assert write(report, path) == len(rows)
     assert load_workbook(path).sheetnames == ["Summary", "Records"]
@@ -256,5 +256,5 @@ def test_a_crowded_summary_prints_on_one_page_with_every_number_in_view(path, tm
 
 
 def test_describing_a_report_does_not_load_openpyxl():
-    check = "import sys, jobs.factory.workbook; sys.exit('openpyxl' in sys.modules)"
+    check = "import sys, jobs.workbook; sys.exit('openpyxl' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0

@@ -12,7 +12,7 @@ import pytest
 from openpyxl import Workbook, load_workbook
 
 import workbook_samples
-from jobs.factory.workbook import read_records, write
+from jobs.workbook import read_records, write
 from minutely import MinutelyError, Unavailable
 from workbook_samples import NOON, crowded_report, incident_report, one_column
 
@@ -32,7 +32,7 @@ def elsewhere(path, tmp_path):
         (tmp_path / "tmp").mkdir()
         start = (
             f"import os, pathlib, sys; sys.path.append({str(Path(workbook_samples.__file__).parent)!r})\n"
-            "from workbook_samples import *; from jobs.factory.workbook import write\n"
+            "from workbook_samples import *; from jobs.workbook import write\n"
             f"path = pathlib.Path({str(path)!r})\n"
         )
         environment = os.environ | environment | {"TMPDIR": str(tmp_path / "tmp")}

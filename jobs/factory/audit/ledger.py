@@ -21,7 +21,7 @@ def totals(site: Site) -> tuple[int, int]:
 
 def check(site: Site, reports: list[Report]) -> Iterator[str]:
     spell = settings_of(site).money.spell
-    months = sorted((report for report in reports if report.kind == "compensation"), key=lambda r: r.id or 0)
+    months = sorted((report for report in reports if report.about.settles), key=lambda r: r.id or 0)
     for row in site.query(
         """SELECT id FROM compensations
         WHERE report_id NOT IN (SELECT id FROM reports WHERE kind = 'compensation')"""

@@ -6,10 +6,12 @@ from hashlib import sha256
 from itertools import zip_longest
 from math import inf
 
-from jobs.factory import workbook
+from jobs import workbook
 from jobs.factory.content import Digest, records_of
+from jobs.factory.kinds import JOBS
 from jobs.factory.reporting import stored_workbook
-from jobs.factory.reports import KINDS, Report, versions
+from jobs.factory.reports import Report, versions
+from jobs.factory.shapes import shape_of
 from jobs.factory.wording import counted, listed
 from minutely import HOUR, Site, readable
 
@@ -21,7 +23,7 @@ def check_coverage(site: Site, reports: list[Report], last_batch: int) -> Iterat
     reached: dict[tuple[str, str], Report] = {}
     stale: list[Report] = []
     for report in sorted(latest.values(), key=lambda report: report.period_start):
-        if report.kind == "compensation":
+        if report.about.settles:
             continue  # A month end pays whatever is owed, so its periods need not tile.
         now = report.snapshot._replace(batch=last_batch)
         if (start := covered.get(report.kind, inf)) < report.period_start:
@@ -39,7 +41,7 @@ def check_coverage(site: Site, reports: list[Report], last_batch: int) -> Iterat
             if number := sum(1 for _ in both.records(site)):
                 yield f"{before.path} and {report.path} overlap, and both hold {counted(number, 'record')}."
         reached[report.kind, report.trigger_name] = report
-        if any(now.changes(site, report.batch)):
+        if report.is_outdated(site, last_batch, shape_of(site, report.kind, report.trigger_name)):
             stale.append(report)
     yield from _await_revision(site, stale)
 
@@ -48,7 +50,7 @@ def check_coverage(site: Site, reports: list[Report], last_batch: int) -> Iterat
     for row in site.query(
         """SELECT id, name, period_start, period_end FROM jobs
         WHERE state = 'failed' AND dismissed = 0 AND name IN (?, ?, ?) AND period_end IS NOT NULL""",
-        [f"{kind}_report" for kind in KINDS],
+        list(JOBS),
     ):
         if (row["name"].removesuffix("_report"), row["period_start"], row["period_end"]) not in latest:
             end = readable(row["period_end"], site.zone)

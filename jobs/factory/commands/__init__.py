@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, TypeVar
 import click
 
 from jobs.factory.commands.intake import KindChoice, import_, imports, record, undo, void
+from jobs.factory.kinds import KINDS
 from minutely import Site, UsageError
 from minutely.cli import Group, emit_json, options, pass_site, shell_word, table
 
 if TYPE_CHECKING:
-    from jobs.factory.reports import Kind
+    from jobs.factory.kinds import Kind
 
 T = TypeVar("T")
 
@@ -74,7 +75,7 @@ def demo(folder: Path) -> None:
     from collections import Counter
 
     from jobs.factory import demo as week
-    from jobs.factory.reports import KINDS, find_reports
+    from jobs.factory.reports import find_reports
 
     site = week.prepare(folder)
     click.echo(f"Replaying {week.WORDS} in {folder}")
@@ -96,7 +97,7 @@ def demo(folder: Path) -> None:
 
 
 @factory.command()
-@click.argument("kind", type=KindChoice(["incident", "production", "compensation"]))
+@click.argument("kind", type=KindChoice(list(KINDS)))
 @click.argument("date")
 @click.option("--send", is_flag=True, help="Mail it to the report's recipients.")
 @pass_site

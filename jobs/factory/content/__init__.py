@@ -1,27 +1,33 @@
-"""What each report says: its records, its figures and its notes. `workbook` and `letter` show it."""
+"""What each report says: its records, its figures and its notes. `jobs.workbook` shows it."""
 
 from collections.abc import Iterable, Iterator
 from hashlib import sha256
+from importlib import import_module
+from types import ModuleType
 
 import msgspec
 
-from jobs.factory import completeness, workbook
-from jobs.factory.content import compensation, incidents, production, words
+from jobs import workbook
+from jobs.factory import completeness
+from jobs.factory.content import words
 from jobs.factory.plant import settings_of
 from jobs.factory.reports import Report
 from minutely import Site
 
-_KINDS = {"incident": incidents, "production": production, "compensation": compensation}
+
+def _writer(report: Report) -> ModuleType:
+    """It has `EMPTY`, `records` and `summary`, and `describe` for a record if its reports are revised."""
+    return import_module(f"{__name__}.{report.about.content}")
 
 
 def records_of(site: Site, report: Report) -> workbook.Report:
     """The report without its summary, which is all that the audit needs."""
-    settings, kind = settings_of(site), _KINDS[report.kind]
+    settings, kind = settings_of(site), _writer(report)
     columns, rows = kind.records(site, report)
     return workbook.Report(
         title=f"{report.kind.capitalize()} Report",
-        plant=settings.name,
-        period=words.period(report),
+        owner=settings.name,
+        period=workbook.period_in_words(report.period),
         zone=report.zone,
         currency=workbook.Currency(settings.money.symbol, settings.money.decimals),
         columns=columns,
@@ -32,13 +38,15 @@ def records_of(site: Site, report: Report) -> workbook.Report:
 
 
 def content_of(site: Site, report: Report) -> workbook.Report:
-    figures, tables, notes = _KINDS[report.kind].summary(site, report)
+    figures, tables, notes, listings = _writer(report).summary(site, report)
     # A revision's changes come last, as a long list is cut off at the foot of the page.
-    notes = [*notes, *words.standing(site, report)]
+    notes = [*notes, *words.standing(site, report, _writer(report))]
     content = records_of(site, report)
     empty = f"{content.empty} {completeness.last_import(site, report)}".strip()
     warning = completeness.warning(site, report)
-    return content._replace(figures=figures, tables=tables, notes=notes, empty=empty, warning=warning)
+    return content._replace(
+        figures=figures, tables=tables, notes=notes, empty=empty, warning=warning, listings=listings
+    )
 
 
 class Digest:

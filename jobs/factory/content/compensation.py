@@ -1,17 +1,20 @@
 """The compensation report: what each employee is paid, by type, with every adjustment labelled."""
 
+from jobs.factory.content.breakdown import Breakdown, Details
 from jobs.factory.content.tally import Records, Summary, Tally
 from jobs.factory.content.words import history_note
+from jobs.factory.details import Values, picker
 from jobs.factory.money import Currency
 from jobs.factory.plant import settings_of
 from jobs.factory.reports import Report
 from jobs.factory.settings import folded
 from jobs.factory.settlement import PAYMENTS, Compensation, Item, compensations_of, last_settlement
 from jobs.factory.wording import listed
-from jobs.factory.workbook import Column, Figure, Row, Table
+from jobs.workbook import Column, Figure, Listing, Row, Table
 from minutely import Site
 
 EMPTY = "No incidents to compensate have been recorded for this period."
+Origins = dict[int, tuple[str | None, Values]]  # the plant's own id and the named details of each incident
 MOST_ADJUSTMENTS_LISTED = 20
 LABELS = {
     "late": "from an earlier period",
@@ -58,9 +61,8 @@ def summary(site: Site, report: Report) -> Summary:
             label = LABELS.get(item.reason)
             steps.add(f"Adjustment: {label}" if label else "Incidents of this period", item.amount)
     if brought := sum(each.brought_forward for each in compensations):
-        steps.add("Overpayments brought forward", brought)
-    if carried := sum(each.carried_forward for each in compensations):
-        steps.add("Still to recover, carried forward", -carried)
+        steps.add("Brought forward", brought)
+    carried = sum(each.carried_forward for each in compensations)
     paid = sum(each.amount for each in compensations)
     figures = [
         Figure("Total compensation", paid, "money"),
@@ -78,11 +80,75 @@ def summary(site: Site, report: Report) -> Summary:
             chart=["Amount"],
         )
     ]
+    # A balance has the sign that it has on the Records sheet: what an employee owes is below 0.
+    columns, total = [Column("Part"), Column("Amount", "money")], ("Net owed", paid + carried)
     if len(steps.names) > 1:
         rows = [(name, steps.sums[key]) for key, name in steps.names.items()]
-        columns = [Column("Part"), Column("Amount", "money")]
-        tables.append(Table("How the total is made", columns, rows, total=("Total compensation", paid)))
-    return figures, tables, _notes(site, report, bool(compensations))
+        tables.append(
+            Table("How the total is made", columns, rows, total if carried else ("Total compensation", paid))
+        )
+    if carried:
+        rows = [("Total compensation", paid), ("Carried forward", carried)]
+        tables.append(Table("How it is settled", columns, rows, total))
+    origins = _origins(site, report, compensations)
+    details = Details(site, report, origins.values())
+    breakdown = Breakdown(details)
+    for item in (item for each in compensations for item in each.items):
+        breakdown.add(origins[item.incident_id][1], item.amount, count=item.reason in PAYMENTS)
+    tables += breakdown.tables(Column("Amount", "money"), [Column("Incidents", "count")])
+    notes = _notes(site, report, bool(compensations))
+    if brought or carried:
+        notes.append(
+            "An amount below 0 that is brought or carried forward is an overpayment to be recovered."
+        )
+    listing = _incidents(report, compensations, origins, details)
+    return Summary(figures + breakdown.figures(), tables, notes + details.notes(), [listing])
+
+
+def _origins(site: Site, report: Report, compensations: list[Compensation]) -> Origins:
+    """As they last stood when the report closed, a voided one too."""
+    ids, pick = (
+        {item.incident_id for each in compensations for item in each.items},
+        picker(report.shaping.names),
+    )
+    rows = site.stream(
+        """SELECT id, external_id, details FROM incidents_versions
+        WHERE id BETWEEN ? AND ? AND batch <= ? ORDER BY batch""",
+        (min(ids, default=0), max(ids, default=0), report.batch),
+    )
+    found = {id_: (own_id, pick(details)) for id_, own_id, details in rows if id_ in ids}
+    return dict.fromkeys(ids, (None, pick(None))) | found
+
+
+def _incidents(
+    report: Report, compensations: list[Compensation], origins: Origins, details: Details
+) -> Listing:
+    columns = [
+        Column("Compensated Worker"),
+        Column("Employee ID"),
+        Column("Incident ID"),
+        Column("Time", "time"),
+        Column("Incident"),
+        Column("Amount", "money"),
+        Column("Adjustment"),
+        Column("Record"),
+    ]
+    rows = (
+        (
+            each.employee_name,
+            each.employee_id,
+            origins[item.incident_id][0],
+            report.local(item.occurred_at),
+            item.type,
+            item.amount,
+            LABELS.get(item.reason),
+            str(item.incident_id),
+            *details.cells(origins[item.incident_id][1]),
+        )
+        for each in compensations
+        for item in each.items
+    )
+    return Listing("Incidents", columns + details.columns(), rows)
 
 
 def _notes(site: Site, report: Report, pays: bool) -> list[str]:
@@ -94,10 +160,12 @@ def _notes(site: Site, report: Report, pays: bool) -> list[str]:
         notes.append("Nothing here has been settled. Do not pay from this report.")
     owed = report.snapshot._replace(start=report.since or report.period_start)
     outsiders = set(map(folded, settings_of(site).outsiders))
+    never_paid = set(map(folded, report.shaping.unpaid_types))
     if unpaid := [
         f"{name} ({kind}, record {record_id})"
         for record_id, _, kind, employee_id, cost, name, *_ in owed.records(site)
         if (cost is None if employee_id else name and folded(name) not in outsiders)
+        and folded(kind) not in never_paid
     ]:
         notes.append(f"Unpaid, as the employee or the tariff is not known: {listed(unpaid, 5)}.")
     if report.since is not None and report.since > report.period_start:

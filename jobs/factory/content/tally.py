@@ -1,13 +1,22 @@
 """Totals by name, and the shape of a summary."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from typing import NamedTuple
 
 from jobs.factory.money import Quantity
 from jobs.factory.settings import folded
-from jobs.factory.workbook import Column, Figure, Row, Table
+from jobs.workbook import Column, Figure, Listing, Row, Table
 
 Records = tuple[list[Column], Iterable[Row]]
-Summary = tuple[list[Figure], list[Table], list[str]]
+_key = lru_cache(4096)(folded)
+
+
+class Summary(NamedTuple):
+    figures: list[Figure]
+    tables: list[Table]
+    notes: list[str]
+    listings: Sequence[Listing] = ()
 
 
 class Tally:
@@ -19,7 +28,7 @@ class Tally:
         self.sums: dict[str, Quantity] = {}
 
     def add(self, name: str, amount: Quantity, count: int = 1) -> None:
-        key = folded(name)
+        key = _key(name)
         self.names.setdefault(key, name)
         self.counts[key] = self.counts.get(key, 0) + count
         self.sums[key] = self.sums.get(key, 0) + amount

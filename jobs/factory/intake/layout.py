@@ -7,6 +7,7 @@ from datetime import date, datetime, time, timedelta
 from itertools import islice, pairwise
 from typing import NamedTuple, cast
 
+from jobs.factory.details import WIDE_ROW
 from jobs.factory.intake.cells import Cell, Fault, Progress, Sheet, checked_cell, shown
 from jobs.factory.intake.dates import is_date
 from jobs.factory.intake.doubts import candidates, doubts
@@ -167,7 +168,8 @@ def _add_table(grid: Grid, table: Table, selection: Selection, progress: Progres
         positions |= {header.wide: table.width, "quantity": table.width + 1, "header_unit": table.width + 2}
     constants = {"header_unit": unit} if unit and kind == "production" else {}
     constants |= {field: checked_cell(value) for field, value in reading.set.items()}
-    slots = dict(zip(_detail_slots(grid, [header.names[at] for at in details]), details, strict=True))
+    named = [(header.names[at], at) for at in details] + [(WIDE_ROW, -1)] * bool(header.wide and details)
+    slots = dict(zip(_detail_slots(grid, [name for name, _ in named]), [at for _, at in named], strict=True))
     selection.begin(header)
     for lines, cells in _blocks(table, table.width + 3 * bool(header.wide)):
         if len(grid) + len(lines) > MOST_ROWS:
@@ -181,9 +183,8 @@ def _add_table(grid: Grid, table: Table, selection: Selection, progress: Progres
             columns["id"] = [f"{shown(own)}/{shown(name)}" if shown(own) else "" for own, name in pairs]
         joined = [""] * len(lines)
         if details and kind != "employees":
-            parts = [
-                texts[slots[slot]] if slot in slots else joined for slot in range(len(grid.detail_names))
-            ]
+            kept = texts | {-1: [header.wide or ""] * len(lines)}
+            parts = [kept[slots[slot]] if slot in slots else joined for slot in range(len(grid.detail_names))]
             joined = [BETWEEN_DETAILS.join(row).rstrip(BETWEEN_DETAILS) for row in zip(*parts, strict=True)]
         grid.extend(lines, columns, joined)
         grid.left_out |= {first + row: FILTERED for row in selection.unwanted(texts)}

@@ -1,4 +1,4 @@
-"""The templates of a new site's tick.toml and of report mail."""
+"""The template of a new site's tick.toml."""
 
 from functools import cache
 

@@ -1,7 +1,7 @@
 """A site and its transactions, as a program uses them."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import datetime
 from functools import partial
 from pathlib import Path
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from minutely.mail.outbox import MailRecord
     from minutely.schedule.calendars import Calendar
     from minutely.schedule.periods import Firing
+    from minutely.store.reading import Result
 
 T = TypeVar("T")
 Addresses = str | Sequence[str] | None
@@ -183,6 +184,12 @@ class Site(Context, Access):
                 f"The site {self.root} does not have the app {app.name}: see `apps` in tick.toml."
             )
         return self.plan.section(app.name, app.settings)
+
+    def read_only(self, sql: str) -> "AbstractContextManager[Result]":
+        """Run a query that can change nothing. It gives `columns` and `rows`, which are read as needed."""
+        from minutely.store.reading import read_only
+
+        return read_only(self.db, sql, self.config.timezone)
 
     def calendar(self, name: str) -> "Calendar":
         """The calendar of [calendars.NAME]."""

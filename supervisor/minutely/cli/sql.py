@@ -18,6 +18,7 @@ from minutely.store.reading import Result, read_only
 
 TABLE_ROWS = 1000
 """A table's columns are fitted to so many rows at a time, which bounds the memory."""
+_PLAIN = (int, float, str, bytes, list, dict, type(None))
 _FORMULA = re.compile(r"(?![+-]\d+(\.\d+)?\Z)[=+@\t\r-]")
 
 
@@ -40,6 +41,9 @@ def sql(site: Site, query: str, as_csv: bool, as_json: bool) -> None:
         raise click.UsageError("Give --csv or --json, not both.")
     text, to_terminal = sys.stdin.read() if query == "-" else query, sys.stdout.isatty()
     with _unhindered(site), read_only(site.db, text) as result:
+        if site.shared:
+            rows = (tuple(v if isinstance(v, _PLAIN) else str(v) for v in row) for row in result.rows)
+            result = Result(result.columns, rows)
         if as_json:
             _print_json(result)
         elif as_csv:

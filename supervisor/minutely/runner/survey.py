@@ -21,6 +21,7 @@ from minutely import firing
 from minutely.api.site import Site
 from minutely.config.base import convert, plain
 from minutely.config.environment import read_env_file, read_text, redact
+from minutely.config.schedule import TriggerSettings
 from minutely.config.sections import DEFAULT_MODULES, CommandSettings, Config, JobOptions
 from minutely.errors import ConfigError, UsageError, suggestion
 from minutely.queue import arguments
@@ -179,6 +180,7 @@ class Survey:
             values=values,
             env_names=sorted(self.variables),
             apps={name: list(app.migrations) for name, app in apps.items()},
+            triggers=_triggers_of(apps, values),
             broken=self.broken,
             footing={path: watched[path] for path in footing if path in watched},
             imports=self.imports,
@@ -248,6 +250,18 @@ class Survey:
                     f"{kind}.{name}: {owners.get(name, 'the engine')} has a job of this name. Rename one."
                 )
         return jobs | {name: JobSpec(**msgspec.structs.asdict(job)) for name, job in commands.items()}
+
+
+def _triggers_of(apps: dict[str, App[Any]], values: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    found: dict[str, dict[str, Any]] = {}
+    for section, app in apps.items():
+        own = app.triggers(convert(values.get(section, {}), app.settings, section)) if app.triggers else {}
+        for name, keys in own.items():
+            if name in found or name in convert(values.get("triggers", {}), dict[str, Any], "triggers"):
+                raise ConfigError(f"{section}.{name}: a trigger has this name. Rename one.")
+            convert(keys, TriggerSettings, f"{section}.{name}")
+            found[name] = keys
+    return found
 
 
 def _users_files() -> list[str]:

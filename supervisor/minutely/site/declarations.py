@@ -13,7 +13,7 @@ from minutely.store.db.migrations import Migration
 from minutely.store.events import Event
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-Section = TypeVar("Section", bound=Settings)
+Section = TypeVar("Section")
 Length = str | float | timedelta
 
 EVENTS = ("process started", "process timed out", "process finished", "job failed")
@@ -112,7 +112,8 @@ def hook(*kinds: str) -> Callable[[Function], Function]:
 class App(Generic[Section]):
     """Gives a module listed in `apps` a section of tick.toml, and tables, both under its `name`.
 
-    settings: the Settings subclass that its section is read as. `site.settings(app)` returns it.
+    settings: the Settings subclass, or dict of one, that its section is read as. `site.settings(app)` has it.
+    triggers: called with its section. It returns further triggers by name, each as the keys of tick.toml.
     migrations: those that make its tables, oldest first.
     check: called with the whole config and its section. It refuses them by raising a ConfigError.
     modules: yields the names of further job modules, each of which is imported before the next is asked for.
@@ -124,6 +125,7 @@ class App(Generic[Section]):
         name: str,
         *,
         settings: type[Section] = Settings,  # type: ignore[assignment]
+        triggers: Callable[[Section], dict[str, dict[str, Any]]] | None = None,
         migrations: Sequence[Migration] = (),
         check: Callable[[Config, Section], None] | None = None,
         modules: Callable[[], Iterable[str]] = tuple,
@@ -131,6 +133,7 @@ class App(Generic[Section]):
         check_name("app", name)
         self.name = name
         self.settings = settings
+        self.triggers = triggers
         self.migrations = migrations
         self.check = check
         self.modules = modules

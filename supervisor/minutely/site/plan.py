@@ -17,6 +17,7 @@ import msgspec
 
 from minutely.config.base import convert, read_value
 from minutely.config.environment import child_environment, read_env_file, read_text
+from minutely.config.schedule import TriggerSettings
 from minutely.config.sections import CommandOptions, Config, Rate, ServiceSettings
 from minutely.errors import ConfigError, MinutelyError, Unavailable, UsageError, suggestion
 from minutely.state import stamps
@@ -83,6 +84,8 @@ class Plan(msgspec.Struct, dict=True):
     jobs: dict[str, JobSpec] = {}
     services: dict[str, ServiceSpec] = {}
     apps: dict[str, list[Migration]] = {}
+    triggers: dict[str, dict[str, Any]] = {}
+    """Those that apps add."""
     broken: dict[str, str] = {}
     """Why each job module could not be imported."""
     broken_since: float = 0
@@ -93,9 +96,10 @@ class Plan(msgspec.Struct, dict=True):
 
     @cached_property
     def config(self) -> Config:
-        """With the services that modules declare."""
+        """With the services that modules declare, and the triggers that apps add."""
         config = convert({key: value for key, value in self.values.items() if key not in self.apps}, Config)
         config.services.update({name: spec.settings for name, spec in self.services.items()})
+        config.triggers.update(convert(self.triggers, dict[str, TriggerSettings]))
         return config
 
     @cached_property

@@ -21,7 +21,7 @@ _SETTINGS = {
     *("compile_options", "database_list", "encoding", "freelist_count", "journal_mode"),
     *("page_count", "page_size", "schema_version", "user_version"),
 }
-ONLY_READS = "`tick sql` only reads. Change jobs with the other commands, or use the database's own shell."
+ONLY_READS = "A query only reads here. Change jobs with the other commands, or use the database's own shell."
 
 
 class Result(NamedTuple):
@@ -29,26 +29,28 @@ class Result(NamedTuple):
     rows: Iterator[tuple[Any, ...]]
 
 
-def read_only(db: Database, sql: str) -> AbstractContextManager[Result]:
-    """The result of one statement. Its rows are read as they are asked for."""
-    return _from_postgres(db, sql) if db.shared else _from_sqlite(Path(db.name), sql)
+def read_only(db: Database, sql: str, zone: str | None = None) -> AbstractContextManager[Result]:
+    """The result of one statement. Its rows are read as they are asked for. PostgreSQL reckons in `zone`."""
+    return _from_postgres(db, sql, zone) if db.shared else _from_sqlite(Path(db.name), sql)
 
 
 @contextmanager
-def _from_postgres(db: Database, sql: str) -> Iterator[Result]:
+def _from_postgres(db: Database, sql: str, zone: str | None) -> Iterator[Result]:
     """A cursor can only be declared for a query. In binary mode, no second statement can follow it."""
     import psycopg
 
-    head, plain = "DECLARE answer NO SCROLL CURSOR FOR ", (int, float, str, bytes, list, dict, type(None))
+    head = "DECLARE answer NO SCROLL CURSOR FOR "
 
     def rows() -> Iterator[tuple[Any, ...]]:
         while more := cursor.execute("FETCH 1000 FROM answer").fetchall():
-            yield from (tuple(v if isinstance(v, plain) else str(v) for v in row) for row in more)
+            yield from map(tuple, more)
 
     try:
         with closing(db.new_connection().connect()) as connection:  # Closing it rolls back.
             cursor = connection.cursor()
             cursor.execute("BEGIN READ ONLY; SET LOCAL idle_in_transaction_session_timeout = 0")
+            if zone:
+                cursor.execute("SELECT set_config('TimeZone', $1, true)", (zone,))
             cursor.execute(head + sql, binary=True)
             yield Result(
                 [column.name for column in cursor.execute("FETCH 0 FROM answer").description], rows()

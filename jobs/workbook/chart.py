@@ -1,4 +1,4 @@
-"""The Summary's bar chart. Bars lie on their side, which leaves room for long names."""
+"""The Summary's bar chart. Bars lie on their side, which leaves room for long names, but for a trend."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -24,8 +24,8 @@ from openpyxl.chart.title import Title
 from openpyxl.drawing.line import LineProperties
 from openpyxl.drawing.text import CharacterProperties, Paragraph, RegularTextRun
 
-from jobs.factory.workbook.looks import BARS, NAVY, RULE, TINT
-from jobs.factory.workbook.values import Stored, escape
+from jobs.workbook.looks import BARS, NAVY, RULE, TINT
+from jobs.workbook.values import Stored, escape
 
 
 class Cells(NamedTuple):
@@ -36,8 +36,8 @@ class Cells(NamedTuple):
     values: Sequence[Stored]
 
 
-def bar_chart(names: Cells, columns: Sequence[Cells], number_format: str) -> BarChart:
-    chart = BarChart(barDir="bar", gapWidth=55, varyColors=False)
+def bar_chart(names: Cells, columns: Sequence[Cells], number_format: str, *, trend: bool) -> BarChart:
+    chart = BarChart(barDir="col" if trend else "bar", gapWidth=55, varyColors=False)
     chart.roundedCorners = False
     chart.graphical_properties = _line(RULE)
     # Each range carries a copy of its values, since the previews of phones and mail programs read only that.
@@ -61,10 +61,14 @@ def bar_chart(names: Cells, columns: Sequence[Cells], number_format: str) -> Bar
     for axis in chart.x_axis, chart.y_axis:
         axis.delete = False  # or Excel hides it
         axis.spPr = _line(RULE)
-    # The first row is at the top, as in the table, with the scale below and the names clear of negative bars.
-    chart.x_axis.scaling.orientation, chart.y_axis.crosses = "maxMin", "max"
-    chart.x_axis.tickLblPos, chart.x_axis.tickLblSkip = "low", 1
-    chart.y_axis.axPos, chart.y_axis.tickLblPos, chart.y_axis.crossBetween = "b", "nextTo", "between"
+    chart.x_axis.tickLblPos = "low"  # clear of negative bars
+    chart.y_axis.tickLblPos, chart.y_axis.crossBetween = "nextTo", "between"
+    if trend:
+        chart.x_axis.axPos = "b"
+    else:
+        # The first row is at the top, as in the table, with the scale below.
+        chart.x_axis.scaling.orientation, chart.y_axis.crosses = "maxMin", "max"
+        chart.x_axis.tickLblSkip, chart.y_axis.axPos = 1, "b"
     chart.y_axis.majorGridlines = ChartLines(_line(TINT))
     chart.y_axis.numFmt = NumFmt(number_format, sourceLinked=False)
 

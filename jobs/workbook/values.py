@@ -1,13 +1,14 @@
 """What a cell can hold of a value, how it is shown and how wide that is."""
 
 import re
-from collections.abc import Iterable, Iterator
-from datetime import datetime
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import date, datetime
 from decimal import Decimal
 from math import ceil
+from typing import Any
 from unicodedata import east_asian_width
 
-from jobs.factory.workbook.content import Currency, Kind, Report, Value
+from jobs.workbook.content import Currency, Kind, Report, Value
 
 Stored = str | int | float | datetime | None
 
@@ -22,7 +23,14 @@ _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 # Spreadsheets read _x0041_ as "A" unless its first underscore is itself spelt that way.
 _LOOKS_ESCAPED = re.compile("_(?=x[0-9A-Fa-f]{4}_)")
 _ACCOUNTING = re.compile(r"\* #,##0(?:\.(0+))?")
-_FORMATS = {"text": "General", "time": "yyyy-mm-dd hh:mm", "percent": "0.0%", "change": "+0.0%;-0.0%;0.0%"}
+_FORMATS = {
+    "text": "General",
+    "time": "yyyy-mm-dd hh:mm",
+    "date": "yyyy-mm-dd",
+    "number": "0",
+    "percent": "0.0%",
+    "change": "+0.0%;-0.0%;0.0%",
+}
 
 
 def clean(text: str, longest: int = LONGEST_TEXT) -> str:
@@ -50,6 +58,8 @@ def stored(value: Value, kind: Kind, report: Report) -> Stored:
         wall = value.astimezone(report.zone) if value.tzinfo else value
         wall = datetime(wall.year, wall.month, wall.day, wall.hour, wall.minute, wall.second)
         return wall if wall >= _FIRST_TIME else wall.isoformat(" ")
+    if isinstance(value, date):
+        return stored(datetime(value.year, value.month, value.day), kind, report)
     if isinstance(value, str) or kind == "text":
         return clean(str(value)) or None
     number = value if isinstance(value, int) else plain_number(value)
@@ -57,7 +67,19 @@ def stored(value: Value, kind: Kind, report: Report) -> Stored:
         return number
     if kind == "money":
         return clean(f"{report.currency.symbol} {Decimal(f'{value}e-{report.currency.decimals}'):,f}")
-    return f"{value:,}"
+    return str(value) if kind == "number" else f"{value:,}"
+
+
+def stored_column(column: Sequence[Value], kind: Kind, report: Report) -> Sequence[Stored]:
+    """`stored` for many values. One look at a whole column shows that most need no change."""
+    cells: Sequence[Any] = column
+    types = set(map(type, cells))
+    if types == {str} and all(cells) and max(map(len, cells)) <= LONGEST_TEXT:
+        if not _NOT_XML.search("".join(cells)):
+            return cells
+    elif types == {int} and kind != "text" and max(map(abs, cells)) < _TOO_LARGE:
+        return cells
+    return [stored(value, kind, report) for value in column]
 
 
 def plain_number(value: float | Decimal) -> int | float:
@@ -78,8 +100,11 @@ def in_major_units(value: Stored, kind: Kind, currency: Currency) -> Stored:
 
 
 def decimals_needed(values: Iterable[Stored]) -> int:
-    fractions = (f"{Decimal(repr(value)):f}".partition(".")[2] for value in values if type(value) is float)
-    return min(_MOST_DECIMALS, max((len(fraction.rstrip("0")) for fraction in fractions), default=0))
+    most = 0
+    for value in values:
+        while type(value) is float and most < _MOST_DECIMALS and round(value, most) != value:
+            most += 1
+    return most
 
 
 def number_format(kind: Kind, currency: Currency, decimals: int = 0, *, padded: bool = True) -> str:
@@ -118,10 +143,12 @@ def width(values: Iterable[Stored], kind: Kind, currency: Currency, decimals: in
     distinct = set(values)
     texts = [value for value in distinct if isinstance(value, str)]
     if any(isinstance(value, datetime) for value in distinct):
-        texts.append("2000-01-01 00:00")
+        texts.append("2000-01-01" if kind == "date" else "2000-01-01 00:00")
     if sizes := [abs(value) for value in distinct if isinstance(value, int | float)]:
         if kind == "money":
             texts.append(f"{currency.symbol.lower()} ({max(sizes):,.{currency.decimals}f})")
         else:
-            texts.append(f"-{max(sizes):.1%} " if kind in _FORMATS else f"-{max(sizes):,.{decimals}f}")
+            texts.append(
+                f"-{max(sizes):.1%} " if "%" in _FORMATS.get(kind, "") else f"-{max(sizes):,.{decimals}f}"
+            )
     return max(map(text_width, texts), default=0)

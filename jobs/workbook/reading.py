@@ -9,7 +9,7 @@ from typing import IO, Any
 
 from openpyxl import load_workbook
 
-from jobs.factory.workbook.values import Stored, money_decimals, plain_number, unescape
+from jobs.workbook.values import Stored, money_decimals, plain_number, unescape
 from minutely import MinutelyError
 
 

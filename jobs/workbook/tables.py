@@ -3,18 +3,19 @@
 from collections.abc import Sequence
 from decimal import Decimal
 
-from jobs.factory.workbook.content import Column, Row, Table, Value
+from jobs.workbook.content import Column, Row, Table, Value
 
 _ROWS_ON_PAGE, _MOST_ROWS, _FEWEST_ROWS = 24, 12, 3
+_MOST_IF_WHOLE = 400
 
 
 def fitted(tables: Sequence[Table]) -> list[Table]:
     """Those with rows. The longest are shortened first."""
     tables = [table for table in tables if table.rows]
-    most = _MOST_ROWS
-    while most > _FEWEST_ROWS and sum(min(most, len(table.rows)) for table in tables) > _ROWS_ON_PAGE:
+    most, lengths = _MOST_ROWS, [len(table.rows) for table in tables if not table.whole]
+    while most > _FEWEST_ROWS and sum(min(most, length) for length in lengths) > _ROWS_ON_PAGE:
         most -= 1
-    return [_shortened(table, most) for table in tables]
+    return [_shortened(table, _MOST_IF_WHOLE if table.whole else most) for table in tables]
 
 
 def _shortened(table: Table, most: int) -> Table:
@@ -26,7 +27,7 @@ def _shortened(table: Table, most: int) -> Table:
 
 
 def _sum(table: Table, column: Column, index: int, rows: Sequence[Row]) -> Value:
-    if column.kind in ("text", "time", "change") or column.header in table.not_summed:
+    if column.kind in ("text", "time", "date", "number", "change") or column.header in table.not_summed:
         return None
     numbers = [Decimal(str(value)) for row in rows if isinstance(value := row[index], int | float | Decimal)]
     return sum(numbers) if numbers else None

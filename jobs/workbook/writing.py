@@ -10,23 +10,26 @@ from typing import IO
 
 from openpyxl import Workbook
 
-from jobs.factory.workbook.content import Report
-from jobs.factory.workbook.records import Records
-from jobs.factory.workbook.streaming import Sheet, save, scratch_file
-from jobs.factory.workbook.summary import add_summary
-from jobs.factory.workbook.values import one_line
+from jobs.workbook.content import Listing, Report
+from jobs.workbook.records import Records
+from jobs.workbook.streaming import Sheet, save, scratch_file
+from jobs.workbook.summary import add_summary
+from jobs.workbook.values import one_line
 from minutely import MinutelyError, Unavailable, put_in_place
 
 
 def write(report: Report, path: Path, sheet_rows: int) -> int:
     book = Workbook(write_only=True)
     book.properties.creator = "Minutely"
-    book.properties.title = one_line(f"{report.title}, {report.period}", 200)
+    book.properties.title = one_line(f"{report.title}, {report.period}".strip(", "), 200)
     try:
         with scratch_file() as scratch:
-            records = Records(report, scratch)
+            records = Records(report, Listing("Records", report.columns, report.rows), scratch)
             add_summary(book, report, empty=not records.count)
             records.add_to(book, sheet_rows)
+        for listing in report.listings:
+            with scratch_file() as scratch:
+                Records(report, listing, scratch).add_to(book, sheet_rows)
         with _replacing(path) as file:
             save(book, file)
     except OSError as error:

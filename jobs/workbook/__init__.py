@@ -1,28 +1,34 @@
 """Reports as Excel workbooks: content in, a file out, and the records back for the audit.
 
-Importing this is cheap: openpyxl is loaded by the first call.
+This is public: see docs/workbooks.md. Importing it is cheap: openpyxl is loaded by the first call.
 """
 
 from collections.abc import Iterator
 from pathlib import Path
 
-from jobs.factory.workbook.content import Column, Currency, Figure, Kind, Report, Row, Table, Value
+from jobs.workbook.content import Column, Currency, Figure, Kind, Listing, Report, Row, Table, Value
+from jobs.workbook.letter import Letter, compose
+from jobs.workbook.tabulation import EXCEL_ROWS, from_rows
+from jobs.workbook.words import period_in_words
 
 __all__ = [
     "Column",
     "Currency",
     "Figure",
     "Kind",
+    "Letter",
+    "Listing",
     "Report",
     "Row",
     "Table",
     "Value",
     "as_stored",
+    "compose",
+    "from_rows",
+    "period_in_words",
     "read_records",
     "write",
 ]
-
-EXCEL_ROWS = 1_048_576
 
 
 def write(report: Report, path: Path, *, sheet_rows: int = EXCEL_ROWS) -> int:
@@ -30,7 +36,7 @@ def write(report: Report, path: Path, *, sheet_rows: int = EXCEL_ROWS) -> int:
 
     The same content gives the same bytes. Records go on to another sheet after `sheet_rows` rows.
     """
-    from jobs.factory.workbook import writing
+    from jobs.workbook import writing
 
     return writing.write(report, path, sheet_rows)
 
@@ -40,7 +46,7 @@ def read_records(source: Path | bytes) -> Iterator[tuple[Value, ...]]:
 
     A file that is missing or is no report raises MinutelyError.
     """
-    from jobs.factory.workbook import reading
+    from jobs.workbook import reading
 
     return reading.read_records(source)
 
@@ -50,6 +56,6 @@ def as_stored(report: Report) -> Iterator[tuple[Value, ...]]:
 
     Times lose their zone and fractions of a second, and text its control characters and excess length.
     """
-    from jobs.factory.workbook import values
+    from jobs.workbook import values
 
     return values.as_stored(report)

@@ -4,6 +4,8 @@ The kind of a column or a figure says what its values are. None is an empty cell
 
     text      a str, which stays text whatever it holds
     time      a datetime: an aware one is shown in the report's zone, a naive one is that zone's wall time
+    date      a date
+    number    a number that is no amount, such as an id or a year, shown without separators
     count     an int
     quantity  an int, float or Decimal
     money     an int of minor units
@@ -14,12 +16,12 @@ A str is shown as text under any kind, so a figure can read "none yet".
 """
 
 from collections.abc import Iterable, Sequence
-from datetime import datetime, tzinfo
+from datetime import UTC, date, tzinfo
 from decimal import Decimal
 from typing import Literal, NamedTuple
 
-Kind = Literal["text", "time", "count", "quantity", "money", "percent", "change"]
-Value = str | int | float | Decimal | datetime | None
+Kind = Literal["text", "time", "date", "number", "count", "quantity", "money", "percent", "change"]
+Value = str | int | float | Decimal | date | None
 Row = Sequence[Value]
 
 
@@ -31,6 +33,8 @@ class Currency(NamedTuple):
 class Column(NamedTuple):
     header: str
     kind: Kind = "text"
+    decimals: int = 0  # the fewest that a quantity shows
+    in_mail: bool = True
 
 
 class Figure(NamedTuple):
@@ -40,6 +44,7 @@ class Figure(NamedTuple):
     value: Value
     kind: Kind = "count"
     unit: str = ""  # for a mail, which writes it after a quantity; the label should name it too
+    decimals: int = 0
 
 
 class Table(NamedTuple):
@@ -50,7 +55,7 @@ class Table(NamedTuple):
     column is named in `not_summed`).
 
     `total` is the whole last row, with its label. `chart` holds the headers of the columns to draw as bars;
-    the first table that names any is the one that is drawn.
+    the first table that names any is drawn, and so is each `trend`, whose rows are days in their order.
     """
 
     title: str
@@ -60,19 +65,30 @@ class Table(NamedTuple):
     chart: Sequence[str] = ()
     not_summed: Sequence[str] = ()
     unit: str = ""  # of its quantities, as for a Figure
+    whole: bool = False  # it runs on to further pages rather than be cut
+    trend: bool = False
+
+
+class Listing(NamedTuple):
+    """A further sheet of rows, after Records."""
+
+    name: str
+    columns: Sequence[Column]
+    rows: Iterable[Row]
 
 
 class Report(NamedTuple):
     title: str  # "Incident Report"
-    plant: str
-    period: str  # in words: "Saturday 9 January 2027, 04:00 to 10:00"
-    zone: tzinfo  # a ZoneInfo, whose name is shown
-    currency: Currency
     columns: Sequence[Column]  # of the Records sheet
     rows: Iterable[Row]  # sorted; read once, so a generator will do
-    empty: str  # shown when there are no rows: "No incidents have been recorded for this period."
+    owner: str = ""  # whose report it is, such as the plant's name
+    period: str = ""  # in words: "Saturday 9 January 2027, 04:00 to 10:00"
+    zone: tzinfo = UTC  # a ZoneInfo, whose name is shown
+    currency: Currency = Currency("", 2)
+    empty: str = "There are no records."  # shown when there are no rows
     figures: Sequence[Figure] = ()
     tables: Sequence[Table] = ()  # up to three fit well
     notes: Sequence[str] = ()  # such as what a revision changed; a long list is cut short, and says so
     marker: str = ""  # a banner: "PREVIEW", "REVISION 2", "SIMULATED"
     warning: str = ""  # a sentence above all else, such as that a file was rejected
+    listings: Sequence[Listing] = ()

@@ -6,7 +6,7 @@ from openpyxl.styles import Alignment, Border, Font, PatternFill, Side
 from openpyxl.worksheet.page import PageMargins
 from openpyxl.worksheet.properties import PageSetupProperties
 
-from jobs.factory.workbook.streaming import Sheet
+from jobs.workbook.streaming import Sheet
 
 NAVY, GREY, RULE, TINT, AMBER = "1F3A5F", "5B6675", "C5CCD6", "EEF2F7", "FFE9B3"
 BARS = ("2F6DB5", "AAB6C5", "E0A030", "4E9A75")

@@ -1,4 +1,4 @@
-"""The Summary sheet: one page for a manager."""
+"""The Summary sheet: one page for a manager, or more if one would be too small to read."""
 
 from collections.abc import Iterator, Sequence
 from functools import cache
@@ -9,17 +9,21 @@ from typing import NamedTuple
 from openpyxl import Workbook
 from openpyxl.drawing.spreadsheet_drawing import AnchorMarker, TwoCellAnchor
 from openpyxl.utils import get_column_letter
+from openpyxl.worksheet.pagebreak import Break
 
-from jobs.factory.workbook import values
-from jobs.factory.workbook.chart import Cells, bar_chart
-from jobs.factory.workbook.content import Figure, Kind, Report, Table, Value
-from jobs.factory.workbook.looks import LINE_HEIGHT, LOOKS, TEXT_SIZE, set_page
-from jobs.factory.workbook.streaming import Sheet, StyledCell
-from jobs.factory.workbook.tables import fitted
-from jobs.factory.workbook.values import Stored
+from jobs.workbook import values
+from jobs.workbook.chart import Cells, bar_chart
+from jobs.workbook.content import Figure, Kind, Report, Table, Value
+from jobs.workbook.looks import LINE_HEIGHT, LOOKS, TEXT_SIZE, set_page
+from jobs.workbook.streaming import Sheet
+from jobs.workbook.tables import fitted
+from jobs.workbook.values import Stored
 
 _COLUMN_WIDTH, _FIGURES_ACROSS, _MOST_NOTES = 15, 3, 10
 _LONGEST_NAME, _LONGEST_LINE = 60, 240
+_MOST_BARS = 15
+# How many points of height fit an A4 page for each digit of its width, and how far a page may be shrunk.
+_PAGE_SHAPE, _MOST_SHRUNK = 7.8, 1.35
 
 
 class _Box(NamedTuple):
@@ -52,8 +56,9 @@ def add_summary(book: Workbook, report: Report, *, empty: bool) -> None:
         page.text(banner, "banner", 8)
         page.gap(6)
     page.text(report.title, "title")
-    page.text(report.plant, "heading")
-    page.text(report.period, "line")
+    for text, look in (report.owner, "heading"), (report.period, "line"):
+        if text:
+            page.text(text, look)
     page.text(f"Time zone: {report.zone}", "aside")
     if empty:
         page.gap()
@@ -63,7 +68,7 @@ def add_summary(book: Workbook, report: Report, *, empty: bool) -> None:
         page.figures(report.figures[first:last])
     charted = next((table for table in tables if table.chart), None)
     for table in tables:
-        page.table(table, with_chart=table is charted)
+        page.table(table, with_chart=table is charted or table.trend)
     if report.notes:
         page.heading("Notes")
         kept = report.notes if len(report.notes) <= _MOST_NOTES else report.notes[: _MOST_NOTES - 1]
@@ -85,6 +90,7 @@ class _Page:
     def __init__(self, sheet: Sheet, report: Report, columns: int) -> None:
         self._sheet, self._report, self._columns = sheet, report, columns
         self._lines: list[_Line] = []
+        self._sections: list[int] = []  # the lines before which a page may end
 
     def gap(self, height: float = 10) -> None:
         self._lines.append(_Line([], height))
@@ -93,6 +99,7 @@ class _Page:
         self._lines.append(_Line([_Box(values.one_line(text, _LONGEST_LINE), look, self._columns)], padding))
 
     def heading(self, text: str) -> None:
+        self._sections.append(len(self._lines))
         self.gap()
         self.text(text, "heading", 5)
 
@@ -101,7 +108,8 @@ class _Page:
         for figure, (first, last) in zip(figures, _shares(self._columns, len(figures)), strict=True):
             value = self._shown(figure.value, figure.kind)
             labels.append(_Box(self._shown(figure.label, "text"), "label", last - first))
-            numbers.append(_Box(value, "figure", last - first, figure.kind, values.decimals_needed([value])))
+            decimals = max(figure.decimals, values.decimals_needed([value]))
+            numbers.append(_Box(value, "figure", last - first, figure.kind, decimals))
         self.gap(8)
         self._lines += [_Line(labels, 7), _Line(numbers, 8)]
 
@@ -113,7 +121,10 @@ class _Page:
             [self._shown(value, kind) for value, kind in zip(row, kinds, strict=True)]
             for row in [*table.rows, *filter(None, [table.total])]
         ]
-        decimals = [values.decimals_needed(column) for column in zip(*rows, strict=True)]
+        decimals = [
+            max(column.decimals, values.decimals_needed(cells))
+            for column, cells in zip(table.columns, zip(*rows, strict=True), strict=True)
+        ]
         headers = [values.one_line(column.header, _LONGEST_NAME) for column in table.columns]
         self._lines.append(_Line([_Box(text, "header", spans[at]) for at, text in enumerate(headers)], 5))
         top, bottom = len(self._lines) + 1, len(self._lines) + len(table.rows)
@@ -122,16 +133,19 @@ class _Page:
             boxes = [_Box(value, look, spans[at], kinds[at], decimals[at]) for at, value in enumerate(row)]
             self._lines.append(_Line(boxes, 2))
 
+        bars = len(table.rows) if table.trend else min(len(table.rows), _MOST_BARS)
+        cut = "" if bars == len(table.rows) else f", the first {bars}"
+
         def cells(at: int) -> Cells:
             letter = get_column_letter(sum(spans[:at]) + 1)
-            address = f"Summary!${letter}${top}:${letter}${bottom}"
-            return Cells(headers[at], address, [row[at] for row in rows[: len(table.rows)]])
+            address = f"Summary!${letter}${top}:${letter}${top + bars - 1}"
+            return Cells(headers[at] + cut * (not at), address, [row[at] for row in rows[:bars]])
 
         if with_chart:
             drawn = [[column.header for column in table.columns].index(header) for header in table.chart]
-            self._chart(cells(0), [cells(at) for at in drawn], kinds[drawn[0]])
+            self._chart(cells(0), [cells(at) for at in drawn], kinds[drawn[0]], table.trend)
 
-    def _chart(self, names: Cells, columns: Sequence[Cells], kind: Kind) -> None:
+    def _chart(self, names: Cells, columns: Sequence[Cells], kind: Kind, trend: bool) -> None:
         numbers = [abs(v) for column in columns for v in column.values if isinstance(v, int | float)]
         if not any(numbers):
             return
@@ -139,14 +153,15 @@ class _Page:
         scale = values.number_format(
             kind, self._report.currency._replace(decimals=decimals), decimals, padded=False
         )
-        chart = bar_chart(names, columns, scale)
+        chart = bar_chart(names, columns, scale, trend=trend)
+        self._sections.append(len(self._lines))
         self.gap()
         row = len(self._lines)
         chart.anchor = TwoCellAnchor(
             "twoCell", AnchorMarker(row=row), AnchorMarker(self._columns, row=row + 1)
         )
         self._sheet.add_chart(chart)
-        self.gap(max(200, min(310, 80 + len(names.values) * (12 + 7 * len(columns)))))
+        self.gap(200 if trend else max(170, min(310, 80 + len(names.values) * (12 + 7 * len(columns)))))
 
     def _shown(self, value: Value, kind: Kind) -> Stored:
         kept = values.stored(value, kind, self._report)
@@ -171,14 +186,14 @@ class _Page:
             sheet.column_dimensions[get_column_letter(column)].width = width
         sheet.sheet_view.showGridLines = False
         sheet.print_area = sheet.extent = f"A1:{get_column_letter(self._columns)}{len(self._lines)}"
-        set_page(sheet, one_page=True)
+        heights = []
 
         @cache
-        def styled(look: str, shown_as: str) -> StyledCell:
-            return StyledCell(sheet, number_format=shown_as, **LOOKS[look])
+        def styled(look: str, shown_as: str) -> int:
+            return sheet.style(number_format=shown_as, **LOOKS[look])
 
         for number, line in enumerate(self._lines, 1):
-            cells: list[StyledCell] = []
+            cells: list[int] = []
             row: list[Stored] = []
             height = 0.0  # spreadsheets do not fit a row to merged cells
             for box, columns in line.placed():
@@ -190,4 +205,18 @@ class _Page:
                 room = sum(widths[column] for column in columns) / box.scale
                 lines = values.lines(box.value, room) if isinstance(box.value, str) else 1
                 height = max(height, LINE_HEIGHT * box.scale * lines)
-            sheet.write(cells, row, height + line.padding)
+            heights.append(height + line.padding)
+            sheet.write(cells, row, heights[-1])
+        self._paginate(heights, sum(widths) * _PAGE_SHAPE)
+
+    def _paginate(self, heights: list[float], page: float) -> None:
+        """Tables are cut to fit one page. With some that are kept whole, it may break between them."""
+        may_cut = not any(table.whole and table.rows for table in self._report.tables)
+        one_page, used = may_cut or sum(heights) <= page * _MOST_SHRUNK, 0.0
+        set_page(self._sheet, one_page=one_page)
+        for first, last in () if one_page else pairwise([0, *self._sections, len(heights)]):
+            height = sum(heights[first:last])
+            if used + height > page >= height:
+                self._sheet.row_breaks.append(Break(first))
+                used = 0
+            used = (used + height) % page
