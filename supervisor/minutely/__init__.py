@@ -26,7 +26,9 @@ if TYPE_CHECKING:
     from minutely.errors import Unavailable as Unavailable
     from minutely.errors import UsageError as UsageError
     from minutely.errors import suggestion as suggestion
+    from minutely.firing.run_time import Schedule as Schedule
     from minutely.mail.message import Attachment as Attachment
+    from minutely.queue.progress import Progress as Progress
     from minutely.schedule.calendars import Calendar as Calendar
     from minutely.schedule.calendars import Shift as Shift
     from minutely.schedule.cron import Cron as Cron
@@ -69,7 +71,9 @@ _NAMES = {
     "config.base": "Settings Size convert",
     "config.sections": "Config",
     "errors": "ConfigError FileInUse MinutelyError Unavailable UsageError suggestion",
+    "firing.run_time": "Schedule",
     "mail.message": "Attachment",
+    "queue.progress": "Progress",
     "schedule.calendars": "Calendar Shift",
     "schedule.cron": "Cron",
     "schedule.periods": "Firing Period",

@@ -59,6 +59,8 @@ class RetryState(NamedTuple):
     killed_before: bool = False
     committed: bool = False
     cancelling: bool = False
+    advanced: bool = False
+    """Whether this attempt has moved the checkpoint."""
 
 
 class Step(NamedTuple):
@@ -70,7 +72,7 @@ class Step(NamedTuple):
 
 def next_step(result: AttemptResult, job: RetryState, chance: float) -> Step:
     """What becomes of a job after an attempt. `chance`, from 0 to 1, spreads retries that fall together."""
-    free = result.outcome in FREE
+    free = result.outcome in FREE or (job.advanced and result.outcome in ("killed", "timed out"))
     if result.outcome == "returned" or job.committed:
         return Step("done")
     if result.outcome == "cancelled" or job.cancelling:

@@ -9,6 +9,7 @@ import pytest
 
 from minutely import firing
 from minutely.config.schedule import WEEKDAYS
+from minutely.firing import definitions
 from minutely.firing.timetables import timetable
 from minutely.store import holds
 from schedule_support import NOTE, at, fired, trigger
@@ -132,7 +133,7 @@ def test_each_instant_is_one_job_or_one_skip_and_searching_back_finds_it(make_si
         if dice.random() < 0.7:
             sandbox.site.db.execute("UPDATE jobs SET state = 'done'")
     for name in sandbox.site.config.triggers:
-        table = timetable(sandbox.site, name)
+        table = timetable(sandbox.site, definitions.find(sandbox.site, name))
         skipped = sum(
             row[0] for row in sandbox.site.query("SELECT count FROM trigger_skips WHERE name = ?", (name,))
         )

@@ -11,7 +11,8 @@ from minutely import times
 from minutely.api.stalls import SANDBOXED, Stall
 from minutely.errors import MinutelyError, UsageError
 from minutely.outcomes import first_line
-from minutely.queue import mending, values
+from minutely.queue import mending, progress, values
+from minutely.queue.progress import Progress
 from minutely.queue.signatures import Signature
 from minutely.queue.watching import Watcher
 from minutely.site.context import Context
@@ -70,6 +71,11 @@ class Handle(Generic[Result]):
         """The error of its latest attempt, with any traceback."""
         return self._read().error
 
+    @property
+    def progress(self) -> Progress | None:
+        """What the job last gave to `current().progress`, if anything."""
+        return progress.of_job(self._site, self.id, self._read().claim)
+
     def wait(self, timeout: Length | None = None) -> Result:
         """Wait for the job to end, through any retries, and return its result.
 
@@ -107,7 +113,7 @@ class Handle(Generic[Result]):
     def retry(self) -> bool:
         """Run a failed or cancelled job again with a full set of attempts, or make a waiting one ready.
 
-        False if it is running or done, or if another job has its key.
+        False if it is blocked, running or done, or if another job has its key.
         """
         self._require_kept()
         return mending.retry(self._site, jobs.Filter([self.id])) > 0

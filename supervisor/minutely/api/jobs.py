@@ -1,7 +1,7 @@
 """`@job`, and the object that it makes of a function."""
 
 import sys
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterator
 from functools import partial, update_wrapper
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar, Unpack, overload
 
@@ -44,6 +44,8 @@ class Job(Generic[P, R]):
         copy = object.__new__(type(self))
         copy.__dict__.update(self.__dict__)
         copy._site, copy._key = site or self._site, self._key if key is None else key
+        if isinstance(after := options.get("after"), Iterator):
+            options["after"] = list(after)  # The copy may enqueue more than once.
         copy._options = self._options | options
         return copy
 
@@ -109,6 +111,7 @@ def job(
     priority: int = ...,
     concurrency_key: str | None = None,
     alert: bool = ...,
+    expires: Length | None = None,
     trigger: object = None,
     catch_up: str | None = None,
 ) -> Callable[[Callable[P, T]], Job[P, T]]: ...
@@ -125,6 +128,7 @@ def job(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
     priority: jobs with a higher one run first. Default 0.
     concurrency_key: jobs that share it run one at a time. `{user_id}` stands for that argument.
     alert: False if its failures are routine. They are kept and listed, and leave the site healthy.
+    expires: it is cancelled if it has not started this long after it was due. By default, never.
     trigger: a Trigger that enqueues it, or a function that takes the Site and returns one.
     catch_up: which of the trigger's missed firings are made up for: "all", "latest" (default) or "none".
     """

@@ -5,12 +5,16 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from datetime import datetime
 from functools import cached_property
+from typing import Any
 
+from minutely.api.handles import Handle
 from minutely.api.site import Site, Transaction
 from minutely.errors import MinutelyError, UsageError
+from minutely.queue import arguments, values
+from minutely.queue.progress import Reporter
 from minutely.schedule.periods import Period
 from minutely.site.context import Claim, calling_job
-from minutely.store import claims
+from minutely.store import claims, steps, waits
 from minutely.store.db.connection import LOCK_TIMEOUT
 from minutely.store.db.database import lock_timeout
 
@@ -20,6 +24,8 @@ class RunningJob(Claim):
 
     site: Site
     _committed = False
+    _in_final = False
+    _has_checkpointed = False
 
     @cached_property
     def _origin(self) -> claims.Origin:
@@ -50,9 +56,45 @@ class RunningJob(Claim):
         start, end = (datetime.fromtimestamp(edge, zone) for edge in (origin.period_start, origin.period_end))
         return Period(start, end, origin.period_label or "")
 
+    @property
+    def parents(self) -> list[Handle[Any]]:
+        """The jobs that it was enqueued `after`, in the order given."""
+        return [Handle(self.site, id) for id in waits.parents(self.site.db, self.id)]
+
+    @cached_property
+    def _reporter(self) -> Reporter:
+        return Reporter(self)
+
+    def progress(self, done: float, of: float | None = None, note: str | None = None) -> None:
+        """Say how far it has come: `done` units `of` so many. It is cheap enough to call for each row."""
+        _require_running(self)
+        self._reporter.report(done, of, note)
+
+    @property
+    def saved(self) -> Any:
+        """The last checkpoint of this or an earlier attempt, or None."""
+        return values.read_plain(steps.saved(self.site.db, self.id) or "null")
+
+    def checkpoint(self, value: Any) -> None:
+        """Store a JSON value, from which a later attempt can go on. In a transaction, it is part of that.
+
+        An attempt that moves the checkpoint, and is then killed or timed out, uses no retry.
+        """
+        _require_running(self)
+        text, db = arguments.encode_checkpoint(self.name, value), self.site.db
+        not_final = self._in_final and self.site.in_transaction
+        with db.transaction():
+            if not self._has_checkpointed:
+                self._first_saved, self._has_checkpointed = steps.saved(db, self.id) or "null", True
+            if not steps.save(db, self.id, self.claim, text, text != self._first_saved, not_final):
+                raise MinutelyError(f"Job {self.id} was cancelled or taken over, so it saves no checkpoint.")
+
     @contextmanager
     def transaction(self) -> Iterator[Transaction]:
-        """Open the final transaction. Once it commits the job is never run again, whatever happens next."""
+        """Open the final transaction. Once it commits the job is never run again, whatever happens next.
+
+        One that holds a checkpoint is not the final one.
+        """
         if self._committed or self.site.in_transaction:
             raise UsageError("A job has one final transaction, and it cannot be inside another.")
         with ExitStack() as stack:
@@ -65,8 +107,13 @@ class RunningJob(Claim):
                     f"Job {self.id} was cancelled or taken over, or has committed already, "
                     "so it commits nothing."
                 )
-            yield tx
-        self._committed = True
+            self._in_final = True
+            try:
+                yield tx
+            finally:
+                self._in_final = False
+            is_final = not self._has_checkpointed or steps.is_committed(self.site.db, self.id)
+        self._committed = is_final
 
 
 def current() -> RunningJob:

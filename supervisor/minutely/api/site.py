@@ -14,7 +14,7 @@ from minutely.problems import Problem
 from minutely.queue import enqueueing, outer
 from minutely.queue.enqueueing import Args, Options
 from minutely.site.cluster import cluster
-from minutely.site.context import Context
+from minutely.site.context import Context, calling_job
 from minutely.site.declarations import App, Section
 from minutely.site.frameworks import FRAMEWORKS
 from minutely.state import ticks as tick_times
@@ -24,6 +24,7 @@ from minutely.store.db.database import OpenTransaction
 from minutely.system.files import private_folder
 
 if TYPE_CHECKING:
+    from minutely.firing.run_time import Keys, Schedule
     from minutely.mail.outbox import MailRecord
     from minutely.schedule.calendars import Calendar
     from minutely.schedule.periods import Firing
@@ -53,6 +54,10 @@ class Access:
         """`_do` for what an open Sandbox catches."""
         return self._do(lambda site: act(site._destination()))
 
+    def _change(self, act: Callable[["Site"], T]) -> T:
+        """`_send`, as part of a framework's transaction if the caller has one on the same database."""
+        return self._send(lambda site: outer.joining(site, outer.transactions(site), lambda _: act(site)))
+
     def _notify(self, destination: "Site", options: Options) -> Callable[[], object]:
         """A test runs its jobs itself, so an app's `wake` starts nothing in the Sandbox that caught it."""
         wakes = options.get("wake") and self._do(lambda site: site is destination)
@@ -80,6 +85,9 @@ class Access:
         once: with a key, change nothing while a job with that key waits, runs or is kept as done.
         delay: run it after this long, such as "2h".
         at: run it at this time. One without an offset is in the site's zone.
+        after: handles or ids of jobs that must be done first.
+        even_if_failed: with `after`, run it once they have ended, however they did.
+        expires: cancel it if it has not started this long after it was due.
         queue, priority, concurrency_key: in place of what the job declares.
         wake: start a supervisor if none is running, rather than wait for the next tick.
         """
@@ -118,9 +126,29 @@ class Access:
 
         named = outbox.named_recipients(to, cc, bcc, mailing_list)
         mail = (subject, text, html, attachments, named, mailing_list, or_default)
-        return self._send(
-            lambda site: outer.joining(site, outer.transactions(site), lambda _: outbox.queue(site, *mail))
-        )
+        return self._change(lambda site: outbox.queue(site, *mail))
+
+    def schedule(self, name: str, job: str, args: Args | None = None, **keys: "Unpack[Keys]") -> None:
+        """Have `job` enqueued with `args` on a schedule, in place of any of that `name`.
+
+        cron, every, at: when it is due. Give exactly one.
+        timezone, calendar, catch_up, delay, jitter, from_, until, overlap: as in [triggers.NAME].
+        """
+        from minutely.firing import run_time
+
+        self._change(lambda site: run_time.put(site, name, job, args, keys))
+
+    def unschedule(self, name: str) -> bool:
+        """Remove a schedule. Jobs that it has made stay. False if there was none."""
+        from minutely.firing import run_time
+
+        return self._change(lambda site: run_time.remove(site, name))
+
+    def schedules(self, prefix: str = "") -> "list[Schedule]":
+        """The schedules made at run time whose names start with `prefix`, by name."""
+        from minutely.firing import run_time
+
+        return self._change(lambda site: run_time.listed(site, prefix))
 
     def problems(self, prefix: str = "") -> dict[str, str]:
         """The text of each reported problem whose key starts with `prefix`."""
@@ -254,6 +282,13 @@ class Transaction(Access):
     def insert(self, sql: str, params: Params = ()) -> int:
         """Run an INSERT, and return the `id` of the row that it made, or 0 if it made none."""
         return self._do(lambda site: site.db.insert(sql, params))
+
+    def checkpoint(self, value: Any) -> None:
+        """Store the running job's checkpoint together with this transaction's writes."""
+        job: Any = calling_job()
+        if not job or job.site.state != self.site.state:
+            raise UsageError("A checkpoint works only inside a running job, in a transaction on its site.")
+        self._do(lambda _: job.checkpoint(value))
 
     def lock(self, name: str) -> None:
         """Take turns with every other transaction that locks `name`, on any host."""

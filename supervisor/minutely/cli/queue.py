@@ -13,14 +13,25 @@ from minutely.api.site import Site
 from minutely.cli import emit_json, json_option, pass_site, printable, table
 from minutely.errors import MinutelyError, UsageError
 from minutely.outcomes import first_line
-from minutely.queue import arguments, mending
+from minutely.queue import arguments, blocked, mending, progress
 from minutely.slots.in_flight import so_far
 from minutely.store import jobs as stored
+from minutely.store import waits
 from minutely.times import format_duration, iso, readable
 
 PAGE = 5000  # rows to a table, since one is laid out in memory
 ID = click.IntRange(1, 2**63 - 1)
-_TIMES = ("run_at", "due_at", "period_start", "period_end", "created_at", "started_at", "finished_at")
+_TIMES = (
+    "run_at",
+    "due_at",
+    "period_start",
+    "period_end",
+    "created_at",
+    "started_at",
+    "finished_at",
+    "earliest_at",
+    "expires_at",
+)
 _PRIVATE = ("claim", "committed", "forgiven")
 
 
@@ -49,7 +60,8 @@ def _report(site: Site, ids: tuple[int, ...], count: int, done: str, rule: str) 
     if count or not ids:
         click.echo(f"{done} {count} job{'' if count == 1 else 's'}.")
     if count < len(set(ids)):
-        states = {job.id: job.state for job in stored.find(site.db, stored.Filter(ids))}
+        found = stored.find(site.db, stored.Filter(ids))
+        states = {job.id: "waiting for other jobs" if job.is_blocked else job.state for job in found}
         facts = ", ".join(
             f"job {id} {f'is {states[id]}' if id in states else 'does not exist'}" for id in ids
         )
@@ -58,11 +70,14 @@ def _report(site: Site, ids: tuple[int, ...], count: int, done: str, rule: str) 
 
 def _as_json(site: Site, row: msgspec.Struct) -> dict[str, Any]:
     values = {key: value for key, value in msgspec.structs.asdict(row).items() if key not in _PRIVATE}
-    for key in values.keys() & {"args", "result"}:
+    for key in values.keys() & {"args", "result", "checkpoint"}:
         if isinstance(values[key], bytes):
             values[key] = values[key].decode(errors="replace")
         with suppress(ValueError, TypeError, RecursionError):  # What cannot be read is shown as it is.
             values[key] = msgspec.json.decode(values[key])
+    if isinstance(row, stored.Job):
+        values["progress"] = msgspec.to_builtins(progress.of_job(site, row.id, row.claim))
+        values |= {"run_at": None} if row.is_blocked else {}
     return values | {key: iso(values[key], site.zone) for key in _TIMES if key in values}
 
 
@@ -73,21 +88,32 @@ def _as_json(site: Site, row: msgspec.Struct) -> dict[str, Any]:
 @click.option("--at", metavar="TIME", help="Run it at this time.")
 @click.option("--key", help="If a job with this key is waiting, give it these args, and add none.")
 @click.option("--once", is_flag=True, help="Do nothing if a job with the key waits, runs or is done.")
+@click.option("--after", multiple=True, metavar="IDS", help="Run it once these jobs are done, as in 7,8,9.")
+@click.option("--even-if-failed", is_flag=True, help="With --after: run it however those jobs end.")
+@click.option(
+    "--expires", metavar="DURATION", help="Cancel it if it has not started this long after it was due."
+)
 @click.option("--queue", help="Instead of the job's own queue.")
 @click.option("--priority", type=int, help="Higher runs first.")
 @click.option("--concurrency-key", help="Jobs that share it run one at a time.")
 @click.option("--wake", is_flag=True, help="Start it now rather than at the next tick.")
 @pass_site
-def enqueue(site: Site, name: str, args: str, **options: Any) -> None:
+def enqueue(site: Site, name: str, args: str, after: tuple[str, ...], **options: Any) -> None:
     """Add a job, and print its id. With - for JSON, the args are read from standard input.
 
     \b
     Examples:
       tick enqueue welcome '{"user_id": 7}'
       tick enqueue cleanup --in 2h --key cleanup
+      tick enqueue merge --after 7,8,9
     """
     data = sys.stdin.buffer.read(arguments.LIMIT + 1) if args == "-" else args
     site.spec(name)
+    if after or options["even_if_failed"]:
+        ids = " ".join(after).replace(",", " ").split()
+        if not ids:  # A shell variable that is empty by mistake must not start the job early.
+            raise UsageError("Give the ids of the jobs to wait for, as in --after 7,8,9.")
+        options["after"] = [ID(id) for id in ids]
     click.echo(site.enqueue(name, arguments.decode_args(name, data), **options))
 
 
@@ -128,6 +154,10 @@ def jobs(site: Site, states: tuple[str, ...], limit: int, as_json: bool, **match
 def _summary(site: Site, job: stored.Job) -> tuple[object, ...]:
     when = job.run_at if job.state == "waiting" else job.finished_at or job.started_at
     text = first_line(job.error) or job.result or ""
+    if job.is_blocked:
+        when, text = None, f"waits for {blocked.in_words(blocked.awaited(site, job.id, 1))}"
+    elif job.state == "running" or not (text or job.state == "done"):
+        text = str(progress.of_job(site, job.id, job.claim) or text)
     text = text if len(text) <= 60 else f"{text[:57]}..."
     return job.id, job.name, job.state, job.attempts, readable(when, site.zone), text
 
@@ -150,11 +180,18 @@ def show(site: Site, id: int, as_json: bool) -> None:
         )
     job, history = msgspec.structs.asdict(found), stored.history(site.db, id)
     running = so_far(site, found) if found.state == "running" else None
+    awaited = blocked.awaited(site, id, 100 if as_json else 5) if found.is_blocked else None
     if as_json:
         attempts = [_as_json(site, attempt) for attempt in history]
-        emit_json(_as_json(site, found) | {"history": attempts, "running": running and running._asdict()})
+        ties = {"parents": waits.parents(site.db, id), "waits_for": awaited}
+        emit_json(
+            _as_json(site, found) | ties | {"history": attempts, "running": running and running._asdict()}
+        )
         return
     job |= {key: readable(job[key], site.zone) for key in _TIMES} | {"error": first_line(found.error)}
+    job["progress"] = str(progress.of_job(site, id, found.claim) or "")
+    if awaited:
+        job |= {"run_at": None, "expires_at": None, "waits for": blocked.in_words(awaited)}
     table((), ((key, value) for key, value in job.items() if value and key not in _PRIVATE))
     for attempt in history:
         took = "" if attempt.seconds is None else f" after {format_duration(attempt.seconds)}"

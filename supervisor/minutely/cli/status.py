@@ -10,6 +10,8 @@ import click
 from minutely.api.site import Site
 from minutely.cli import emit_json, json_option, pass_site, printable
 from minutely.monitor.status import describe
+from minutely.queue import blocked
+from minutely.queue.progress import Progress
 from minutely.site.cluster import in_words
 from minutely.times import format_duration
 
@@ -83,6 +85,7 @@ def _sections(site: Site, facts: dict[str, Any]) -> Iterator[tuple[str, list[str
     yield "Hosts", [in_words(host) for host in facts["hosts"]]
     yield "Running", [_running(site, job, facts) for job in facts["running"]]
     yield "Waiting", [_queue(queue) for queue in facts["queues"]] or ["no jobs"]
+    yield "Blocked", _blocked(facts)
     yield "Failed", [f"{facts['failed']}; see `tick jobs --state failed`" if facts["failed"] else "none"]
     yield "Paused", [f"the {hold['kind']} {hold['name']}" for hold in facts["paused"]]
     yield "Next", [f"{_when(firing['due'])}  {firing['trigger']}" for firing in facts["next_firings"]]
@@ -99,6 +102,7 @@ def _running(site: Site, job: dict[str, Any], facts: dict[str, Any]) -> str:
         f" on {job['host']}" if facts["hosts"] else ""
     )
     age = f" for {format_duration(round(job['seconds']))}"
+    age += f": {Progress(**job['progress'])}" if job["progress"] else ""
     gone = job["host"] == site.host and all(each["slot"] != job["slot"] for each in facts["processes"])
     return text + (", which is gone; the next tick sees to it" if gone else age)
 
@@ -107,7 +111,17 @@ def _queue(queue: dict[str, Any]) -> str:
     oldest = f", the oldest for {format_duration(queue['oldest_wait'])}" if queue["ready"] else ""
     why = f"; {queue['why']}" if queue["why"] else ""
     why += f" until {_when(queue['until'])}" if queue["until"] else ""
-    return f"{queue['name']}: {queue['ready']:,} ready{oldest}; {queue['later']:,} for later{why}"
+    held = f"; {queue['blocked']:,} blocked" if queue["blocked"] else ""
+    return f"{queue['name']}: {queue['ready']:,} ready{oldest}; {queue['later']:,} for later{held}{why}"
+
+
+def _blocked(facts: dict[str, Any]) -> list[str]:
+    lines = [
+        f"job {job['id']} ({job['name']}) waits for {blocked.in_words(job['waits_for'])}"
+        for job in facts["blocked"][: MOST_LINES - 1]
+    ]
+    more = sum(queue["blocked"] for queue in facts["queues"]) - len(lines)
+    return [*lines, f"and {more:,} more; see `tick jobs --state waiting`"] if lines and more > 0 else lines
 
 
 def _when(iso: str) -> str:

@@ -12,7 +12,9 @@ from minutely.cli import emit_json, pass_site
 from minutely.errors import ConfigError, UsageError
 from minutely.firing import MOST_LISTED, definitions, explaining, timetables
 from minutely.schedule.periods import Firing
-from minutely.store import holds
+from minutely.store import holds, schedules
+
+MOST_SCHEDULES = 10
 
 
 @click.command()
@@ -20,10 +22,17 @@ from minutely.store import holds
 @click.option("--from", "after", metavar="TIME", help="List what is due after this time.  [default: now]")
 @click.option("--until", metavar="TIME", help="List all that is due up to and including this time.")
 @click.option("--count", type=click.IntRange(0, MOST_LISTED), help="At most this many for each trigger.")
+@click.option("--prefix", default="", help="Only the triggers whose names start with this.")
 @click.option("--json", "as_json", is_flag=True, help="Print the firings as JSON, in due order.")
 @pass_site
 def schedule(
-    site: Site, name: str | None, after: str | None, until: str | None, count: int | None, as_json: bool
+    site: Site,
+    name: str | None,
+    after: str | None,
+    until: str | None,
+    count: int | None,
+    prefix: str,
+    as_json: bool,
 ) -> None:
     """Show each trigger in words, with its last result and its next five firings.
 
@@ -31,6 +40,7 @@ def schedule(
     Examples:
       tick schedule
       tick schedule handover --from 2027-12-20 --until 2028-01-04
+      tick schedule --prefix digest:
     """
     _require_good_config(site)
     start = definitions.moment(site, after)
@@ -41,10 +51,11 @@ def schedule(
         count = 5 if until is None else MOST_LISTED + 1
     listed: dict[str, tuple[str, list[Firing]]] = {}
     room, broken = MOST_LISTED, []
-    for one in [definitions.find(site, name).name] if name else definitions.every(site):
+    names, left_out = ([definitions.find(site, name).name], 0) if name else _names(site, prefix, as_json)
+    for one in names:
         try:
             with timetables.blaming(one):
-                rule = timetables.timetable(site, one)
+                rule = timetables.timetable(site, definitions.find(site, one))
                 firings = takewhile(lambda firing: firing.due.timestamp() <= end, rule.firings(start))
                 listed[one] = (
                     f"{rule.describe()} ({rule.zone})",
@@ -61,9 +72,13 @@ def schedule(
         _emit_firings([(one, firing) for one, (_, found) in listed.items() for firing in found])
     elif listed or broken:
         _print_firings(site, listed)
+        if left_out:
+            click.echo(f"\nAnd {left_out:,} more made at run time. Give a name, a --prefix, or --json.")
+    elif prefix:
+        click.echo(f"No trigger's name starts with {prefix!r}.")
     else:
         click.echo("There are no triggers. Add one to tick.toml as [triggers.NAME].")
-    for failure in broken[:-1]:
+    for failure in broken[:-1][:MOST_SCHEDULES]:
         click.echo(failure, err=True)
     if broken:
         raise broken[-1]
@@ -125,6 +140,13 @@ def backfill(site: Site, name: str, after: str, until: str, dry_run: bool) -> No
         click.echo(f"{'Would queue' if dry_run else 'Queued'} {made:,} job{'s' if made > 1 else ''}.")
     else:
         click.echo("Nothing to queue: any firing in that span is covered already, or is for a tick to make.")
+
+
+def _names(site: Site, prefix: str, whole: bool) -> tuple[list[str], int]:
+    """The triggers to list, and how many schedules that leaves out."""
+    declared = [name for name in definitions.declared(site) if name.startswith(prefix)]
+    stored = [row.name for row in schedules.starting(site.db, prefix, 2**62 if whole else MOST_SCHEDULES)]
+    return list(dict.fromkeys(declared + stored)), schedules.count(site.db, prefix) - len(stored)
 
 
 def _require_good_config(site: Site) -> None:

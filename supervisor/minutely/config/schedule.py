@@ -43,6 +43,7 @@ class CommandOverrides(Settings, frozen=True):
     priority: int | None = None
     concurrency_key: str | None = None
     alert: bool | None = None
+    expires: Duration | None = None
     env: dict[str, str] | None = None
     inherit_env: bool | None = None
     cwd: str | None = None

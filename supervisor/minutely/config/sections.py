@@ -77,10 +77,15 @@ class JobOptions(Settings, frozen=True):
     priority: int = 0
     concurrency_key: str | None = None
     alert: bool = True
+    expires: Duration | None = None
 
     def __post_init__(self) -> None:
         check_range(
-            self, attempts=(1, 10**9), timeout=(0.001, None), priority=(-PRIORITY_LIMIT, PRIORITY_LIMIT)
+            self,
+            attempts=(1, 10**9),
+            timeout=(0.001, None),
+            expires=(0.001, None),
+            priority=(-PRIORITY_LIMIT, PRIORITY_LIMIT),
         )
         check_name("queue", self.queue)
 

@@ -12,7 +12,7 @@ from minutely.schedule.periods import Firing
 from minutely.site.context import Context
 from minutely.state import ticks
 from minutely.state.ticks import TickHistory
-from minutely.store import holds
+from minutely.store import holds, schedules
 from minutely.store import triggers as store
 
 MOST_LISTED = 100_000
@@ -53,10 +53,10 @@ def preview(site: Context, name: str, after: datetime | str | None = None, count
 
     if not 0 <= count <= MOST_LISTED:
         raise UsageError(f"The count must be from 0 to {MOST_LISTED:,}, not {count}.")
-    definitions.find(site, name)
+    what = definitions.find(site, name)
     start = definitions.moment(site, after)
     with blaming(name):
-        return list(islice(timetable(site, name).firings(start), count))
+        return list(islice(timetable(site, what).firings(start), count))
 
 
 def problems(site: Context, history: TickHistory) -> Iterator[Problem]:
@@ -64,10 +64,12 @@ def problems(site: Context, history: TickHistory) -> Iterator[Problem]:
     if held := holds.find(db, "clock", ""):
         yield clock_check.problem(site, held.since)
         return
-    for name, error in store.errors(db).items():
-        yield Problem(
-            f"trigger:broken:{name}", f"Trigger {name} cannot tell when it is due.", "Mend its code.", error
+    yield from _broken(site)
+    for name in schedules.among(db, definitions.declared(site)):
+        cause = (
+            f"The schedule {name} does not fire, because tick.toml or the code has a trigger of that name."
         )
+        yield Problem(f"trigger:taken:{name}", cause, "Rename the trigger, or unschedule the schedule.")
     if overdue := dict(store.upcoming(db, 6, before=now - history.max_lateness)):
         names = ", ".join(list(overdue)[:5]) + (" and more" if len(overdue) > 5 else "")
         cause = f"Triggers are overdue since {times.readable(min(overdue.values()), site.zone)}: {names}."
@@ -79,4 +81,19 @@ def problems(site: Context, history: TickHistory) -> Iterator[Problem]:
         )
         yield Problem(
             "trigger:clock", cause, "Nothing fires twice, so they wait until then. Check the host's clock."
+        )
+
+
+def _broken(site: Context) -> Iterator[Problem]:
+    """One edit may break any number of schedules, so they are one problem."""
+    errors = store.errors(site.db)
+    for name, error, is_schedule in errors:
+        if not is_schedule:
+            cause = f"Trigger {name} cannot tell when it is due."
+            yield Problem(f"trigger:broken:{name}", cause, "Mend its code.", error)
+    if broken := [(name, error) for name, error, is_schedule in errors if is_schedule]:
+        (name, error), others = broken[0], f", nor can {len(broken) - 1:,} more" if broken[1:] else ""
+        cure = "Put back what it needs in tick.toml, or schedule it anew, or unschedule it."
+        yield Problem(
+            "trigger:schedules", f"The schedule {name} cannot tell when it is due{others}.", cure, error
         )

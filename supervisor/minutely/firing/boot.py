@@ -23,7 +23,7 @@ class Boot(msgspec.Struct):
 
 def fire(site: Context, log: Callable[[str], object], dry_run: bool) -> None:
     """Only the holder of the supervisor's slot may call this. A trigger added later waits for a boot."""
-    path, boot, every = site.state / BOOT, None, definitions.every(site)
+    path, boot, every = site.state / BOOT, None, definitions.declared(site)
     with suppress(FileNotFoundError, msgspec.MsgspecError):
         boot = msgspec.json.decode(read_file(path), type=Boot)
     if boot is None or not _is_this_boot(boot.id):

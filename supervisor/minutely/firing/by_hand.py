@@ -20,7 +20,7 @@ def run(site: Context, name: str) -> int:
     what, now = definitions.find(site, name), site.time()
     row = store.row(site.db, name)
     with timetables.blaming(name):
-        table = timetables.timetable(site, name)
+        table = timetables.timetable(site, what)
         # A firing that is owed but not yet made will cover its own period, which is not unfinished.
         coming = table.following(now)
         start = table.opening(coming) if coming else table.latest(now) or now
@@ -39,10 +39,10 @@ def backfill(
         raise UsageError("--from must be before --until.")
 
     def work(ledger: Ledger) -> int:
-        row = ledger.rows.get(name) or store.row(site.db, name)
-        assert row is not None, "the ledger has given every trigger a row"
+        if (row := ledger.load(name)) is None:
+            raise UsageError(f"The schedule {name} has just been removed.")
         with timetables.blaming(name):
-            table = timetables.timetable(site, name)
+            table = timetables.timetable(site, what)
             if not row.covered:
                 # Fix where the first regular period starts, lest it stretch back to meet an old backfill.
                 coming = ledger.timetable(name).following(row.cursor_at)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from itertools import islice, takewhile
 
 from minutely.firing import definitions
-from minutely.firing.ledger import Ledger, Outdated, deciding
+from minutely.firing.ledger import MOST_DUE, Ledger, Outdated, deciding
 from minutely.schedule.timetable import Timetable
 from minutely.site.context import Context
 from minutely.state.ticks import TickHistory
@@ -29,7 +29,9 @@ MOST_COUNTED = 20_000  # skipped instants that a pass counts one by one, shared 
 
 def catch_up(site: Context, log: Callable[[str], object], history: TickHistory, dry_run: bool) -> None:
     try:
-        deciding(site, lambda ledger: _CatchUp(ledger, history).run(log, dry_run))
+        for _ in range(1 if dry_run else PER_PASS // MOST_DUE):
+            if not deciding(site, lambda ledger: _CatchUp(ledger, history).run(log, dry_run)):
+                break
     except Outdated as cause:
         log(str(cause))
 
@@ -40,12 +42,13 @@ class _CatchUp:
         self._max_lateness = history.max_lateness
         self._paused = holds.held(ledger.site.db, "trigger")
         self._countable = max(60, MOST_COUNTED // max(1, len(ledger.rows)))
-        self._waiting = store.still_waiting(ledger.site.db)
+        self._waiting = store.still_waiting(ledger.site.db, [*ledger.rows])
 
-    def run(self, log: Callable[[str], object], dry_run: bool) -> None:
-        """Take the triggers in due order, one decision at a time."""
-        ledger = self._ledger
-        rows = [ledger.rows[name] for name in definitions.every(ledger.site) if name in ledger.rows]
+    def run(self, log: Callable[[str], object], dry_run: bool) -> bool:
+        """Take the triggers in due order, one decision at a time. True if the ledger had no room for all."""
+        ledger, declared = self._ledger, definitions.declared(self._ledger.site)
+        rows = [ledger.rows[name] for name in declared if name in ledger.rows]
+        rows += [row for name, row in sorted(ledger.rows.items()) if row.schedule and name not in declared]
         queue = [(row.next_due_at, place) for place, row in enumerate(rows) if row.next_due_at is not None]
         heapq.heapify(queue)
         if queue and self._last_tick is not None and self._last_tick < queue[0][0] < self._now - 1.5 * MINUTE:
@@ -64,11 +67,12 @@ class _CatchUp:
             if ledger.size >= PER_TRANSACTION:
                 ledger.write(log, dry_run)
         ledger.write(log, dry_run)
+        return ledger.is_full and not (queue and queue[0][0] <= self._now)
 
     def _decide(self, row: TriggerRow) -> None:
         """Fire the trigger's next instant, or skip it and as many after it as share its reason."""
         ledger, table = self._ledger, self._ledger.timetable(row.name)
-        what = definitions.find(ledger.site, row.name)
+        what = ledger.definition(row.name)
         instant = table.following(row.cursor_at)
         if instant is None or (due := table.due(instant)) > self._now:
             return

@@ -1,18 +1,21 @@
-"""The one source of a site's triggers, from tick.toml and from Python: what each does when it fires."""
+"""The one source of a site's triggers, from tick.toml, Python and run time: what each does when it fires."""
 
+import re
 from datetime import datetime
 from typing import Any, NamedTuple
 from zlib import crc32
 
 import msgspec
 
-from minutely.config.base import plain
+from minutely.config.base import convert, plain
 from minutely.config.schedule import TriggerSettings
+from minutely.config.sections import NAME
 from minutely.errors import UsageError, suggestion
 from minutely.queue.enqueueing import Fired
 from minutely.schedule import build
 from minutely.site.context import Context
 from minutely.site.plan import Plan
+from minutely.store import schedules
 from minutely.times import instant
 
 
@@ -29,31 +32,43 @@ class Definition(NamedTuple):
         return Fired(self.job, self.args, key, self.name, due, start, end, label)
 
 
-def every(site: Context) -> dict[str, Definition]:
-    """By name, in the order of their definition, which is the order of firings that are due together."""
+def declared(site: Context) -> dict[str, Definition]:
+    """Those of tick.toml and the code, by name, in the order that firings which are due together keep."""
     return site.plan.derive("triggers", lambda: of_plan(site.plan))
 
 
 def of_plan(plan: Plan) -> dict[str, Definition]:
-    found = {
-        name: Definition(
-            name, each.job or name, each.args, each.catch_up or ("all" if each.at else "latest"), each
-        )
-        for name, each in plan.config.triggers.items()
-    }
+    found = {name: of_settings(name, each) for name, each in plan.config.triggers.items()}
     for name, job in plan.jobs.items():
         if job.scheduled:
             found.setdefault(name, Definition(name, name, {}, job.catch_up or "latest"))
     return found
 
 
+def of_settings(name: str, each: TriggerSettings) -> Definition:
+    return Definition(
+        name, each.job or name, each.args, each.catch_up or ("all" if each.at else "latest"), each
+    )
+
+
+def of_schedule(name: str, stored: str) -> Definition:
+    """Whatever was stored, it runs only a declared job."""
+    settings = convert(msgspec.json.decode(stored), TriggerSettings, f"triggers.{name}")
+    if settings.job is None:
+        raise UsageError(f"The schedule {name} names no job.")
+    return of_settings(name, settings)
+
+
 def find(site: Context, name: str) -> Definition:
-    if name in every(site):
-        return every(site)[name]
+    """A declared trigger, or else a schedule that was made at run time."""
+    if name in declared(site):
+        return declared(site)[name]
+    if re.fullmatch(NAME, name) and (stored := schedules.definition(site.db, name)):
+        return of_schedule(name, stored)
     hint = (
         f" It is a job: see `tick enqueue {name}`."
         if name in site.plan.jobs
-        else suggestion(name, every(site))
+        else suggestion(name, declared(site))
     )
     raise UsageError(f"There is no trigger {name!r}.{hint}")
 
@@ -73,16 +88,18 @@ def any_in_python(site: Context) -> bool:
 
 
 def digest(site: Context) -> str:
-    """Changes when any trigger may have. It is the same on hosts that share a database and a release."""
+    """Changes when any trigger may have. It is the same on hosts that share a database and a release.
+
+    What follows its dash changes when a schedule that was made at run time may have.
+    """
 
     def make() -> str:
         plan, config = site.plan, site.config
         build.forget_zones()  # They may be older than this plan.
         code = (plan.contents if site.shared else plan.stamp) if any_in_python(site) else ""
-        text = msgspec.json.encode(
-            plain([config.timezone, config.calendars, config.triggers, plan.zones, code])
-        )
+        parts = [config.triggers, plan.zones, code], [config.timezone, config.calendars]
+        texts = (msgspec.json.encode(plain(part)) for part in parts)
         # Two checksums, since hashlib would add OpenSSL to the supervisor's memory.
-        return f"{crc32(text):08x}{crc32(text[::-1]):08x}"
+        return "-".join(f"{crc32(text):08x}{crc32(text[::-1]):08x}" for text in texts)
 
     return site.plan.derive("triggers digest", make)

@@ -49,10 +49,11 @@ class _Story:
         self._site, self._name, self._now = site, name, site.time()
         self._mark = store.row(site.db, name)
         self._paused_since = holds.held(site.db, "trigger").get(name)
+        self._what = what = definitions.find(site, name)
         earlier = store.earlier_rules(site.db, name)
-        if self._mark and self._mark.timing not in ("", timetables.stored_timing(site, name)):
+        if self._mark and self._mark.timing not in ("", timetables.stored_timing(site, what)):
             earlier.append((self._now, self._mark.timing))  # an edit that no tick has seen yet
-        self.table = timetables.with_history(timetables.timetable(site, name), earlier)
+        self.table = timetables.with_history(timetables.timetable(site, what), earlier)
         # Closures and exceptions are told by what the rule would give without them.
         self._candidates = self.table.unfiltered()
 
@@ -82,7 +83,7 @@ class _Story:
     def outlook(self) -> str:
         if self._paused_since is not None:
             return f"Paused since {self._time(self._paused_since)}. Go on with: tick resume {self._name}"
-        if (settings := definitions.find(self._site, self._name).settings) and settings.at_boot:
+        if (settings := self._what.settings) and settings.at_boot:
             return "Next due after the next boot."
         after = max(self.table.cursor_at(self._now), self._mark.cursor_at if self._mark else 0)
         coming = self.table.following(after)

@@ -7,6 +7,7 @@ import msgspec
 
 from minutely.errors import ConfigError, MinutelyError
 from minutely.firing import definitions
+from minutely.firing.definitions import Definition
 from minutely.queue import arguments
 from minutely.schedule import build
 from minutely.schedule.calendars import blame
@@ -39,9 +40,10 @@ def describe_fault(error: BaseException) -> str:
     return text.encode(errors="replace").decode().replace("\0", "\ufffd")
 
 
-def timetable(site: Context, name: str) -> Timetable:
+def timetable(site: Context, what: Definition) -> Timetable:
     """By the trigger's present rule alone."""
-    if settings := definitions.find(site, name).settings:
+    name = what.name
+    if settings := what.settings:
         rule = build.era(name, build.timing(site.config, name, settings))
         return Timetable(name, [rule], settings.delay, settings.jitter)
     if cause := site.plan.broken.get(site.plan.jobs[name].module or ""):
@@ -53,9 +55,9 @@ def timetable(site: Context, name: str) -> Timetable:
     return Timetable(name, [Era(Between(remote, *between) if between else remote, site.zone)], delay, jitter)
 
 
-def stored_timing(site: Context, name: str) -> str:
+def stored_timing(site: Context, what: Definition) -> str:
     """The rule as it is kept in the database; nothing for a Python trigger."""
-    settings = definitions.find(site, name).settings
+    name, settings = what.name, what.settings
     return msgspec.json.encode(build.timing(site.config, name, settings)).decode() if settings else ""
 
 
@@ -86,4 +88,4 @@ def check_config(site: Context) -> None:
         elif not site.plan.broken:  # else it may be in the module that fails, which must stop no other
             raise ConfigError(f"triggers.{name}.job: there is no job {job!r}.{site.plan.hint(job)}")
         with blame(f"triggers.{name}"):
-            build.require_firing(timetable(site, name).eras[-1], site.time())
+            build.require_firing(timetable(site, definitions.find(site, name)).eras[-1], site.time())

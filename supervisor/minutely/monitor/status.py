@@ -2,17 +2,21 @@
 
 from typing import Any
 
+import msgspec
+
 from minutely.api.site import Site
 from minutely.mail import outbox
 from minutely.monitor import health
-from minutely.queue import admission
+from minutely.queue import admission, blocked, progress
 from minutely.site.cluster import cluster
 from minutely.slots.in_flight import so_far
 from minutely.slots.slot import Slots
 from minutely.state import ticks
-from minutely.store import claims, holds, jobs, lanes, triggers
+from minutely.store import claims, holds, jobs, lanes, triggers, waits
 from minutely.store.db.database import lock_timeout
 from minutely.times import iso
+
+MOST_BLOCKED = 20
 
 
 @lock_timeout(10)
@@ -40,6 +44,7 @@ def describe(site: Site) -> dict[str, Any]:
             "hosts": [],
             "queues": [],
             "running": [],
+            "blocked": [],
             "failed": 0,
             "paused": [],
             "next_firings": [],
@@ -74,8 +79,13 @@ def _stored(site: Site) -> dict[str, Any]:
                 "host": job.host,
                 "slot": job.slot,
                 "seconds": so_far(site, job).seconds,
+                "progress": msgspec.to_builtins(progress.of_job(site, job.id, job.claim)),
             }
             for job in claims.running(db)
+        ],
+        "blocked": [
+            {"id": id, "name": name, "waits_for": blocked.awaited(site, id, 3)}
+            for id, name in waits.blocked(db, MOST_BLOCKED)
         ],
         "failed": sum(failure.count for failure in jobs.failures(db)),
         "paused": [
@@ -94,10 +104,13 @@ def _queues(site: Site) -> list[dict[str, Any]]:
     for admitted in admission.waiting_queues(site):
         first = admitted.first
         name = first.queue or "default"
-        queue = queues.setdefault(name, {"name": name, "ready": 0, "later": 0, "oldest_wait": 0})
+        queue = queues.setdefault(
+            name, {"name": name, "ready": 0, "later": 0, "blocked": 0, "oldest_wait": 0}
+        )
         for lane in lanes.heads(db, first):
             queue["ready"] += lanes.depth(db, lane, until=now)
-            queue["later"] += lanes.depth(db, lane, after=now, until=float("inf"))
+            queue["later"] += lanes.depth(db, lane, after=now, until=waits.BLOCKED_UNTIL - 1)
+            queue["blocked"] += lanes.depth(db, lane, after=waits.BLOCKED_UNTIL - 1, until=float("inf"))
             queue["oldest_wait"] = max(
                 queue["oldest_wait"], round(now - max(lane.run_at, lane.created_at), 3)
             )

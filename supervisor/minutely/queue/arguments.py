@@ -78,6 +78,17 @@ def encode_result(name: str, result: object) -> str:
     return data.decode()
 
 
+def encode_checkpoint(name: str, value: object) -> str:
+    try:
+        data = _encode(value)
+        values.require_intact(value, _decode(data))
+    except values.FAULTS as error:
+        raise UsageError(f"The checkpoint of {name} is not JSON: {error}.") from None
+    if len(data) > LIMIT:
+        raise _too_large(f"The checkpoint of {name} is", data)
+    return data.decode()
+
+
 def concurrency_key(name: str, spec: JobSpec, args: Mapping[str, Any] | None) -> str | None:
     """The declared key, with each `{argument}` filled in."""
     try:

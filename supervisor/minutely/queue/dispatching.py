@@ -113,6 +113,8 @@ def _routed(job: UnroutedJob, spec: JobSpec, now: float) -> tuple[str, UnroutedJ
             )
     if job.run_at == job.created_at:  # It was given no time, so it is due whatever a sandbox's clock says.
         job.run_at = min(job.run_at, now)
+    if spec.expires and job.expires_at is None:
+        job.expires_at = job.run_at + spec.expires
     return spec.queue, job
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import nullcontext, suppress
 from datetime import datetime, timedelta
 from functools import partial
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, NamedTuple, Protocol, TypedDict
 
 import msgspec
 
@@ -15,10 +15,11 @@ from minutely.queue import arguments, outer
 from minutely.site.context import Context
 from minutely.site.frameworks import FRAMEWORKS
 from minutely.site.plan import JobSpec
-from minutely.store import events, jobs, keys, reservations
+from minutely.store import events, jobs, keys, reservations, waits
 from minutely.store.db.database import Database
 from minutely.store.jobs import FiredJob, KeyedJob, NewJob
 from minutely.store.lanes import UNROUTED
+from minutely.store.waits import After
 from minutely.system import bell
 
 Args = Mapping[str, Any]
@@ -29,7 +30,17 @@ LONGEST_KEY = 500
 LAST_TIME = 99_999_999_999
 
 
+class Enqueued(Protocol):
+    """A Handle, as this layer knows it."""
+
+    id: int
+    _site: Context
+
+
 class Options(TypedDict, total=False):
+    after: Iterable[Enqueued | int] | Enqueued | int | None
+    even_if_failed: bool
+    expires: str | float | timedelta | None
     once: bool
     delay: str | float | timedelta | None
     at: str | datetime | None
@@ -71,52 +82,67 @@ def enqueue_encoded(
     now = site.time()
     queue, priority, run_at = _placing(site, spec, now, options)
     shared_key = _key(options.get("concurrency_key") or None)
+    expires_at, after = _expiry(spec, run_at, options), _after(site, options) if options else None
     if site.is_behind and key is None and _awaits_routing(name, options):
         queue, priority = UNROUTED, options.get("priority") or 0
     elif spec.concurrency_key and not shared_key:
         shared_key = _key(arguments.concurrency_key(name, spec, arguments.decode_args(name, text)))
-    once, fields = _once(key, options), (name, text, queue, priority, run_at, now, shared_key)
+    once, fields = _once(key, options), (name, text, queue, priority, run_at, now, shared_key, expires_at)
     job = NewJob(*fields) if key is None else KeyedJob(*fields, key, once)
     if FRAMEWORKS and (outers := outer.transactions(site)):
-        return outer.store(site, outers, partial(_store, site, job, notify), partial(_reserve, site.db, job))
-    return _store(site, job, notify)
+        write, reserve = partial(_store, site, job, after, notify), partial(_reserve, site.db, job, after)
+        return outer.store(site, outers, write, reserve)
+    return _store(site, job, after, notify)
 
 
-def _store(site: Context, job: NewJob, notify: Notify, id: int = 0) -> int:
+def _store(site: Context, job: NewJob, after: After | None, notify: Notify, id: int = 0) -> int:
     db = site.db
     hurry = site.has_workers and job.run_at <= job.created_at and not (db.shared or site.in_transaction)
     with db.transaction():
         db.after_commit(notify)
         if hurry:
             bell.ring(site.workers_bell)  # An idle worker wakes while we sync, and is next at the write lock.
-        if not isinstance(job, KeyedJob):
-            return (id and reservations.insert(db, job, id)) or jobs.insert(db, job)
-        return _gather(db, job, id)
+        states = waits.lock_parents(db, after.parents) if after else {}
+        if isinstance(job, KeyedJob):
+            id, is_changed = _gather(db, job, id)
+            after = after if is_changed else None
+            if after and (circle := waits.descendants(db, id).intersection(after.parents)):
+                raise UsageError(
+                    f"Job {id} has that key, so it would wait for itself, by way of job {max(circle)}."
+                )
+        else:
+            id = (id and reservations.insert(db, job, id)) or jobs.insert(db, job)
+        if after:
+            waits.add(db, id, after, states, job.created_at)
+        return id
 
 
-def _reserve(db: Database, job: NewJob) -> int:
+def _reserve(db: Database, job: NewJob, after: After | None) -> int:
     """The id that a job will have when it is stored: a new one, or that of the job that has its key now."""
     if isinstance(job, KeyedJob) and (found := keys.latest(db, job.name, job.unique_key)):  # noqa: SIM102
         if found.once or job.once or found.state == "waiting":
             return found.id
-    return reservations.new_id(db)
+    id = reservations.new_id(db)
+    if after and (last := max(after.parents)) >= id:  # A lower one may itself be only reserved so far.
+        raise UsageError(f"There is no job {last} to wait for.")
+    return id
 
 
-def _gather(db: Database, new: KeyedJob, reserved: int) -> int:
-    """The id of the job that stands for `new`: one that has its key, or itself."""
+def _gather(db: Database, new: KeyedJob, reserved: int) -> tuple[int, bool]:
+    """The id of the job that stands for `new`, perhaps itself, and whether it has taken the new args."""
     id = 0
     while not id:  # On PostgreSQL another process may add or claim a job between two statements.
         found = keys.latest(db, new.name, new.unique_key)
         if found and (found.once or new.once):
-            return found.id
+            return found.id, False
         if found and found.state == "waiting":
             found.run_at, found.priority = min(found.run_at, new.run_at), max(found.priority, new.priority)
-            id = found.id if keys.gather(db, found, new.args, new.concurrency_key) else 0
+            id = found.id if keys.gather(db, found, new.args, new.concurrency_key, new.expires_at) else 0
         else:
             id = (reserved and reservations.insert(db, new, reserved)) or jobs.insert_keyed(db, new)
     if found:
         keys.put_off_follow_ups(db, new.unique_key)
-    return id
+    return id, True
 
 
 def enqueue_many(
@@ -126,7 +152,9 @@ def enqueue_many(
     _once(None, options)
     # The iterable is users' code, so it runs before the write lock is taken.
     outers = outer.transactions(site)
-    if outers or (spec.concurrency_key and not options.get("concurrency_key")):
+    if after := _after(site, options):
+        options = options | {"after": after.parents}
+    if outers or after or (spec.concurrency_key and not options.get("concurrency_key")):
         listed = list(each)
         for args in listed if outers else ():  # All or none, though the caller goes on to commit.
             arguments.encode_args(name, spec, args)
@@ -142,7 +170,16 @@ def enqueue_many(
     queue, priority, run_at = _placing(site, spec, now, options)
     if site.is_behind and _awaits_routing(name, options):
         queue, priority = UNROUTED, options.get("priority") or 0
-    like = NewJob(name, "", queue, priority, run_at, now, _key(options.get("concurrency_key")))
+    like = NewJob(
+        name,
+        "",
+        queue,
+        priority,
+        run_at,
+        now,
+        _key(options.get("concurrency_key")),
+        _expiry(spec, run_at, options),
+    )
     with site.db.transaction() as db:
         db.after_commit(notify)
         return jobs.insert_alike(db, like, texts)
@@ -162,7 +199,9 @@ def enqueue_fired(site: Context, firings: Iterable[Fired]) -> list[int]:
                     arguments.concurrency_key(name, spec, args) or fired.concurrency_key
                 )
             text = msgspec.json.encode(args).decode()
-            job = FiredJob(name, text, spec.queue, spec.priority, fired.due_at or now, now, **fields)
+            due = fired.due_at or now
+            fields["expires_at"] = _expiry(spec, due, {})
+            job = FiredJob(name, text, spec.queue, spec.priority, due, now, **fields)
             ids.append(jobs.insert_fired(db, job))
     return ids
 
@@ -198,6 +237,33 @@ def _placing(site: Context, spec: JobSpec, now: float, options: Options) -> tupl
     if queue is not None:
         check_name("queue", queue)
     return queue or spec.queue, spec.priority if priority is None else priority, run_at
+
+
+def _expiry(spec: JobSpec, run_at: float, options: Options) -> float | None:
+    if (given := options.get("expires")) is None:
+        return spec.expires and run_at + spec.expires
+    if not (length := times.seconds(given)):
+        raise UsageError("`expires` must be longer than 0, or the job could never start.")
+    return run_at + length
+
+
+def _after(site: Context, options: Options) -> After | None:
+    """A job that is named twice counts once."""
+    if (given := options.get("after")) is None:
+        if options.get("even_if_failed"):
+            raise UsageError("`even_if_failed` needs `after`, which says what to wait for.")
+        return None
+    ids = []
+    for each in given if isinstance(given, Iterable) and not isinstance(given, str | bytes) else [given]:
+        if (home := getattr(each, "_site", None)) and home.state != site.state:
+            raise UsageError(
+                f"{each!r} is of the site {home.root}, and a job can wait only for its own site's."
+            )
+        id = getattr(each, "id", None) if home else each
+        if type(id) is not int or not 0 < id < 2**63:
+            raise UsageError(f"`after` takes the handles or ids of jobs, not {each!r:.60}.")
+        ids.append(id)
+    return After(list(dict.fromkeys(ids)), bool(options.get("even_if_failed"))) if ids else None
 
 
 def _once(key: str | None, options: Options) -> int:

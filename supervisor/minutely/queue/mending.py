@@ -1,4 +1,4 @@
-"""What a user does to jobs: cancel, retry and dismiss. With settling.py, these are all the ways to end or
+"""Cancelling, retrying, dismissing and expiring jobs. With settling.py, these are all the ways to end or
 revive one."""
 
 from minutely.queue import watching
@@ -13,8 +13,7 @@ def cancel(site: Context, which: Filter, wake: Notify) -> int:
     with site.db.transaction() as db:
         waiting, running = jobs.cancel(db, which, site.time())
         watching.tell_watchers(site)
-        if running:
-            db.after_commit(wake)
+        db.after_commit(wake if running else site.ring)
     return waiting + running
 
 
@@ -25,4 +24,16 @@ def retry(site: Context, which: Filter) -> int:
 
 
 def dismiss(site: Context, which: Filter) -> int:
-    return jobs.dismiss(site.db, which)
+    with site.db.transaction() as db:
+        watching.tell_watchers(site)
+        db.after_commit(site.ring)
+        return jobs.dismiss(db, which, site.time())
+
+
+def expire(site: Context) -> int:
+    """Cancel the jobs that are too late to start. No worker claims them meanwhile."""
+    if (first := jobs.next_expiry(site.db)) is None or first > site.time():
+        return 0
+    with site.db.transaction() as db:
+        watching.tell_watchers(site)
+        return jobs.expire(db, site.time())

@@ -14,10 +14,10 @@ from minutely.outcomes import (
     quote_failure,
 )
 from minutely.problems import Problem, failure_key
-from minutely.queue import enqueueing, pacing, watching
+from minutely.queue import enqueueing, pacing, progress, watching
 from minutely.site.context import Context
 from minutely.site.plan import JobSpec
-from minutely.store import claims, holds, jobs, keys, notices
+from minutely.store import claims, holds, jobs, keys, notices, waits
 from minutely.store.db.database import Database
 from minutely.store.events import Event
 
@@ -33,6 +33,10 @@ def settle(site: Context, results: Sequence[AttemptResult]) -> None:
         for result in results:
             if result.outcome != "returned" and (job := claims.progress(db, result)):
                 _settle_one(site, result, job)
+        progress.keep(site, results)
+        released = waits.pass_on(db, [result.job_id for result in results], site.time())
+        if released > 1 or (released and not returned):  # A worker goes straight on to the next of a chain.
+            db.after_commit(site.ring)
 
 
 def release_claims(db: Database, now: float) -> None:
@@ -41,6 +45,7 @@ def release_claims(db: Database, now: float) -> None:
         for result in (claimed.result("stopped") for claimed in claims.running(db)):
             if job := claims.progress(db, result):
                 _take_step(db, result, job, JobSpec(), now)
+                waits.pass_on(db, [result.job_id], now)
 
 
 def _settle_one(site: Context, result: AttemptResult, job: claims.Progress) -> None:
@@ -65,13 +70,12 @@ def _settle_one(site: Context, result: AttemptResult, job: claims.Progress) -> N
 
 
 def _take_step(db: Database, result: AttemptResult, job: claims.Progress, spec: JobSpec, now: float) -> str:
-    state = RetryState(
-        job.used, spec.attempts, spec.backoff, job.kills > 0, bool(job.committed), bool(job.cancelling)
-    )
+    flags = job.kills > 0, bool(job.committed), bool(job.cancelling), job.advanced_in == result.claim
+    state = RetryState(job.used, spec.attempts, spec.backoff, *flags)
     step = next_step(result, state, random())
     claims.take_step(db, result, step, now)
     if step.delay and job.unique_key:
         keys.put_off_follow_ups(db, job.unique_key)
     if step.state == "failed" and not spec.alert:
-        jobs.dismiss(db, jobs.Filter([result.job_id]))
+        jobs.dismiss(db, jobs.Filter([result.job_id]), now)
     return step.state

@@ -11,6 +11,7 @@ from minutely.store.db.database import Database, columns
 from minutely.store.strays import ATTEMPTS, LAST_TIME, SHORT_NAME, Tolerant
 
 _OURS = "id = ? AND {unindexed:state = 'running'} AND claim = ?"
+_NO_EXPIRY = "expires_at = NULL, "
 
 
 class ClaimedJob(Tolerant):
@@ -38,6 +39,8 @@ class Progress(Tolerant):
     kills: int
     postponed: int
     """How often the host has cut this attempt short."""
+    advanced_in: int | None
+    """The claim under which its checkpoint last moved."""
 
 
 class Origin(Tolerant):
@@ -95,7 +98,7 @@ def progress(db: Database, result: AttemptResult) -> Progress | None:
             WHERE job_id = id AND outcome = 'killed' AND number > forgiven) AS kills,
             (SELECT count(*) FROM attempts
             WHERE job_id = id AND outcome = 'postponed' AND number = jobs.attempts AND seconds IS NOT NULL
-            ) AS postponed
+            ) AS postponed, advanced_in
         FROM jobs WHERE {_OURS} {{for_update}}"""
     return db.row(Progress, db.render(sql), (result.job_id, result.claim))
 
@@ -114,8 +117,9 @@ def finish(db: Database, results: Sequence[AttemptResult]) -> None:
 
 def take_step(db: Database, result: AttemptResult, step: Step, now: float) -> None:
     shorten = f"name = {SHORT_NAME}, " if step.state == "failed" else ""
+    started = "" if result.outcome in ("unstarted", "postponed") and result.seconds is None else _NO_EXPIRY
     sql = f"""UPDATE jobs SET state = ?, run_at = COALESCE(?, run_at), attempts = attempts - ?,
-        {shorten}started_at = ?, finished_at = ?, error = COALESCE(?, error) WHERE {_OURS}"""
+        {shorten}{started}started_at = ?, finished_at = ?, error = COALESCE(?, error) WHERE {_OURS}"""
     db.execute(
         db.render(sql),
         (

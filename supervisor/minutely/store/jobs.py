@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 import msgspec
 
-from minutely.store import keys
+from minutely.store import keys, waits
 from minutely.store.db.database import Database, columns
 from minutely.store.strays import Tolerant, can_be_looked_up
 
 STATES = ("waiting", "running", "done", "failed", "cancelled")
+_EXPIRING = "expires_at IS NOT NULL AND state = 'waiting' AND earliest_at IS NULL"
 UNFINISHED = "(state = 'waiting' OR state = 'running')"
 
 
@@ -22,6 +23,7 @@ class NewJob(msgspec.Struct, gc=False):
     run_at: float
     created_at: float
     concurrency_key: str | None
+    expires_at: float | None
 
 
 class KeyedJob(NewJob):
@@ -68,6 +70,13 @@ class Job(Tolerant):
     cancelling: int
     dismissed: int
     forgiven: int
+    earliest_at: float | None
+    expires_at: float | None
+    checkpoint: str | None
+
+    @property
+    def is_blocked(self) -> bool:
+        return self.state == "waiting" and self.earliest_at is not None
 
 
 class Standing(Tolerant):
@@ -78,6 +87,7 @@ class Standing(Tolerant):
     state: str
     result: str | None
     error: str | None
+    claim: int | None
 
     @property
     def has_ended(self) -> bool:
@@ -178,10 +188,10 @@ def history(db: Database, id: int) -> list[Attempt]:
 
 
 def make_ready(db: Database, which: Filter, now: float) -> int:
-    """Bring waiting jobs forward to `now`. Those that are ready keep their places."""
+    """Bring waiting jobs forward to `now`, unless they are blocked. Ready ones keep their places."""
     where, params = which.where()
     sql = "UPDATE jobs SET run_at = CASE WHEN run_at > ? THEN ? ELSE run_at END WHERE state = 'waiting'"
-    return db.execute(f"{sql} AND {where}", [now, now, *params])
+    return db.execute(f"{sql} AND earliest_at IS NULL AND {where}", [now, now, *params])
 
 
 def retry(db: Database, which: Filter, now: float) -> int:
@@ -189,15 +199,17 @@ def retry(db: Database, which: Filter, now: float) -> int:
     where, params = which.where()
     again = """UPDATE jobs SET state = 'waiting', run_at = ?, finished_at = NULL, forgiven = attempts,
         queue = substr(CAST(queue AS TEXT), 1, 500),
-        cancelling = 0, dismissed = 0 WHERE (state = 'failed' OR state = 'cancelled')"""
+        expires_at = NULL, cancelling = 0, dismissed = 0 WHERE (state = 'failed' OR state = 'cancelled')"""
     with db.transaction():
         count = make_ready(db, which, now)
+        tied = waits.tied(db, f"(state = 'failed' OR state = 'cancelled') AND {where}", params)
         count += db.execute(f"{again} AND unique_key IS NULL AND {where}", [now, *params])
         ended = "(state = 'failed' OR state = 'cancelled') AND unique_key IS NOT NULL"
         newest_first = f"SELECT id, name, unique_key FROM jobs WHERE {ended} AND {where} ORDER BY id + 0 DESC"
         for id, name, key in db.query(newest_first, params):
             if can_be_looked_up(name, key) and not keys.latest(db, name, key):
                 count += db.execute(f"{again} AND id = ?", (now, id))
+        waits.revive(db, tied)
         keys.put_off_follow_ups(db)
         return count
 
@@ -206,16 +218,41 @@ def cancel(db: Database, which: Filter, now: float) -> tuple[int, int]:
     """How many waiting jobs were cancelled, and how many running ones the supervisor is to end."""
     where, params = which.where()
     with db.transaction():
-        waiting = f"UPDATE jobs SET state = 'cancelled', finished_at = ? WHERE state = 'waiting' AND {where}"
+        waiting = f"""UPDATE jobs SET state = 'cancelled', finished_at = ?, {waits.OWN_TIME}
+            WHERE state = 'waiting' AND {where}"""
         running = f"UPDATE jobs SET cancelling = 1 WHERE state = 'running' AND {where}"
-        return db.execute(waiting, [now, *params]), db.execute(running, params)
+        counts = db.execute(waiting, [now, *params]), db.execute(running, params)
+        where, params = which._replace(states=["cancelled"]).where()
+        waits.pass_on(db, waits.tied(db, f"{where} AND finished_at = ?", [*params, now]), now)
+        return counts
 
 
-def dismiss(db: Database, which: Filter) -> int:
+def next_expiry(db: Database) -> float | None:
+    at = db.value(f"SELECT min(expires_at) FROM jobs WHERE {_EXPIRING}")
+    return at if isinstance(at, int | float) else None
+
+
+def expire(db: Database, now: float) -> int:
+    """Cancel the jobs that are too late to start."""
+    error = "It expired: it had not started by its deadline."
+    with db.transaction():
+        count = db.execute(
+            f"""UPDATE jobs SET state = 'cancelled', finished_at = ?, error = ?
+            WHERE {_EXPIRING} AND expires_at <= ?""",
+            (now, error, now),
+        )
+        waits.pass_on(db, waits.tied(db, "finished_at = ? AND error = ?", (now, error)), now)
+        return count
+
+
+def dismiss(db: Database, which: Filter, now: float) -> int:
     where, params = which.where()
-    return db.execute(
-        f"UPDATE jobs SET dismissed = 1 WHERE state = 'failed' AND dismissed = 0 AND {where}", params
-    )
+    failed = f"state = 'failed' AND dismissed = 0 AND {where}"
+    with db.transaction():
+        ids = db.values(f"SELECT id FROM jobs WHERE {failed} {db.words['for_update']}", params)
+        count = db.execute(f"UPDATE jobs SET dismissed = 1 WHERE {failed}", params)
+        waits.pass_on(db, ids, now)
+        return count
 
 
 def count(db: Database, which: Filter) -> int:
@@ -249,15 +286,23 @@ def last_output(db: Database, job_id: int) -> str | None:
 
 
 def prune(db: Database, before: float, limit: int) -> int:
-    """Remove jobs that finished before `before`, but no failure that is yet to be dealt with."""
-    ids = db.values(
-        """SELECT id FROM jobs WHERE finished_at IS NOT NULL AND finished_at < ?
-        AND (state = 'done' OR state = 'cancelled' OR dismissed = 1) ORDER BY finished_at LIMIT ?""",
-        (before, limit),
-    )
+    """Remove jobs that finished before `before`, but no failure that is yet to be dealt with.
+
+    A parent stays for as long as its child may still run.
+    """
+    spent = """finished_at IS NOT NULL AND finished_at < ?
+        AND (state = 'done' OR state = 'cancelled' OR dismissed = 1)"""
+    unneeded = f"""NOT EXISTS (SELECT 1 FROM job_waits CROSS JOIN jobs AS child
+        WHERE parent_id = jobs.id AND child.id = job_id AND state <> 'done' AND NOT ({spent}))"""
+    sql = f"SELECT id FROM jobs WHERE {spent} AND {unneeded} ORDER BY finished_at LIMIT ?"
+    ids = db.values(sql, (before, before, limit))
     if not ids:
         return 0
-    old = f"id IN ({', '.join(map(str, ids))}) AND NOT {UNFINISHED}"
+    found = f"id IN ({', '.join(map(str, ids))})"
+    old = f"FROM jobs WHERE {found} AND NOT {UNFINISHED} AND {unneeded}"
     with db.transaction():
-        db.execute(f"DELETE FROM attempts WHERE job_id IN (SELECT id FROM jobs WHERE {old})")
-        return db.execute(f"DELETE FROM jobs WHERE {old}")
+        if db.shared:  # One of them may be gaining a child.
+            db.query(f"SELECT 1 FROM jobs WHERE {found} ORDER BY id FOR UPDATE")
+        for table in ("attempts", "job_progress", "job_waits"):
+            db.execute(f"DELETE FROM {table} WHERE job_id IN (SELECT id {old})", (before,))
+        return db.execute(f"DELETE {old}", (before,))

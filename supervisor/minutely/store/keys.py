@@ -29,15 +29,22 @@ class Keyed(msgspec.Struct):
 
 def latest(db: Database, name: str, key: str) -> Keyed | None:
     """The job that holds the key, or else the one that has started."""
-    sql = f"SELECT {columns(Keyed)} FROM jobs WHERE unique_key = ? AND name = ? AND "
+    sql = f"""SELECT {columns(Keyed).replace("run_at", "COALESCE(earliest_at, run_at) AS run_at")}
+        FROM jobs WHERE unique_key = ? AND name = ? AND """
     return db.row(Keyed, sql + HOLDS, (key, name)) or db.row(Keyed, sql + STARTED, (key, name))
 
 
-def gather(db: Database, job: Keyed, args: str, concurrency_key: str | None) -> bool:
+def gather(
+    db: Database, job: Keyed, args: str, concurrency_key: str | None, expires_at: float | None
+) -> bool:
     """Store these, and the job's priority and time. False if it no longer waits."""
     sql = """UPDATE jobs SET args = ?, concurrency_key = COALESCE(?, concurrency_key), priority = ?,
-        lane = '', run_at = ? WHERE id = ? AND {unindexed:state = 'waiting'}"""
-    return db.execute(db.render(sql), (args, concurrency_key, job.priority, job.run_at, job.id)) > 0
+        lane = '', run_at = CASE WHEN earliest_at IS NULL THEN ? ELSE run_at END,
+        earliest_at = CASE WHEN earliest_at IS NOT NULL THEN CAST(? AS {time}) END,
+        expires_at = CASE WHEN expires_at IS NOT NULL THEN CAST(? AS {time}) END
+        WHERE id = ? AND {unindexed:state = 'waiting'}"""
+    values = (args, concurrency_key, job.priority, job.run_at, job.run_at, expires_at, job.id)
+    return db.execute(db.render(sql), values) > 0
 
 
 def put_off_follow_ups(db: Database, key: str | None = None) -> None:

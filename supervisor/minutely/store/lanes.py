@@ -55,6 +55,7 @@ class UnroutedJob(msgspec.Struct, gc=False):
     concurrency_key: str | None
     run_at: float
     created_at: float
+    expires_at: float | None
 
 
 _HEAD = f"""SELECT {columns(Head)} FROM jobs WHERE state = 'waiting' AND {{}}
@@ -65,7 +66,7 @@ _READY = f"""SELECT id, CAST(name AS TEXT) AS name,
     CASE WHEN error IS NULL AND length({{bytes:args}}) <= {SMALL_ARGS} THEN {{bytes:args}} END AS args,
     {ATTEMPTS} AS attempts, concurrency_key, queue, priority, run_at
     {_DUE} AND (concurrency_key IS NULL OR concurrency_key NOT IN ({_TAKEN}))
-    AND {keys.FOLLOWS_NONE}
+    AND {keys.FOLLOWS_NONE} AND (expires_at IS NULL OR expires_at > ?)
     ORDER BY run_at, id LIMIT ?"""
 
 
@@ -111,7 +112,7 @@ def ready(
     sql, found = db.render(f"{_READY} {locking}"), []
     for head in level:
         found += db.rows(
-            ReadyJob, sql, (head.queue, head.priority, head.lane, now, 1 if head.lane else limit)
+            ReadyJob, sql, (head.queue, head.priority, head.lane, now, now, 1 if head.lane else limit)
         )
     return found if len(level) == 1 else sorted(found, key=_by_age)[:limit]
 
@@ -163,12 +164,13 @@ def unrouted(db: Database, lane: Head, horizon: float, limit: int) -> list[Unrou
 
 def route(db: Database, routed: Sequence[tuple[str, UnroutedJob]]) -> None:
     """Put each job in the queue that it is paired with, and store its other fields."""
-    sql = """UPDATE jobs SET queue = ?, priority = ?, concurrency_key = ?, run_at = ?
+    sql = """UPDATE jobs SET queue = ?, priority = ?, concurrency_key = ?, run_at = ?, expires_at = ?
         WHERE id = ? AND {unindexed:state = 'waiting' AND queue = ''}"""
     rows = [
-        (queue, job.priority, _storable(job.concurrency_key), job.run_at, job.id) for queue, job in routed
+        (queue, job.priority, _storable(job.concurrency_key), job.run_at, job.expires_at, job.id)
+        for queue, job in routed
     ]
-    db.execute_set(db.render(sql), (str, int, str, float, int), rows)
+    db.execute_set(db.render(sql), (str, int, str, float, float, int), rows)
     keys.put_off_follow_ups(db)
 
 

@@ -5,7 +5,8 @@ from collections.abc import Collection
 from minutely.store.db.database import Database
 
 _PARKED = """FROM attempts CROSS JOIN jobs WHERE outcome = 'postponed' AND seconds IS NULL AND id = job_id
-    AND jobs.claim = attempts.claim AND {unindexed:state = 'waiting'} AND run_at > ?"""
+    AND jobs.claim = attempts.claim AND {unindexed:state = 'waiting'}
+    AND run_at > ? AND earliest_at IS NULL"""
 
 
 def awaiting_host(db: Database, ids: Collection[int]) -> set[int]:

@@ -1,6 +1,6 @@
 """The engine's tables. Times are Unix seconds."""
 
-from minutely.store import hosts, mails, notices, seats, triggers
+from minutely.store import hosts, mails, notices, seats, steps, triggers, waits
 from minutely.store.db.migrations import Migration
 
 # The checks use OR and BETWEEN because SQLite builds a table for an IN list each time a statement runs.
@@ -131,6 +131,17 @@ MIGRATIONS = [
             "DROP INDEX jobs_waiting",
             """CREATE INDEX jobs_waiting ON jobs (queue, priority DESC, lane, run_at, id)
             WHERE state = 'waiting'""",
+        ],
+    ),
+    Migration(
+        "0007_steps",
+        [
+            *waits.TABLES,
+            *steps.TABLES,
+            "ALTER TABLE jobs ADD COLUMN expires_at {time}",
+            """CREATE INDEX jobs_expiring ON jobs (expires_at)
+            WHERE expires_at IS NOT NULL AND state = 'waiting' AND earliest_at IS NULL""",
+            *triggers.FOR_SCHEDULES,
         ],
     ),
 ]

@@ -47,7 +47,6 @@ def damage(path: Path) -> str | None:
 
 def waiting(db: Database) -> list[tuple[str, int, float]]:
     """For each name: how many jobs wait, and when the first may run."""
-    sql = (
-        "SELECT name, count(*), min(run_at) FROM jobs WHERE state = 'waiting' GROUP BY name ORDER BY 3, name"
-    )
+    sql = """SELECT name, count(*), min(COALESCE(earliest_at, run_at)) FROM jobs WHERE state = 'waiting'
+        GROUP BY name ORDER BY 3, name"""
     return [(name, count, first) for name, count, first in db.query(sql)]

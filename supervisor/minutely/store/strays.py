@@ -5,6 +5,7 @@ from typing import Any, get_args
 
 import msgspec
 
+from minutely.store import waits
 from minutely.store.db.database import Database
 
 LAST_TIME = 99_999_999_999
@@ -58,11 +59,13 @@ def fail_unclaimed(db: Database, now: float) -> None:
     """Nobody would ever finish or recover a job that is running without a claim."""
     for id, *claim in db.query("SELECT id, host, slot, claim FROM jobs WHERE state = 'running'"):
         if list(map(type, claim)) != [str, str, int]:
-            db.execute(
-                f"""UPDATE jobs SET state = 'failed', name = {SHORT_NAME}, finished_at = ?, error = ?
-                WHERE id = ? AND state = 'running'""",
-                (now, "This row was inserted as running, which only a worker can make it.", id),
-            )
+            with db.transaction():
+                db.execute(
+                    f"""UPDATE jobs SET state = 'failed', name = {SHORT_NAME}, finished_at = ?, error = ?
+                    WHERE id = ? AND state = 'running'""",
+                    (now, "This row was inserted as running, which only a worker can make it.", id),
+                )
+                waits.pass_on(db, [id], now)
 
 
 def free_ids(db: Database) -> None:
@@ -76,5 +79,7 @@ def free_ids(db: Database) -> None:
         for id in db.values("SELECT id FROM jobs WHERE id > ? ORDER BY id", (LAST_ID,)):
             last += 1
             db.execute("UPDATE jobs SET id = ? WHERE id = ?", (last, id))
-            db.execute("UPDATE attempts SET job_id = ? WHERE job_id = ?", (last, id))
+            for table in ("attempts", "job_progress", "job_waits"):
+                db.execute(f"UPDATE {table} SET job_id = ? WHERE job_id = ?", (last, id))
+            db.execute("UPDATE job_waits SET parent_id = ? WHERE parent_id = ?", (last, id))
         db.execute("UPDATE sqlite_sequence SET seq = ? WHERE name = 'jobs'", (last,))

@@ -1,6 +1,6 @@
 """Each trigger's cursor, its earlier rules, its skips, and the spans in which no tick ran."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -12,6 +12,7 @@ from minutely.store.jobs import Job
 KEPT_RULES = 20
 KEPT_SKIPS = 100
 KEPT_SILENCES = 500
+_NAMES_AT_ONCE = 500
 
 TABLES = [
     """CREATE TABLE triggers (
@@ -52,6 +53,13 @@ TABLES = [
     SELECT name, {readable:first_at} AS first_utc, {readable:last_at} AS last_utc, count, reason
     FROM trigger_skips""",
 ]
+FOR_SCHEDULES = [
+    "ALTER TABLE triggers ADD COLUMN schedule TEXT",
+    "ALTER TABLE triggers ADD COLUMN revision BIGINT NOT NULL DEFAULT 0",
+    "CREATE INDEX triggers_declared ON triggers (name) WHERE revision = 0",
+    "CREATE INDEX triggers_broken ON triggers (name) WHERE error IS NOT NULL",
+    "CREATE INDEX triggers_cursor ON triggers (cursor_at) WHERE next_due_at IS NOT NULL",
+]
 
 
 class TriggerRow(msgspec.Struct):
@@ -66,6 +74,8 @@ class TriggerRow(msgspec.Struct):
     last_label: str = ""
     timing: str = ""  # JSON; empty for a Python trigger
     error: str | None = None
+    schedule: str | None = None  # JSON; the definition of one that was made at run time
+    revision: int = 0  # differs each time that is stored; 0 once tick.toml or the code has had the name
     # The spans that jobs' periods cover, in order. The next job's period starts where the last ends.
     covered: list[tuple[float, float]] = msgspec.field(default_factory=list)
 
@@ -104,13 +114,44 @@ def advance(db: Database, version: int, digest: str, now: float) -> bool:
     return db.execute(sql, (digest, now, version)) > 0
 
 
-def rows(db: Database, due_by: float | None = None) -> dict[str, TriggerRow]:
-    found = db.query(_ROWS) if due_by is None else db.query(f"{_ROWS} WHERE next_due_at <= ?", (due_by,))
-    return {row.name: row for row in map(_decoded, found)}
+def due(db: Database, now: float, limit: int) -> dict[str, TriggerRow]:
+    return _rows(db, "next_due_at <= ? ORDER BY next_due_at LIMIT ?", now, limit)
 
 
-def row(db: Database, name: str) -> TriggerRow | None:
-    found = db.query_one(f"{_ROWS} WHERE name = ?", (name,))
+def rows(db: Database, with_schedules: bool) -> dict[str, TriggerRow]:
+    """Those of tick.toml and the code, past and present, and perhaps those made at run time."""
+    return _rows(db, "1 = 1" if with_schedules else "revision = 0")
+
+
+def in_use(db: Database, since: float, first: Collection[str], limit: int) -> tuple[list[TriggerRow], int]:
+    """Some of those that have a next firing or had one `since`, and how many there are in all.
+
+    Those named `first` come first, and then the declared before those made at run time.
+    """
+    where, marks = "(next_due_at IS NOT NULL OR last_due_at >= ?)", ", ".join("?" * (len(first) + 1))
+    order = f"name NOT IN ({marks}), schedule IS NOT NULL, name"
+    found = _rows(db, f"{where} ORDER BY {order} LIMIT ?", since, "", *first, limit)
+    return [*found.values()], db.value(f"SELECT count(*) FROM triggers WHERE {where}", (since,))
+
+
+def _rows(db: Database, where: str, *params: object) -> dict[str, TriggerRow]:
+    return {row.name: row for row in map(_decoded, db.query(f"{_ROWS} WHERE {where}", params))}
+
+
+def revisions(db: Database, names: Sequence[str]) -> dict[str, int]:
+    """Of those rows that exist. They stay as they are until this transaction ends."""
+    sql = "SELECT name, revision FROM triggers WHERE name IN ({}) ORDER BY name " + db.words["for_update"]
+    return dict(map(tuple, _for_names(db, sql, names)))
+
+
+def _for_names(db: Database, sql: str, names: Sequence[str]) -> Iterator[Row]:
+    for start in range(0, len(names), _NAMES_AT_ONCE):
+        some = names[start : start + _NAMES_AT_ONCE]
+        yield from db.query(sql.format(", ".join("?" * len(some))), some)
+
+
+def row(db: Database, name: str, locking: bool = False) -> TriggerRow | None:
+    found = db.query_one(f"{_ROWS} WHERE name = ? {db.words['for_update'] if locking else ''}", (name,))
     return None if found is None else _decoded(found)
 
 
@@ -129,8 +170,10 @@ def upcoming(db: Database, count: int, before: float = 1e18) -> list[tuple[str, 
     return [(name, due) for name, due in db.query(sql, (before, count))]
 
 
-def errors(db: Database) -> dict[str, str]:
-    return dict(map(tuple, db.query("SELECT name, error FROM triggers WHERE error IS NOT NULL")))
+def errors(db: Database) -> list[tuple[str, str, bool]]:
+    """The name and error of each broken trigger, and whether it was made at run time."""
+    sql = "SELECT name, error, schedule IS NOT NULL FROM triggers WHERE error IS NOT NULL ORDER BY name"
+    return [(name, error, bool(is_schedule)) for name, error, is_schedule in db.query(sql)]
 
 
 def furthest_cursor(db: Database) -> float | None:
@@ -138,11 +181,11 @@ def furthest_cursor(db: Database) -> float | None:
     return cursor
 
 
-def still_waiting(db: Database) -> set[str]:
-    """The triggers whose last job has yet to start, or to be tried again."""
-    sql = """SELECT name FROM triggers WHERE 'waiting' =
+def still_waiting(db: Database, names: Sequence[str]) -> set[str]:
+    """Those of these triggers whose last job has yet to start, or to be tried again."""
+    sql = """SELECT name FROM triggers WHERE name IN ({}) AND 'waiting' =
         (SELECT state FROM jobs WHERE trigger_name = triggers.name AND due_at = triggers.last_due_at)"""
-    return set(db.values(sql))
+    return {name for (name,) in _for_names(db, sql, names)}
 
 
 def job_due(db: Database, name: str, due: float) -> Job | None:
@@ -161,12 +204,12 @@ def earlier_rules(db: Database, name: str) -> list[tuple[float, str]]:
     return [(until, timing) for until, timing in db.query(sql, (name,))]
 
 
-def unfinished_rules(db: Database) -> dict[str, list[tuple[float, str]]]:
+def unfinished_rules(db: Database, names: Sequence[str]) -> dict[str, list[tuple[float, str]]]:
     """By trigger, the earlier rules that may still owe something."""
     found: dict[str, list[tuple[float, str]]] = {}
     sql = """SELECT r.name, until_at, r.timing FROM trigger_rules r JOIN triggers t ON t.name = r.name
-        WHERE until_at > cursor_at ORDER BY until_at"""
-    for name, until, timing in db.query(sql):
+        WHERE r.name IN ({}) AND until_at > cursor_at ORDER BY until_at"""
+    for name, until, timing in _for_names(db, sql, names):
         found.setdefault(name, []).append((until, timing))
     return found
 

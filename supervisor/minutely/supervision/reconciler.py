@@ -10,14 +10,14 @@ import msgspec
 from minutely import firing
 from minutely.firing import boot, definitions
 from minutely.problems import DATABASE, Problem
-from minutely.queue import admission, dispatching, enqueueing, parking
+from minutely.queue import admission, dispatching, enqueueing, mending, parking
 from minutely.site.context import Context
 from minutely.slots import logs
 from minutely.slots.logs import Log
 from minutely.slots.slot import Slots
 from minutely.state import ticks
 from minutely.state.files import PASS_PROBLEMS, SETTINGS_SEEN
-from minutely.store import holds, lanes, triggers
+from minutely.store import holds, jobs, lanes, triggers
 from minutely.store.db.database import lock_timeout
 from minutely.store.events import Event
 from minutely.supervision import draining, retention
@@ -92,6 +92,8 @@ class Reconciler:
         if not this_pass.winding_up:
             with this_pass.step("start workers"):
                 self._retry_mail(this_pass)
+                if this_pass.acts and (expired := mending.expire(site)):
+                    this_pass.log(f"{expired} job(s) expired before they could start")
                 if this_pass.acts and (mended := parking.release_mended(site)):
                     this_pass.log(f"{mended} job(s) no longer wait for their module")
                 if not (self._errands and self._errands.awaits_plan):
@@ -179,15 +181,16 @@ def stored_problems(site: Context) -> dict[str, Problem]:
 
 
 def next_due(site: Context, after: float = -1) -> float | None:
-    """The earliest firing or waiting job, of those later than `after`."""
+    """The earliest firing, waiting job or expiry, of those later than `after`."""
     times = [lane.run_at for lane in admission.open_lanes(site)]
     times += [due for _, due in triggers.upcoming(site.db, 1)]
+    times += filter(None, [jobs.next_expiry(site.db)])
     return min((time for time in times if time > after), default=None)
 
 
 def watch_from(site: Context, due: float) -> float:
     """When a supervisor must start waiting for `due`. Cron itself comes on the minute."""
-    periods = [each.settings.every or 0 for each in definitions.every(site).values() if each.settings]
+    periods = [each.settings.every or 0 for each in definitions.declared(site).values() if each.settings]
     return due - MINUTE if any(length % MINUTE for length in (due, *periods)) else due
 
 

@@ -13,7 +13,7 @@ from minutely.slots.slot import Slots
 from minutely.slots.supervisor_slot import STUCK_SECONDS, SupervisorSlot
 from minutely.state import ticks
 from minutely.state.files import STOPPED
-from minutely.store import claims, holds, lanes
+from minutely.store import claims, holds, lanes, schedules
 from minutely.supervision import draining
 from minutely.supervision.supervisor import Supervisor, wait_beside
 from minutely.system.files import remove_file
@@ -139,7 +139,7 @@ def _kind_of(site: Site, name: str, kind: str | None) -> str:
     specs = site.plan.jobs
     queues = {"default", *site.config.queues, *(spec.queue for spec in specs.values())}
     names = {
-        "trigger": set(definitions.every(site)),
+        "trigger": {*definitions.declared(site), *([name] if schedules.definition(site.db, name) else [])},
         "queue": queues | {head.queue for head in lanes.first_heads(site.db) if head.queue},
         "service": set(site.config.services),
     }

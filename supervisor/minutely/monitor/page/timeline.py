@@ -58,24 +58,22 @@ class Week:
 
     def firings(self, finished: Sequence[overview.Run]) -> tuple[list[Line], int]:
         """Those with failures come first. Also says how many triggers were left out."""
-        db, marks = self.site.db, triggers.rows(self.site.db)
-        failing = {job.trigger_name for job in finished if job.state == "failed"}
-        names = [
-            name for name, mark in marks.items() if mark.next_due_at or (mark.last_due_at or 0) >= self.start
-        ]
-        lines = []
-        for name in sorted(names, key=lambda name: (name not in failing, name))[:MOST_TRIGGERS]:
+        db, lines = self.site.db, []
+        failing = {job.trigger_name for job in finished if job.trigger_name and job.state == "failed"}
+        rows, count = triggers.in_use(db, self.start, sorted(failing)[:500], MOST_TRIGGERS)
+        for row in rows:
+            name = row.name
             jobs = overview.firings(db, name, self.start, self.end, MOST_FIRINGS)
             others = [
                 (hour, "skipped")
                 for first, last in overview.skips(db, name, self.start)
                 for hour in range(int(self.hour(first)), int(self.hour(last)) + 1)
             ]
-            if (due := marks[name].next_due_at) and due < self.end:
+            if (due := row.next_due_at) and due < self.end:
                 others.append((int(self.hour(due)), "next"))
             cut = len(jobs) == MOST_FIRINGS
             lines.append(self._line(name, ((job.due_at or 0, job) for job in jobs), cut, others))
-        return lines, len(names) - len(lines)
+        return lines, count - len(lines)
 
     def other_jobs(self, finished: Sequence[overview.Run], cut: bool) -> tuple[list[Line], int]:
         by_name = defaultdict(list)

@@ -18,6 +18,7 @@ SQLITE = {
     "unindexed": "{}",
     "for_update": "",
     "for_share": "",
+    "hold_steady": "",
     "skip_locked": "",
 }
 POSTGRES = {
@@ -35,6 +36,7 @@ POSTGRES = {
     "unindexed": "COALESCE({}, false)",
     "for_update": "FOR UPDATE",
     "for_share": "FOR KEY SHARE",
+    "hold_steady": "FOR SHARE",
     "skip_locked": "FOR UPDATE SKIP LOCKED",
 }
 
