@@ -24,6 +24,7 @@ import rows_factory
 import rows_idle
 import rows_processes
 import rows_queue
+import rows_steps
 from harness import PEERS, Bench, Failed, Row
 
 from minutely import MinutelyError
@@ -41,6 +42,8 @@ TABLES: dict[str, list[Group]] = {
         rows_queue.waiting,
         rows_queue.sandbox,
         rows_django.django,
+        rows_steps.fan_in,
+        rows_steps.chain,
         rows_processes.latency,
         rows_processes.resting,
         rows_processes.recovery,
@@ -50,6 +53,7 @@ TABLES: dict[str, list[Group]] = {
     "At size": [
         rows_commands.commands,
         rows_commands.triggers,
+        rows_steps.schedules,
         rows_factory.imports,
         rows_factory.replay,
         rows_factory.year,

@@ -21,6 +21,7 @@ from typing import Any, NamedTuple
 
 import census
 import chaos_jobs
+import chaos_steps
 from chaos_jobs import LIMIT, WORKERS
 
 from minutely import create_site
@@ -63,7 +64,9 @@ class Chaos:
         (self.root / "evidence").mkdir(parents=True)
         (self.root / "jobs").mkdir()
         shutil.copy(chaos_jobs.__file__, self.root / "jobs")
+        shutil.copy(chaos_steps.__file__, self.root / "jobs")
         self.site = create_site(self.root, CONFIG)
+        self.steps = chaos_steps.Steps(self.site, seed)
         with self.site.transaction() as tx:
             tx.execute("CREATE TABLE writes (n BIGINT NOT NULL)")
         self.enqueued = 0
@@ -94,6 +97,7 @@ class Chaos:
             for mark in sorted(random.randrange(jobs) for _ in range(kills)):
                 while runs and self.enqueued < mark + 15 * jobs / kills:
                     self.enqueue(runs.pop(0))
+                self.steps.feed()
                 (kind,) = random.choices(list(VICTIMS), list(VICTIMS.values()))
                 self._kill_one(kind, mark, random.uniform(0, 0.2 if kind == "tick" else 0.02))
             for run in runs:
@@ -180,6 +184,7 @@ class Chaos:
             "jobs running twice at once": [name for name in crowded if name.startswith("job-")],
             "final writes made twice": [n for n, count in writes.items() if count > 1],
             "reruns beyond one for each killed worker": [*range(self.kills["worker"], self.reruns)],
+            **self.steps.breaches(),
             "concurrency keys broken": [name for name in crowded if name.startswith("key-")],
             "queue limits passed": [name for name in crowded if name == "queue"],
             "process bounds passed": [kind for kind, bound in BOUNDS.items() if self.most[kind] > bound]
@@ -208,6 +213,7 @@ def main() -> int:
     print(f"seed {options.seed}, {time.monotonic() - began:.0f} s")
     print(f"jobs: {chaos.enqueued:,}, and {chained:,} more from final transactions")
     print(f"final writes: {len(chaos.must_write):,}")
+    print(f"jobs in graphs: {len(chaos.steps.nodes):,}; with checkpoints: {chaos.steps.imports:,}")
     print(f"SIGKILLs: {chaos.kills.total():,} ({_by_kind(chaos.kills)})")
     print(f"jobs run again: {chaos.reruns:,}")
     print(f"most at once: {_by_kind(chaos.most)}")

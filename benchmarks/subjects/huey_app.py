@@ -1,5 +1,7 @@
 import os
 import sqlite3
+import sys
+from itertools import pairwise
 
 import work
 from huey import SqliteHuey
@@ -14,14 +16,19 @@ class Connection(sqlite3.Connection):
 
 
 huey = SqliteHuey(filename="huey.db", **({"factory": Connection} if "SYNCHRONOUS" in os.environ else {}))
+sys.setrecursionlimit(100_000)  # huey stores and reads a pipeline by recursion.
 small = huey.task()(work.small)
 ping = huey.task()(work.ping)
 echo = huey.task()(work.echo)
 
 if __name__ == "__main__":
-    import sys
-
     if sys.argv[1] == "wait":
         work.round_trips(sys.argv[2], lambda n: echo(n).get(blocking=True))
+    elif sys.argv[1] == "pipeline":
+        steps = [small.s(n) for n in reversed(range(int(sys.argv[2])))]
+        for step, following in pairwise(steps):
+            step.then(following)
+        huey.enqueue(steps[0])
+        print(0)
     else:
         work.produce(*sys.argv[1:], small, ping)

@@ -93,3 +93,21 @@ def test_a_leftover_is_noticed_and_a_stranger_is_spared(chaos, tmp_path):
         finally:
             ours.kill()
             stranger.kill()
+
+
+def test_early_lost_and_repeated_steps_are_noticed(chaos):
+    from chaos_steps import CHUNKS
+
+    site, steps = chaos.site, chaos.steps
+    steps.nodes += [site.enqueue("node", {"n": n, "parents": [2] * n, "seconds": 0}) for n in (0, 1)] + [0]
+    steps.imports = 1
+    with site.transaction() as tx:
+        tx.execute_many("INSERT INTO steps VALUES (?, ?)", [("node", 0), ("chunk", 0), ("chunk", 0)])
+    chaos.run(jobs=0, kills=0)
+    assert failed(chaos) == {
+        "children started early": [1],
+        "children lost": [2],
+        "children released twice": [0],
+        "chunks lost": list(range(1, CHUNKS)),
+        "chunks written twice": [0],
+    }
