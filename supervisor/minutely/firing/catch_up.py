@@ -29,7 +29,7 @@ MOST_COUNTED = 20_000  # skipped instants that a pass counts one by one, shared 
 
 def catch_up(site: Context, log: Callable[[str], object], history: TickHistory, dry_run: bool) -> None:
     try:
-        for _ in range(1 if dry_run else PER_PASS // MOST_DUE):
+        for _ in range(1 if dry_run else 1 + PER_PASS // MOST_DUE):
             if not deciding(site, lambda ledger: _CatchUp(ledger, history).run(log, dry_run)):
                 break
     except Outdated as cause:

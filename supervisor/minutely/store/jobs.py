@@ -8,7 +8,7 @@ import msgspec
 
 from minutely.store import keys, waits
 from minutely.store.db.database import Database, columns
-from minutely.store.strays import Tolerant, can_be_looked_up
+from minutely.store.strays import LAST_TIME, Tolerant, can_be_looked_up
 
 STATES = ("waiting", "running", "done", "failed", "cancelled")
 _EXPIRING = "expires_at IS NOT NULL AND state = 'waiting' AND earliest_at IS NULL"
@@ -228,8 +228,9 @@ def cancel(db: Database, which: Filter, now: float) -> tuple[int, int]:
 
 
 def next_expiry(db: Database) -> float | None:
-    at = db.value(f"SELECT min(expires_at) FROM jobs WHERE {_EXPIRING}")
-    return at if isinstance(at, int | float) else None
+    sql = f"SELECT min(expires_at) FROM jobs WHERE {_EXPIRING} AND expires_at < ?"
+    at: float | None = db.value(sql, (LAST_TIME,))
+    return at
 
 
 def expire(db: Database, now: float) -> int:

@@ -19,7 +19,8 @@ from minutely.store.db.connection import Busy, Params
 from minutely.store.db.database import Database
 
 TABLES = [
-    "ALTER TABLE jobs ADD COLUMN earliest_at {time}",
+    """ALTER TABLE jobs ADD COLUMN earliest_at {time}
+    CONSTRAINT earliest_at_is_unix_seconds CHECK (earliest_at BETWEEN 0 AND 99999999999)""",
     "CREATE INDEX jobs_blocked ON jobs (id) WHERE earliest_at IS NOT NULL",
     """CREATE TABLE job_waits (
     parent_id BIGINT NOT NULL,
