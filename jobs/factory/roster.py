@@ -23,10 +23,11 @@ class Roster:
         return self._by_id.get(id_key(folded(text)))
 
     def find(self, text: str) -> str | None:
-        """The id of the one employee that an id, a name or `Name (id)` stands for."""
+        """The id of the one employee that an id, a name, `Last, First` or `Name (id)` stands for."""
         if own_id := self.with_id(text):
             return own_id
-        if named := self._by_name.get(folded(text)):
+        last, _, first = text.partition(",")
+        if named := self._by_name.get(folded(text)) or self._by_name.get(folded(f"{first} {last}")):
             return named[0] if len(named) == 1 else None
         if (both := re.fullmatch(r"(.*) \((.*)\)", text)) and (own_id := self.with_id(both[2])):
             # A name that is another employee's shows that one of the two is a slip.

@@ -43,6 +43,7 @@ _UNCALCULATED = Fault("is a formula with no stored result. Open the workbook in 
 _INVISIBLE = re.compile("\x1b\\[[0-9;]*m|[\u00ad\u200b\u200e\u200f\u2060\ufeff]")
 _BLANK = re.compile("[\\s\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]+")
 _ERROR_VALUE = re.compile(r"#(N/A|NV|[A-Z/0]+[!?]|#+)")
+_DITTOS = {'"', "''", '-"-', "\u201d", "\u3003", "ditto", "Ditto", "dto."}
 _CUT_NUMBER = re.compile(r"\d[.,]\d+E\+\d\d")
 
 
@@ -80,6 +81,8 @@ def label(cell: Cell) -> str | Fault:
         return Fault(f"is longer than {LONGEST_TEXT} characters")
     if text.startswith("#") and _ERROR_VALUE.fullmatch(text):
         return Fault("is a spreadsheet's error value")
+    if text in _DITTOS:
+        return Fault("is a ditto mark. Write the value out")
     if "E+" in text and _CUT_NUMBER.fullmatch(text):
         return Fault("has lost digits in a spreadsheet. Widen the column, or format it as text")
     return text

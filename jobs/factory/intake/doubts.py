@@ -120,7 +120,7 @@ def _passed_over(table: Table, field: str, title: Mapping[str, str], timed: bool
         and (key(without_brackets(header.names[at])) in usual or (field in looks and looks[field](at)))
     ]
     answers = _columns(table, field, found)
-    if found and (field in ("time", "shift") or (field == "cost" and table.holds_numbers(found[0]))):
+    if found and (field in ("time", "shift", "unit") or (field == "cost" and table.holds_numbers(found[0]))):
         header.positions[field] = found[0]  # For now, so that the same refusal can ask about its values.
     if field in title and field in looks:
         answers.append(answer("If it is as the title says", set={field: title[field]}))
@@ -155,7 +155,9 @@ def _misnamed(table: Table) -> Iterator[str]:
         if actual := [
             at
             for at in numbers
-            if re.fullmatch("(qty|quantity)?(actual|produced)(qty|quantity)?", key(header.names[at]))
+            if re.fullmatch(
+                "(qty|quantity)?(actual|produced)(qty|quantity)?", key(without_brackets(header.names[at]))
+            )
         ]:
             yield question(
                 "has several columns for quantity.", *_columns(table, "quantity", [table.figure, *actual])

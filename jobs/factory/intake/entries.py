@@ -73,6 +73,7 @@ def read_entries(site: Site, grid: Grid, request: Request) -> Entries:
     values, asked = read_numbers(grid.column(figure), currency, request.reading.decimal)
     grid.ask(asked)
     names, numbers = grid.labels(subject, required=True), grid.checked(figure, values)
+    del values
     ids, employees, units = _ids(grid), _employees(grid), _units(grid)
     rows = Rows(moments.walls, names, numbers)
     if not grid.by_hand:
@@ -88,15 +89,8 @@ def read_entries(site: Site, grid: Grid, request: Request) -> Entries:
         moments.ask(compress(range(len(grid)), kept))
     days = None if moments.is_guess else _days(site, grid, moments, request)
     unreadable = {moments.instants[row] for row in grid.bad_rows()}
-    for field in (
-        "date",
-        "time",
-        "shift",
-        "unit",
-        "header_unit",
-        subject,
-        figure,
-    ):  # A long file needs their memory.
+    # A long file needs their memory.
+    for field in ("date", "time", "shift", "unit", "header_unit", subject, figure):
         grid.columns.pop(field, None)
     fold = {text: folded(text or "") for text in {*names, *(written for written, _ in set(employees))}}
     fingerprints = (
@@ -190,9 +184,8 @@ def _leave_out_blanks(grid: Grid, rows: Rows, request: Request, figure: str) -> 
 def _note_left_out(grid: Grid) -> None:
     for reason, count in Counter(grid.left_out.values()).items():
         lines = sorted({grid.lines[row] for row, why in grid.left_out.items() if why == reason})
-        grid.notes.append(
-            f"Left out as {reason}: {counted(count, 'row')} (line {listed(list(map(str, lines)), 10)})."
-        )
+        many = counted(count, "cell" if grid.is_wide else "row")
+        grid.notes.append(f"Left out as {reason}: {many} (line {listed(list(map(str, lines)), 10)}).")
 
 
 def _days(site: Site, grid: Grid, moments: Moments, request: Request) -> Days | None:

@@ -30,6 +30,7 @@ class Grid:
         self.faults: dict[int, list[str]] = {}
         self.questions: list[str] = []
         self.is_guess = False  # a field's column is not settled, so the rows' faults mean nothing yet
+        self.is_wide = False  # each row is one figure of a line
         self.is_report = False  # one of our own
         self.by_hand = False  # its one row is from no file, and is what it says
         self.notes: list[str] = []

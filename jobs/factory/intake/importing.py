@@ -10,9 +10,10 @@ from pathlib import Path
 from jobs.factory import imports, unpaid
 from jobs.factory.intake.cells import Progress, shown
 from jobs.factory.intake.entries import Days, Entries, Entry, read_entries
-from jobs.factory.intake.files import is_workbook, read_file
+from jobs.factory.intake.files import is_workbook, read_file, sheets_of
+from jobs.factory.intake.grid import Grid
 from jobs.factory.intake.headers import Request
-from jobs.factory.intake.layout import read_grid
+from jobs.factory.intake.layout import fill_grid
 from jobs.factory.intake.matching import Changes
 from jobs.factory.intake.outcome import Imported
 from jobs.factory.intake.settings import FIELDS, Kind, Reading, source_key
@@ -88,8 +89,11 @@ class File:
         if not is_workbook(path.name, data):
             self._open_end = None if data.endswith((b"\n", b"\r")) else _digest(data)
             self._continued = self._find_continued(data)
-        self.grid = read_grid(path.name, data, request, progress)
-        del data
+        self.grid = Grid(shown(path.name))
+        sheets = sheets_of(path.name, data, reading.encoding, self.grid.questions)
+        del data  # A long file needs the memory.
+        fill_grid(self.grid, sheets, request, progress)
+        del sheets
         self.entries = Entries([], None, set(), set())
         if kind == "employees":
             self._employees = read_employees(self.grid, reading, site.now().date())

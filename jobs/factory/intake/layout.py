@@ -11,7 +11,6 @@ from jobs.factory.details import WIDE_ROW
 from jobs.factory.intake.cells import Cell, Fault, Progress, Sheet, checked_cell, shown
 from jobs.factory.intake.dates import is_date
 from jobs.factory.intake.doubts import candidates, doubts
-from jobs.factory.intake.files import sheets_of
 from jobs.factory.intake.grid import BETWEEN_DETAILS, Grid
 from jobs.factory.intake.headers import HEADERS, Header, Request, key
 from jobs.factory.intake.numbers import is_number
@@ -35,9 +34,8 @@ class _Top(NamedTuple):
     header: Header
 
 
-def read_grid(name: str, data: bytes, request: Request, progress: Progress) -> Grid:
-    grid = Grid(shown(name))
-    tops = _chosen(grid, sheets_of(name, data, request.reading.encoding, grid.questions), request)
+def fill_grid(grid: Grid, sheets: list[Sheet], request: Request, progress: Progress) -> None:
+    tops = _chosen(grid, sheets, request)
     selection = Selection(request)
     for top in tops:
         table = Table(top.sheet, top.header, request)
@@ -56,7 +54,6 @@ def read_grid(name: str, data: bytes, request: Request, progress: Progress) -> G
     if grid.detail_names:
         kept = "not kept" if request.kind == "employees" else "kept as details"
         grid.notes.append(f"Other columns, {kept}: {', '.join(grid.detail_names)}.")
-    return grid
 
 
 def _chosen(grid: Grid, sheets: list[Sheet], request: Request) -> list[_Top]:
@@ -147,7 +144,9 @@ def _title(top: _Top, request: Request) -> dict[str, str]:
             if key(name) in fields:
                 found.setdefault(fields[key(name)], value)
         for word in re.findall(r"(?:\bin |[(\[])(\w+)", " ".join(texts), re.IGNORECASE):
-            if unit := known_unit(word):
+            if unit := known_unit(word) or (
+                re.fullmatch("thousands|x?1?000s?", word.lower()) and "thousands"
+            ):
                 found.setdefault("unit", unit)
     if not top.sheet.name.isdecimal() and request.shifts.find(top.sheet.name) is not None:
         found.setdefault("shift", top.sheet.name)
@@ -165,6 +164,7 @@ def _add_table(grid: Grid, table: Table, selection: Selection, progress: Progres
     grid.in_utc, grid.is_report, grid.day_zero = header.in_utc(), header.is_report, table.sheet.day_zero
     unit: Cell = "" if table.figure is None else table.units[table.figure]
     if header.wide:
+        grid.is_wide = True
         positions |= {header.wide: table.width, "quantity": table.width + 1, "header_unit": table.width + 2}
     constants = {"header_unit": unit} if unit and kind == "production" else {}
     constants |= {field: checked_cell(value) for field, value in reading.set.items()}
@@ -208,9 +208,9 @@ def _detail_slots(grid: Grid, names: list[str]) -> list[int]:
 
 
 def _blocks(table: Table, width: int) -> Iterator[tuple[Sequence[int], list[Sequence[Cell]]]]:
-    """Some thousand rows at a time, as their lines and their columns."""
+    """Some hundred rows at a time, as their lines and their columns."""
     rows = table.rows()
-    while block := list(islice(rows, 4096)):
+    while block := list(islice(rows, 512)):
         lines, cells = zip(*block, strict=True)
         columns = islice(zip(*cells, strict=False), width)
         yield lines, [each if set(map(type, each)) <= _PLAIN_TYPES else _checked(each) for each in columns]

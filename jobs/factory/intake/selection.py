@@ -17,7 +17,9 @@ NOT_DONE = re.compile(
     r"plan(ned)?|targets?|budget|forecast|scrap(ped)?|waste|reject(s|ed)?|nok|draft|test|invalid",
     re.IGNORECASE,
 )
-_DONE = {"actual", "good", "ok", "produced", "output"}
+_DONE = {"actual", "good", "ok", "produced", "production", "output"}
+# The headers of columns that say whether a row of production counts.
+_STATUS = re.compile(r".*status|valid|booked|posted|approved|confirmed")
 
 
 class Selection:
@@ -45,6 +47,8 @@ class Selection:
                 self._lacking.append(
                     f"it has no column {name!r} to choose rows by.{suggestion(name, header.names)}"
                 )
+        if self._request.kind == "production":
+            self._statuses.update(name for name in header.names if _STATUS.fullmatch(key(name)))
         if "status" in header.positions:
             self._statuses.add(header.names[header.positions["status"]])
 

@@ -29,7 +29,8 @@ def read_employees(grid: Grid, reading: Reading, today: date) -> dict[int, Emplo
         grid.columns["name"] = [_whole_name(*names) for names in parts]
     rows = zip(map(shown, grid.column("id")), map(shown, grid.column("name")), strict=True)
     for row, (first, second) in enumerate(() if grid.by_hand else rows):
-        if total_words([first or second]) or (" " in first and not second):
+        is_total = total_words([first or second]) and not (first and second[:1].isalpha())
+        if is_total or (" " in first and not second):
             grid.left_out[row] = "notes"
             grid.notes.append(f"Left out as a total or a note: {grid.place(row)}.")
     columns = (

@@ -131,7 +131,7 @@ class _Xlsx:
         """A part's text, cut only between rows."""
         rest = b""
         with self.archive.open(part) as stream:
-            while piece := stream.read(2**20):
+            while piece := stream.read(2**17):
                 whole, end, rest = (rest + piece).rpartition(b"row>")
                 yield whole + end
                 if len(rest) > 2**24:

@@ -1,10 +1,12 @@
 """Rows that are sums of others. One that adds up is left out, and any other is a question."""
 
+import calendar
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from functools import cache
-from itertools import chain
+from itertools import chain, compress, islice
+from operator import eq
 from typing import NamedTuple
 
 from jobs.factory.intake.cells import shown
@@ -17,15 +19,21 @@ from jobs.factory.units import converted, unit_named
 TOTAL = "totals"
 
 _SUM = re.compile(
-    r"(sub|sous)?total(s|e|es|i)?|totaux|totaal|ttl|sum|suma|somm[ae]|\w*summe|(ins)?gesamt\w*"
+    r"(sub|sous)?total(s|e|es|i)?|totaux|totaal|tot|ttl|sum|suma|somm[ae]|\w*summe|(ins)?gesamt\w*"
     r"|[wmy]td|cumulative|\u03c3|合計|合计|итого"
 )
-_IN_SUMS = "tot", "ttl", "sum", "somm", "gesamt", "all", "combined"
+_IN_SUMS = "tot", "ttl", "sum", "somm", "gesamt", "all", "combined", "cumul", "forward"
 _AVERAGES = {"average", "avg", "mean"}
 _ALL = {"all", "alle", "overall", "combined", *_AVERAGES}
 _FILLERS = re.compile(
     r"grand|sub|day|daily|(week|month|year)(ly)?|[ck]?w\d*|wk|of|for|the|per|\d+"
-    r"|(product|item|line|shift)s?|plant|factory|output|production|produkte"
+    r"|(product|item|line|shift)s?|plant|factory|output|production|produkte|"
+    + "|".join(f"{name}|{name[:3]}" for name in (*calendar.month_name[1:], *calendar.day_name)).lower()
+)
+# A form lists these among its products.
+_FIGURE = re.compile(
+    r"(plan(ned)?|target|budget|forecast|variance|scrap|rejects|downtime|efficiency|oee)( ?[(%].*)?"
+    r"|daily|weekly|monthly|(week|wk|[ck]w) ?\d+"
 )
 
 
@@ -45,15 +53,23 @@ def total_words(texts: Sequence[str]) -> set[str]:
     return {text for text in set(texts) if len(text) < 40 and _beside_total(text) == ""}
 
 
+def _says_total(text: str) -> bool:
+    return any(map(_SUM.fullmatch, _words(text)))
+
+
+def _words(text: str) -> list[str]:
+    return re.findall(r"[^\W_]+", re.sub("∑|to.date$|(carried|brought) forward", " total", folded(text)))
+
+
 def _beside_total(text: str) -> str | None:
     """What a label has beside a word for a total: `jam` for `Total Jam`. None if it has no such word."""
-    words = re.findall(r"[^\W_]+", re.sub("∑|to.date$", " total", folded(text)))
+    words = _words(text)
     rest = [word for word in words if not (_SUM.fullmatch(word) or word in _ALL)]
     if len(rest) == len(words):
         return None
     if all(map(_FILLERS.fullmatch, rest)):
         return ""
-    return " ".join(rest) if any(map(_SUM.fullmatch, words)) else None
+    return " ".join(rest) if _says_total(text) else None
 
 
 class Totals:
@@ -91,6 +107,10 @@ class Totals:
                 del self.grid.left_out[row]
         for row in self._sums_under_any_name() if self.currency is None else ():
             doubtful[row] = f"{self.grid.place(row)} holds the sum of its day's other rows"
+        if figures := {name for key, name in self._names.items() if _FIGURE.fullmatch(key)}:
+            for row, name in enumerate(self.rows.names if self.currency is None else ()):
+                if name in figures and self.rows.numbers[row] and row not in self.grid.left_out:
+                    doubtful[row] = f"{self.grid.place(row)}, {name!r}, may be no product"
         if doubtful and choice is None:
             more = f", and {len(doubtful) - 5:,} more rows are in doubt" * (len(doubtful) > 5)
             answers = [answer("If the other rows are right and complete, to leave it out", totals="skip")]
@@ -112,7 +132,7 @@ class Totals:
             labels = [text for text in (*texts, marked) if text and self._beside(text) is not None]
             if labels:
                 # A record's customer or line may well be `All`.
-                is_plain = row in grid.faults or names[row] in named or bool(_SUM.search(folded(labels[0])))
+                is_plain = row in grid.faults or names[row] in named or _says_total(labels[0])
                 yield row, (labels[0], is_plain)
             elif (name := names[row]) and name in named:
                 rest = self._beside(name)
@@ -187,7 +207,8 @@ class Totals:
     def _sums_under_any_name(self) -> list[int]:
         """The rows of a product or a detail that is, each time, the sum of the others. Once may be chance."""
         (walls, names, numbers), shifts = self.rows, self.grid.column("shift")
-        crowded = {wall for wall, count in Counter(walls).items() if count > 2}
+        ordered = sorted(walls)
+        crowded = set(compress(ordered, map(eq, ordered, islice(ordered, 2, None))))  # by three rows or more
         found: set[int] = set()
         for by_name in (False, True) if crowded else ():
             groups: dict[Hashable, list[int]] = defaultdict(list)

@@ -160,6 +160,7 @@ def test_units(works):
                 for name in ("Qty [kg]", "Quantity in kg", "qty_kg")
             ),
             ("Output (all figures in tonnes)|" + HEAD + "@,Tea,10", "--set unit=t", [f"{TEA[0]} t"]),
+            ("Figures in thousands|" + HEAD + "@,Tea,10", "--set unit=thousands", [f"{TEA[0]} thousands"]),
             ("Output in kg|Date,Product,Qty (kg)|@,Tea,10", "", [f"{TEA[0]} kg"]),
             (
                 units + "@,Tea,5,kg|@,Tea,0.2,t|,Total,205,kilos",
@@ -204,7 +205,17 @@ def test_a_header_that_may_mean_something_else_is_asked_about(works):
 def test_rows_that_are_sums_of_others(works):
     rows = HEAD + "@,Tea,10|@,Oil,25|"
     more = rows + "@,Plant,35|@@,Tea,1|@@,Oil,2|@@,Plant,3"
-    labels = ("Total", "Day total", "ALL PRODUCTS", "Tagessumme", "Subtotal week 41", "Σ")
+    labels = (
+        "Total",
+        "Day total",
+        "ALL PRODUCTS",
+        "Tagessumme",
+        "Subtotal week 41",
+        "Σ",
+        "Tot.",
+        "Total October",
+        "Carried forward",
+    )
     check(
         works,
         [
@@ -218,6 +229,13 @@ def test_rows_that_are_sums_of_others(works):
             ("Date,Line,Product,Qty|@,1,Tea,10|@,Total,Tea,10|@,2,Oil,25", "", TWO),
             (SHIFTED + "@,early,Tea,1|@,late,Tea,2|@,night,Tea,4|@,Total,Tea,7", "", BY_SHIFT),
             (rows + "Total,,90", "--totals skip", TWO),
+            (
+                rows + "@,Total for October,900|@,Week 41,35|@,Target,40|@,Efficiency %,93",
+                "--totals skip",
+                TWO,
+            ),
+            (rows + "@,Scrap,7", "--totals keep", [*TWO, "10-13 06:00 Scrap 7"]),
+            ("Date,Week,Product,Qty|@,Week 41,Tea,10|@,Week 41,Oil,25|Total,,,35", "", TWO),
             (rows + "Total,,10", "--totals skip", TWO),
             (rows + "@,Total,7", "--totals keep", [*TWO, "10-13 06:00 Total 7"]),
             (rows + "@,Total Care Gel,7", "", [*TWO, "10-13 06:00 Total Care Gel 7"]),
@@ -270,6 +288,8 @@ def test_a_status_is_asked_about(works):
             (rows("Status", "OK", "OK"), "", TWO),
             (rows("Booking", "fine", "Storno"), "--where Booking=fine", TEA),
             (rows("Cancelled", "", "x"), "--where Cancelled=", TEA),
+            (rows("QC status", "Released", "Blocked"), '--where "QC status=Released"', TEA),
+            (rows("Valid", "yes", "no"), "--where Valid=yes", TEA),
             (rows("Reversal", "", "X"), "--where Reversal=", TEA),
             (rows("Remarks", "", "Cancelled (typo)"), "--where Remarks=", TEA),
             (rows("Quality", "OK", "Reject"), "--where Quality=OK", TEA),
@@ -334,6 +354,7 @@ def test_forms(works):
             (lambda: works.xlsx(A=titled), "--set date=2027-10-13 & --set shift=late", BY_SHIFT[1:2]),
         ],
     )
+    assert "ditto mark" in works.refusal("production", sheet(HEAD + "@,Tea,10|@,'',3"))
     shared = merged("C2:C3", rows=[[DAY, "Tea", 10], [DAY, "Oil"]])()
     assert "line 3: Quantity is merged" in works.refusal("production", shared)
     assert "line 3" in works.refusal("production", sheet(HEAD + "@,Tea,10|@;Oil;25"))
@@ -391,7 +412,7 @@ def test_one_refusal_is_enough_to_get_an_awkward_file_in(works):
 
 @pytest.mark.parametrize("header", ["ID,First name,Surname", "ID,First name,Name", "ID,Name,Last name"])
 def test_staff_lists(desk, header):
-    desk.load("employees", f"{header},Pay\nE8,Eighth,Worker,100\nTotal,1\nPrinted by payroll\n")
+    desk.load("employees", f"{header},Pay\nALL-8,Eighth,Worker,100\nTotal,1\nPrinted by payroll\n")
     assert desk.rows("SELECT name, age FROM employees WHERE id NOT IN ('E1', 'E3', '007')") == [
         ("Eighth Worker", None)
     ]
@@ -399,7 +420,8 @@ def test_staff_lists(desk, header):
 
 def test_an_incident_may_give_first_and_last_names(desk):
     desk.load("incidents", sheet("Date,Type,Surname,First name|@,Burn,Worker,First"))
-    assert desk.rows("SELECT employee_id FROM incidents") == [("E1",)]
+    desk.load("incidents", sheet('Date,Type,Employee|@@,Burn,"Worker, First"|@@,Cut,"Name, Same"'))
+    assert desk.rows("SELECT employee_id FROM incidents ORDER BY id") == [("E1",), ("E1",), (None,)]
 
 
 def test_the_manual_and_the_command_have_every_option(desk):
