@@ -19,16 +19,22 @@ CURE_QUOTA = "The account has used up its sending quota. Raise it, or wait for i
 
 # Statuses without their first digit, and words. Those past 100 are Microsoft's.
 _OF_ACCOUNT = (
-    (CURE_QUOTA, ("4.5", "1.90", "7.232", "7.233"), "sending (quota|limit)|QuotaExceededException"),
+    (
+        CURE_QUOTA,
+        ("4.5", "1.90", "7.232", "7.233"),
+        r"sending (quota|limit)|QuotaExceededException|too (many|much) (e-?)?(mail|messages)|rate ?limit"
+        r"|(mails?|messages?|recipients|failures) per (hour|day)|(hourly|daily) (\w+ )?(quota|limit)",
+    ),
     (
         CURE_SENDER,
         ("1.7", "1.8", "2.251", "2.252", "7.26", "7.27", "7.60"),
-        "sender (address )?(rejected|verif)|SendAsDenied|OutboundSpamException|verified",
+        "sender (address )?(rejected|verif)|SendAsDenied|OutboundSpamException|verified"
+        "|outgoing mail .*(suspended|disabled|blocked)",
     ),
     (
         CURE_LOGIN,
         ("7.8", "7.9", "7.11", "7.14", "7.57", "7.139"),
-        "relay|authenticat|access denied|(client host|helo command) rejected",
+        r"relay|authenticat|\bauth\b|access denied|(client host|helo command) rejected",
     ),
 )
 _OF_RECIPIENT = ("1.1", "1.2", "1.3", "1.6", "1.10", "2.1", "4.1")
