@@ -200,3 +200,11 @@ def test_an_old_backup_fires_nothing_until_the_date_is_confirmed(sqlite_site, ti
     assert "the clock may be wrong" in tick(copy, "status")[1]
     assert "The date is confirmed" in tick(copy, "start")[1]
     assert tick(copy, "--dry-run")[1].count("would fire") == 40
+
+
+def test_force_keeps_the_secrets_that_the_site_still_has(sqlite_site, tick, file):
+    box = sqlite_site("[jobs.dump]\ncommand = 'x'\nenv.DB_PASSWORD = 'hunter22'")
+    (box.root / ".env").touch()
+    tick(box, "backup", file)
+    code, said, _ = tick(box, "restore", "--force", file)
+    assert code == 0 and "hunter22" in (box.root / "tick.toml").read_text() and "Put back" not in said

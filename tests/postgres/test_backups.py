@@ -77,3 +77,31 @@ def test_what_cannot_be_saved_is_named(box, tick, tmp_path):
     box.site.db.execute("CREATE TYPE mood AS ENUM ('fine'); CREATE TABLE moods (mood mood)")
     code, _, errors = tick(box, "backup", "--quiet", tmp_path / "site.zip")
     assert code == 1 and "all but the table moods" in errors and (tmp_path / "site.zip").exists()
+
+
+def test_counters_go_on_where_they_stood(box, tick, tmp_path, url):
+    box.site.db.execute(
+        """CREATE SEQUENCE "Invoice" START 1000 INCREMENT 10;
+        CREATE TABLE bills (id INT GENERATED ALWAYS AS IDENTITY, number INT DEFAULT nextval('"Invoice"'));
+        INSERT INTO bills DEFAULT VALUES"""
+    )
+    assert tick(box, "backup", "--secrets", file := tmp_path / "site.zip")[0] == 0
+    (copy := tmp_path / "copy").mkdir()
+    (copy / ".env").write_text(f"TICK_DATABASE='{url}'")
+    assert tick(copy, "restore", file)[0] == 0
+    with Site(copy) as site:
+        assert tuple(site.query_one("INSERT INTO bills DEFAULT VALUES RETURNING *")) == (2, 1010)
+        with pytest.raises(Exception, match="GENERATED ALWAYS"):
+            site.db.execute("INSERT INTO bills (id) VALUES (9)")
+
+
+@pytest.mark.parametrize("edit", ["", "# Edited since the backup."])
+def test_a_password_in_the_config_outlasts_a_restore(tick, tmp_path, url, edit):
+    (root := tmp_path / "own").mkdir()
+    (root / "tick.toml").write_text(config := f"database = '{url}'\n")
+    assert tick(root, "backup", file := tmp_path / "site.zip")[0] == 0
+    (root / "tick.toml").write_text(config + edit)
+    assert tick(root, "restore", "--force", file)[0] == 0
+    assert (root / "tick.toml").read_text() == config
+    if "@" in url:
+        assert "has no password" in tick(tmp_path / "copy", "restore", file)[2]

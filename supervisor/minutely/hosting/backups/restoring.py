@@ -13,13 +13,13 @@ from pathlib import Path
 import msgspec
 
 from minutely.api.site import Site
-from minutely.config.environment import read_text, site_variables
+from minutely.config.environment import read_env_file, read_text, site_variables
 from minutely.config.sections import Config
 from minutely.errors import ConfigError, MinutelyError, Unavailable, UsageError
 from minutely.firing.clock_check import LONGEST_GAP
 from minutely.hosting.backups import archive
 from minutely.hosting.backups.archive import DATABASE, OWN_TABLES, Manifest
-from minutely.hosting.backups.secrets import STRING
+from minutely.hosting.backups.secrets import IN_CONFIG, STRING, withhold
 from minutely.queue.settling import release_claims
 from minutely.state import ticks
 from minutely.state.files import OUTDATED_BY_RESTORE, SLOTS, STOPPED
@@ -52,11 +52,14 @@ def restore(file: Path, root: Path, force: bool = False, now: str | None = None)
         with tempfile.TemporaryDirectory(prefix=".restore-", dir=root) as name:
             stage = Path(name)
             done = Restored(archive.unpack(file, stage))
+            _keep_secrets(stage, root, done.manifest)
             url = _server(stage, root) if done.manifest.postgres else None
             if (stage / DATABASE).exists() and not url:
                 done.database, done.moved_from = _place_database(stage, root)
             moves = _moves(stage, root, done.manifest)
             taken = [path for path in (*moves.values(), done.database) if path and os.path.lexists(path)]
+            if url and read_env_file(root)[0].keys() == {"TICK_DATABASE"}:  # It only says where to restore.
+                taken = [path for path in taken if path != root / ".env"]
             if taken and not force:
                 raise UsageError(
                     f"{min(taken, key=lambda path: path.name != 'tick.toml')} exists. Restore into a new "
@@ -75,6 +78,23 @@ def restore(file: Path, root: Path, force: bool = False, now: str | None = None)
         raise
 
 
+def _keep_secrets(stage: Path, root: Path, manifest: Manifest) -> None:
+    """What the backup left out is not taken from a site that still has it."""
+    config, at_hand = stage / "tick.toml", set()
+    if not (root / "tick.toml").exists():
+        return
+    if (root / ".env").exists():
+        at_hand.add(".env")
+    with suppress(ValueError):  # The present file may be the very reason for the restore.
+        saved, present, url = read_text(config), read_text(root / "tick.toml"), _location(root, root)
+        if withhold(present)[0] == saved != present:
+            replace_file(config, present.encode())
+            at_hand |= {name for name in manifest.withheld if name.endswith(IN_CONFIG)}
+        elif (blanked := withhold(url)[0]) != url and blanked in saved:
+            replace_file(config, saved.replace(blanked, url).encode())
+    manifest.withheld[:] = [name for name in manifest.withheld if name not in at_hand]
+
+
 def _location(folder: Path, variables_of: Path) -> str:
     """The `database` setting, read without the rest of the config, which may be broken."""
     setting = DATABASE
@@ -89,6 +109,11 @@ def _server(stage: Path, root: Path) -> str | None:
     url = site_variables(root, ()).get("TICK_DATABASE") or own
     if url != own:
         replace_file(stage / ".env", f"{read_text(stage / '.env')}\nTICK_DATABASE='{url}'\n".encode())
+    if opening.is_url(url) and re.search(r":\*{3}@|password=\*{3}", url):
+        raise UsageError(
+            "The backup was made without --secrets, so its database's URL has no password.",
+            f"Put TICK_DATABASE=postgresql://... in {root / '.env'}, and restore again.",
+        )
     if opening.is_url(url):
         return url
     if (stage / OWN_TABLES).exists():

@@ -7,6 +7,7 @@ from contextlib import suppress
 from minutely.config.environment import SECRET_NAME, redact
 from minutely.errors import UsageError
 
+IN_CONFIG = " in tick.toml"
 # Up to the line's end if the quotes are not closed, since a broken file is backed up too.
 STRING = r"""(?:"{3}[\s\S]*?"{3}|'{3}[\s\S]*?'{3}|"(?:[^"\\\n]|\\.)*"|'[^'\n]*'|[^\n]*)"""
 _NAMES = rf"heartbeat|[A-Z0-9_]*(?:{SECRET_NAME})[A-Z0-9_]*|(?i:\w*(?:password|secret|token|api_key))"
@@ -30,7 +31,7 @@ def withhold(config: str) -> tuple[str, list[str]]:
         raise UsageError(
             "What looks like a secret cannot be taken out of tick.toml. Move it to .env, or give --secrets."
         )
-    return text, [f"{name} in tick.toml" for name in dict.fromkeys(names)]
+    return text, [name + IN_CONFIG for name in dict.fromkeys(names)]
 
 
 def _parses(text: str) -> bool:
