@@ -143,3 +143,7 @@ def test_the_page_on_moving_a_crontab(make_site, tick, table):
     assert list(made) == ["wp-cron", "invoices", "mysqldump"]
     of_the_host = {"timezone": None, "env": None}
     assert made["invoices"] | of_the_host == shown | of_the_host
+
+
+def test_comments_alone_are_not_printed():
+    assert Import(["# Nightly", "61 * * * * backup"], None).toml == ""

@@ -54,7 +54,7 @@ class Import:
     def toml(self) -> str:
         """It starts on a line of its own, however the file that it is added to ends."""
         text = re.sub(r"\n{3,}", "\n\n", "\n".join(self._out)).strip("\n")
-        return f"\n{text}\n" if text else ""
+        return f"\n{text}\n" if any(line.startswith("[") for line in self._out) else ""
 
     @property
     def advice(self) -> list[str]:
@@ -120,7 +120,8 @@ class Import:
 
     def _imported_as(self, table: dict[str, Any]) -> str | None:
         for name, trigger in self._config.triggers.items():
-            if all(getattr(trigger, key) == table[key] for key in ("cron", "command", "stdin", "env")):
+            same = all(getattr(trigger, key) == table[key] for key in ("cron", "command", "stdin", "env"))
+            if same and all(name != taken for _, taken in self._moved):
                 return name
         return None
 
@@ -166,8 +167,9 @@ class Import:
             )
         if commands.stays_behind(line.command):
             self._notes.append(
-                f"Line {line.number} seems to leave a process in the background, which would be ended with "
-                "its worker. Keep it in the foreground, make it a service, or leave the line to cron."
+                f"Line {line.number} seems to leave a process in the background, which would keep its "
+                "worker busy or be ended with it. Keep it in the foreground, make it a service, or leave the "
+                "line to cron."
             )
 
     def _differences(self) -> list[str]:
