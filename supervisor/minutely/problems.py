@@ -37,7 +37,8 @@ class Problem(msgspec.Struct, frozen=True):
     def summary(self) -> str:
         """What is wrong, without the cure."""
         words = self.quote.partition("\n")[0]
-        return f"{self.cause.rstrip('.')}: {words.rstrip('.')}." if words else self.cause
+        stop = "" if words.endswith(("?", "!")) else "."
+        return f"{self.cause.rstrip('.')}: {words.rstrip('.')}{stop}" if words else self.cause
 
     @property
     def alert(self) -> str:

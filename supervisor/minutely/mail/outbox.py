@@ -233,7 +233,7 @@ def check_settings(site: Context) -> list[str]:
         except ConfigError as error:
             faults.append(str(error))
     # If a table's name is misspelt, mail that may do without the list goes to the wider circle of [mail].
-    known = used | set(site.plan.jobs)
+    known = used | set(site.plan.jobs) | ({"alerts"} if site.config.alerts.mail else set())
     for name in sorted(set(settings.lists) - known):
         if near := get_close_matches(name, known - set(settings.lists), n=1, cutoff=0.8):
             faults.append(f"No mail has used [mail.lists.{name}]. Did you mean [mail.lists.{near[0]}]?")

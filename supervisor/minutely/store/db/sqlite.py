@@ -83,7 +83,8 @@ class Sqlite(Connection):
             if _pause(waiting_since) > self.timeout:
                 raise Busy(
                     f"Another program keeps {self.path} locked.",
-                    "End its transaction, for instance in an open sqlite3 shell.",
+                    "End its transaction. It may be in an open sqlite3 shell, or in a job that has not "
+                    "committed on a connection of its own.",
                 )
 
     def query(self, sql: str, params: Params) -> list[Row]:
