@@ -231,3 +231,8 @@ def test_the_outbox_is_listed_and_shown(make_site):
     assert [(row["subject"], row["state"]) for row in listed] == [("Second", "waiting"), ("First", "sent")]
     shown = box.command("mail", "show", str(sent)).stdout
     assert "safety@example.com" in shown and box.site.mail(sent).message_id in shown
+
+
+def test_a_misspelt_list_for_alerts_is_named_before_the_first_alert(make_site):
+    box = make_site("[alerts]\nmail = true\n[mail.lists.alert]\nto = 'a@example.com'")
+    assert "Did you mean [mail.lists.alerts]?" in " ".join(outbox.check_settings(box.site))

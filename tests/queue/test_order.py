@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from minutely.outcomes import FREE, LONGEST_BACKOFF, AttemptResult, Outcome, RetryState, next_step
-from minutely.queue import dispatching
+from minutely.queue import dispatching, turns
 from minutely.queue.settling import settle
 from minutely.store import claims
 from process_support import JOBS, lines, outcomes
@@ -105,3 +105,17 @@ def test_any_run_of_outcomes_respects_the_attempts(history, allowed, chance, com
         at_once = outcome in ("stopped", "unstarted", "interrupted") or (outcome == "killed" and not kills)
         assert step.delay is None if at_once else 0 < step.delay <= 1.25 * LONGEST_BACKOFF
         kills += outcome == "killed"
+
+
+def test_mail_takes_turns_with_a_backlog_of_any_priority(make_site):
+    site = make_site("", JOBS).site
+    site.enqueue_many("quick", [{}] * 3, priority=9)
+    site.enqueue("quick", queue="other")
+    for _ in range(2):
+        site.send_mail("Subject", "text", to="a@example.com")
+    queues = []
+    while batch := dispatching.ready(site, 1):
+        turns.take(site, batch[0].queue)
+        queues.append(batch[0].queue)
+        site.db.execute("UPDATE jobs SET state = 'done' WHERE id = ?", (batch[0].id,))
+    assert queues == ["default", "mail", "default", "mail", "default", "other"]

@@ -6,12 +6,13 @@ rest. The one that failed goes to the back, so a mail that alone upsets the serv
 
 from minutely.mail.delivery import Delivery
 from minutely.problems import Problem
+from minutely.queue import turns
 from minutely.site.context import Context
 from minutely.store import holds, jobs, mails, problems
 from minutely.times import DAY, HOUR, MINUTE
 
 JOB = "minutely.mail"
-QUEUE = "mail"
+QUEUE = turns.MAIL
 
 FIRST_WAIT = 30
 LONGEST_WAIT = 10 * MINUTE

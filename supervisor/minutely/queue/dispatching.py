@@ -3,7 +3,6 @@
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from heapq import merge
 from itertools import chain
 
 from minutely.errors import UsageError
@@ -38,7 +37,7 @@ def ready(site: Context, most: int, wanted: Mapping[str, int] = {}, locking: Loc
 
     each = [due_levels(queue.first) for queue in queues.values()]
     found: dict[int | str, ReadyJob] = {}  # Of the jobs with one concurrency key, only the first.
-    for level in merge(*each, key=turns.order(site)) if len(each) > 1 else chain(*each):
+    for level in turns.in_order(site, each) if len(each) > 1 else chain(*each):
         queue = level[0].queue
         jobs = lanes.ready(db, level, now, room[queue], locking)
         room[queue] -= len(jobs)

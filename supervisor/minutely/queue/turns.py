@@ -3,8 +3,10 @@
 The turns are kept in a file, because a worker may live for only one job. If it is lost, so is one turn.
 """
 
-from collections.abc import Callable
+from collections.abc import Iterator
 from contextlib import suppress
+from heapq import merge
+from itertools import chain
 from pathlib import Path
 
 from minutely.site.context import Context
@@ -13,16 +15,29 @@ from minutely.store.lanes import Head
 from minutely.system.files import overwrite_file
 
 KEPT = 1000
+MAIL = "mail"
 
 _last_taken: dict[Path, str] = {}
 """A process that stays with one queue writes nothing."""
 
 
-def order(site: Context) -> Callable[[list[Head]], tuple[int, int, float, int]]:
-    """The key by which the levels of different queues are sorted."""
+def in_order(site: Context, queues: list[Iterator[list[Head]]]) -> Iterator[list[Head]]:
+    """The levels of several queues, merged. Mail takes turns with the most urgent of them."""
     served = {queue: place for place, queue in enumerate(_served(site))}
     _last_taken.pop(site.state, None)
-    return lambda level: (-level[0].priority, served.get(level[0].queue, -1), level[0].run_at, level[0].id)
+    begun = [(first, rest) for rest in queues if (first := next(rest, None))]
+    highest = max((first[0].priority for first, _ in begun), default=0)
+
+    def order(level: list[Head]) -> tuple[int, int, float, int]:
+        lane = level[0]
+        return (
+            -(highest if lane.queue == MAIL else lane.priority),
+            served.get(lane.queue, -1),
+            lane.run_at,
+            lane.id,
+        )
+
+    return merge(*(chain([first], rest) for first, rest in begun), key=order)
 
 
 def take(site: Context, queue: str) -> None:
