@@ -8,6 +8,7 @@ import sys
 import psutil
 import pytest
 
+from minutely.site import plan as plans
 from process_support import (
     JOBS,
     alive,
@@ -362,3 +363,22 @@ def test_a_triggers_jobs_overlap_only_if_it_says_so(make_site, overlap, at_once)
     started(sandbox, count=at_once)
     reaches(sandbox, sandbox.site.enqueue("quick", priority=-1), "done" if at_once == 1 else "waiting")
     assert len(sandbox.jobs("held", "running")) == at_once
+
+
+@pytest.mark.parametrize("args", [(), ("--wait",)])
+def test_a_tick_that_finds_no_supervisor_ends_an_overdue_job_during_a_slow_import(make_site, args):
+    config = "[workers]\nidle = '0.2s'\n[jobs.late]\ncommand = 'echo $$ > gate.started; exec sleep 300'\n"
+    sandbox = make_site(f"{config}timeout = '3s'\nattempts = 1", JOBS, now=None)
+    sandbox.site.enqueue("late", wake=True)
+    overdue = started(sandbox)
+    kill(supervisor(sandbox))
+    (sandbox.root / "jobs" / "slow.py").write_text(
+        "import os, time\nwhile not os.path.exists('import.open'):\n    time.sleep(0.05)\n"
+    )
+    with launch(sandbox, *args) as ticking:
+        try:
+            wait_until(lambda: not alive(overdue))
+            assert ticking.poll() is None
+        finally:
+            open_gate(sandbox, "import")
+    assert ticking.returncode == 0 and not plans.read(sandbox.site.state).broken

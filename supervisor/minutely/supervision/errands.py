@@ -27,6 +27,12 @@ T = TypeVar("T")
 REST_SECONDS = 5
 
 
+def go_by_known_code(site: Context) -> None:
+    """Wait for a survey of new settings, but not for one of new code."""
+    site.config  # noqa: B018
+    site.take_up(site.known)
+
+
 class Errand(Generic[T]):
     """One piece of work at a time. It rings the supervisor's bell when that is done."""
 
@@ -78,8 +84,7 @@ class Errands:
         self._pinned: Context | None = None
         self.awaits_plan = False
         """Whether the code has been edited, so that a new worker would leave at once."""
-        site.config  # noqa: B018  (new settings are waited for, but not new code)
-        site.take_up(site.known)
+        go_by_known_code(site)
 
     def read_the_site(self, this_pass: PassState) -> None:
         site, survey = self._site, self._survey

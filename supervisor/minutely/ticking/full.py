@@ -12,10 +12,12 @@ from minutely.monitor import alerts, chores, health, outputs
 from minutely.problems import DATABASE, Problem
 from minutely.site.cluster import cluster
 from minutely.slots.logs import Log
-from minutely.slots.supervisor_slot import SupervisorSlot
+from minutely.slots.slot import Slots
+from minutely.slots.supervisor_slot import SupervisorSlot, ensure_supervisor
 from minutely.state import idle, ticks
 from minutely.store.db.connection import Busy
 from minutely.store.db.database import lock_timeout
+from minutely.supervision.errands import go_by_known_code
 from minutely.supervision.reconciler import WRITE_TIMEOUT, Reconciler, refresh
 from minutely.ticking import gate_note
 
@@ -33,6 +35,8 @@ def dry_run(site: Site, log: Log) -> None:
 def tick(site: Site, log: Log) -> bool:
     """One pass, leaving a supervisor behind if there is something to watch. False if it could not work."""
     try:
+        if cannot_await_survey(site):
+            ensure_supervisor(site)
         one_pass(site, log, detach=True)
     except Unavailable as error:
         log(str(error))
@@ -41,11 +45,20 @@ def tick(site: Site, log: Log) -> bool:
     return conclude(site, {})
 
 
+def cannot_await_survey(site: Site) -> bool:
+    """Whether one is needed, which may be slow, while processes run whose timeouts nobody enforces."""
+    return (
+        (site.is_behind or site.known.is_doubtful)
+        and any(slot.name != "supervisor" for slot in Slots(site).recorded())
+        and not site.ring_here()
+    )
+
+
 @lock_timeout(WRITE_TIMEOUT)
-def begin(site: Site) -> None:
+def begin(site: Site, survey: bool = True) -> None:
     site.require_writable()
     with suppress(Unavailable):
-        refresh(site)
+        refresh(site) if survey else go_by_known_code(site)
         site.db  # noqa: B018  (a database of a newer release is refused before anything is started)
         cluster(site).check_in(definitions.digest(site))
     site.share_clock()

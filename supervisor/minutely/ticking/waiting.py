@@ -9,6 +9,7 @@ from minutely.errors import MinutelyError, Unavailable
 from minutely.monitor import health
 from minutely.problems import DATABASE, Problem
 from minutely.queue import dispatching
+from minutely.site import plan as plans
 from minutely.slots.logs import Log
 from minutely.slots.supervisor_slot import WINDING_DOWN, SupervisorSlot
 from minutely.state import ticks
@@ -19,7 +20,7 @@ from minutely.supervision.pass_state import PassState
 from minutely.supervision.reconciler import WRITE_TIMEOUT, stored_problems, wanted_services
 from minutely.supervision.supervisor import GIVE_UP_SECONDS, Supervisor, may_have_work, wait_beside
 from minutely.system import spawning
-from minutely.ticking.full import STOPPED, begin, conclude, tell
+from minutely.ticking.full import STOPPED, begin, cannot_await_survey, conclude, tell
 
 TELL_EVERY = 10
 NO_ROOM_SECONDS = 10
@@ -61,11 +62,13 @@ class _Wait:
 def wait(site: Site, log: Log, seconds: float | None) -> bool:
     """Supervise until the work is done, or for so many `seconds`. False if it could not work."""
     waiting = _Wait(site, seconds)
-    begin(site)
+    hurried = cannot_await_survey(site)  # Then the passes see to both the survey and the triggers.
+    begin(site, survey=not hurried)
     if site.stopped:
         raise MinutelyError(STOPPED)
-    with suppress(Exception):  # The passes try again, and report what lasts.
-        firing.fire(site, log)
+    if not hurried:
+        with suppress(Exception):  # The passes try again, and report what lasts.
+            firing.fire(site, log)
     ticks.note(site.state, site.time())
     try:
         with SupervisorSlot(site, log) as supervisor_slot:
@@ -92,6 +95,7 @@ def _supervise(supervisor_slot: SupervisorSlot, supervisor: Supervisor, waiting:
         more_to_do = DATABASE in this_pass.passing_problems or this_pass.pause == 0
         this_pass.no_later_than(0.25 if waiting.until is None else waiting.until - time.monotonic())
         problems = this_pass.passing_problems | this_pass.problems
+        more_to_do = more_to_do or not (problems or plans.is_fresh(site.known, site.root))
         return not waiting.is_over(problems, reconciler.pool.is_working(this_pass), more_to_do)
 
     try:
