@@ -22,8 +22,8 @@ from jobs.workbook.values import Stored
 _COLUMN_WIDTH, _FIGURES_ACROSS, _MOST_NOTES = 15, 3, 10
 _LONGEST_NAME, _LONGEST_LINE = 60, 240
 _MOST_BARS = 15
-# How many points of height fit an A4 page for each digit of its width, and how far a page may be shrunk.
-_PAGE_SHAPE, _MOST_SHRUNK = 7.8, 1.35
+# How many points of height fit an A4 page for each digit of its width, and how many are still legible on one.
+_PAGE_SHAPE, _TALLEST_PAGE = 7.8, 1120
 
 
 class _Box(NamedTuple):
@@ -212,7 +212,7 @@ class _Page:
     def _paginate(self, heights: list[float], page: float) -> None:
         """Tables are cut to fit one page. With some that are kept whole, it may break between them."""
         may_cut = not any(table.whole and table.rows for table in self._report.tables)
-        one_page, used = may_cut or sum(heights) <= page * _MOST_SHRUNK, 0.0
+        one_page, used = may_cut or sum(heights) <= max(page, _TALLEST_PAGE), 0.0
         set_page(self._sheet, one_page=one_page)
         for first, last in () if one_page else pairwise([0, *self._sections, len(heights)]):
             height = sum(heights[first:last])
