@@ -33,7 +33,7 @@ class Sizer:
     def cut(self, ready: Sequence[ReadyJob], plan: Plan) -> Sequence[ReadyJob]:
         """A job under a queue's limit or rate goes alone, to keep their counts true."""
         for count, job in enumerate(ready):
-            if job.name not in self._short or is_rationed(plan, job.queue):
+            if job.name not in self._short or is_rationed(plan, job.queue) or job.queue in plan.per_worker:
                 return ready[: count or 1]
         return ready
 

@@ -96,6 +96,8 @@ class _Tap(Thread):
     def __init__(self, output: bytearray) -> None:
         super().__init__(daemon=True)
         self._output = output
+        assert sys.__stdout__
+        self._log = sys.__stdout__.buffer
         self._outlet, self.inlet = os.pipe()
         self.has_heard = False
         try:
@@ -112,4 +114,5 @@ class _Tap(Thread):
                 self._output += data
                 del self._output[: -untold.LIMIT]
                 with suppress(OSError):  # On a full disk the command must not be left blocked.
-                    os.write(1, data)
+                    self._log.write(data)
+                    self._log.flush()

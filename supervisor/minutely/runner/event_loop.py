@@ -10,7 +10,7 @@ from typing import Any
 from minutely.site import loading
 from minutely.site.declarations import Fail, Snooze
 
-_loop = asyncio.new_event_loop()
+LOOP = asyncio.new_event_loop()
 _pid = os.getpid()
 _job: "asyncio.Task[object] | None" = None
 
@@ -21,24 +21,24 @@ def run(coroutine: Coroutine[Any, Any, object]) -> object:
     A library's tasks stay, since a connection pool needs them for the next job.
     """
     global _job
-    asyncio.set_event_loop(_loop)
-    _job = job = _loop.create_task(coroutine)
+    asyncio.set_event_loop(LOOP)
+    _job = job = LOOP.create_task(coroutine)
     try:
-        return _loop.run_until_complete(job)
+        return LOOP.run_until_complete(job)
     except ExceptionGroup as group:
-        if group.split((Fail, Snooze))[1]:
-            raise
-        raise _verdict(group) from None
+        raise unwrapped(group) from group.__cause__
     finally:
         _job = None
         try:
-            _cancel(task for task in asyncio.all_tasks(_loop) if task is job or _is_users(task))
+            _cancel(task for task in asyncio.all_tasks(LOOP) if task is job or is_users(task))
         finally:
             asyncio.set_event_loop(None)  # Or a plain job could get hold of it, and close it.
 
 
-def _verdict(group: ExceptionGroup[Exception]) -> Exception:
+def unwrapped(group: ExceptionGroup[Exception]) -> Exception:
     """A TaskGroup wraps the Fail or Snooze of its tasks. A Fail counts for more."""
+    if group.split((Fail, Snooze))[1]:
+        return group
     first: Exception = group.subgroup(Fail) or group
     while isinstance(first, ExceptionGroup):
         first = first.exceptions[0]
@@ -47,28 +47,28 @@ def _verdict(group: ExceptionGroup[Exception]) -> Exception:
 
 def interrupt() -> bool:
     """From a signal's handler: cancel the job. False if only an exception can end the code that runs now."""
-    job, busy = _job, asyncio.current_task(_loop)
+    job, busy = _job, asyncio.current_task(LOOP)
     if job and busy:
         busy.add_done_callback(lambda _: job.cancel())  # Any sooner would cut its `finally` short.
     elif job:
-        _loop.call_soon_threadsafe(job.cancel)
+        LOOP.call_soon_threadsafe(job.cancel)
     return job is not None and busy is None
 
 
-def _is_users(task: "asyncio.Task[Any]") -> bool:
+def is_users(task: "asyncio.Task[Any]") -> bool:
     code = getattr(task.get_coro(), "cr_code", None)
     return code is not None and loading.is_users(code.co_filename)
 
 
 def _cancel(tasks: "Iterable[asyncio.Task[Any]]", timeout: float | None = None) -> None:
     if cancelled := [task for task in tasks if task.cancel()]:
-        _loop.run_until_complete(asyncio.wait(cancelled, timeout=timeout))
+        LOOP.run_until_complete(asyncio.wait(cancelled, timeout=timeout))
 
 
 @atexit.register
 def _close() -> None:
     if os.getpid() == _pid:
         with suppress(RuntimeError):
-            _cancel(asyncio.all_tasks(_loop), timeout=1)
-            _loop.run_until_complete(_loop.shutdown_asyncgens())
-        _loop.close()
+            _cancel(asyncio.all_tasks(LOOP), timeout=1)
+            LOOP.run_until_complete(LOOP.shutdown_asyncgens())
+        LOOP.close()

@@ -3,13 +3,15 @@
 import os
 import sys
 from collections.abc import Callable
+from contextlib import nullcontext, suppress
 from contextvars import copy_context
 from functools import partial
 from itertools import dropwhile
 from types import CoroutineType
 from typing import TYPE_CHECKING, Any
+from weakref import WeakSet
 
-from minutely.api.running import RunningJob, current
+from minutely.api.running import RunningJob
 from minutely.api.site import Site
 from minutely.errors import MinutelyError, UsageError
 from minutely.outcomes import POSTPONE_SECONDS, AttemptResult
@@ -40,62 +42,121 @@ class Executor:
         self._pid = os.getpid()
         self._functions: dict[str, Callable[..., Any]] = {}
         self._signatures: dict[str, Signature] = {}
-        self._interrupted = False
-        self.running: RunningJob | None = None
+        self._wrappers: dict[str, list[wrappers.Wrapper]] = {}
+        self._is_async: dict[str, bool] = {}
+        self.interrupted: WeakSet[RunningJob] = WeakSet()
+        """These are being ended, and are never done, whatever they catch."""
+        self.alone: RunningJob | None = None
+        """The job that is running, if it has the process to itself."""
+        self.in_company: Callable[[CoroutineType[Any, Any, object]], object] = _awaited
+        """How the thread of any other job waits for a coroutine."""
         threads.follow_jobs()
 
     def interrupt(self) -> None:
-        """From a signal's handler: end the running job, which is then never done, whatever it catches."""
-        self._interrupted = True
-        cancel = getattr(sys.modules.get("minutely.runner.event_loop"), "interrupt", None)
-        if not (cancel and cancel()):
-            raise Interrupted
+        """From a signal's handler: end the job that runs alone."""
+        if self.alone:
+            self.interrupted.add(self.alone)
+            cancel = getattr(sys.modules.get("minutely.runner.event_loop"), "interrupt", None)
+            if not (cancel and cancel()):
+                raise Interrupted
+
+    def is_async(self, name: str) -> bool:
+        """Whether a job is an `async def`."""
+        if name not in self._is_async:
+            import inspect
+
+            self._is_async[name] = False
+            with suppress(CannotStart, KeyError):  # It fails, with the cause, when it is run.
+                function = self._functions.get(name) or self._load(name, self._site.plan.jobs[name])
+                self._is_async[name] = inspect.iscoroutinefunction(function)
+        return self._is_async[name]
 
     def run(self, job: RunningJob, data: bytes, result: AttemptResult, was_postponed: bool = False) -> bool:
         """Run `job` with the args in `data`, and fill in `result`. False if none of its code ran."""
-        name = job.name
         try:
-            if was_postponed and (fault := host_faults.lasting(self._site)):
-                raise CannotStart(fault)
-            self.running = job
-            try:
-                spec = self._site.plan.jobs.get(name) or self._unknown(name)
-                args = arguments.decode_args(name, data)
-                if args.keys() != spec.accepted:
-                    arguments.check_names(name, spec, args)
-            except UsageError as error:
-                raise Fail(error) from None
-            function = self._functions.get(name) or self._load(name, spec)
-            try:
-                if args and name in self._signatures:
-                    self._signatures[name].convert_args(args, data)
-            except UsageError as error:
-                raise Fail(error) from None
+            function, args = self._prepare(job.name, data, was_postponed)
             result.started_at = self._site.time()  # A rate counts from here.
             # In a context of its own, so that no later job and no write of ours joins what it leaves open.
-            returned = copy_context().run(_call, job, function, args)
-            if self._interrupted:
-                raise Interrupted
-            try:
-                result.result = None if returned is None else arguments.encode_result(name, returned)
-            except UsageError as error:
-                raise Fail(error) from None
-        except (Interrupted, KeyboardInterrupt):
-            raise
-        except CannotStart as error:
+            self._keep(job, copy_context().run(self._call, job, function, args), result)
+        except BaseException as error:
+            return self._keep_error(job, error, result)
+        finally:
+            self.alone, job.is_running = None, False
+            if os.getpid() != self._pid:
+                os._exit(0)  # A child that the job forked must not go on as a second worker.
+        return True
+
+    async def arun(self, job: RunningJob, data: bytes, result: AttemptResult, was_postponed: bool) -> bool:
+        """`run`, as a task of its own beside others."""
+        try:
+            function, args = self._prepare(job.name, data, was_postponed)
+            result.started_at = self._site.time()
+            CALLING_JOB.set(job)
+            outer = self._wrappers.get(job.name)
+            with wrappers.within(outer, job) if outer else nullcontext():
+                returned = await function(**args)
+            self._keep(job, returned, result)
+        except BaseException as error:
+            CALLING_JOB.set(None)
+            return self._keep_error(job, error, result)
+        finally:
+            if os.getpid() != self._pid:
+                os._exit(0)
+        return True
+
+    def _prepare(
+        self, name: str, data: bytes, was_postponed: bool
+    ) -> tuple[Callable[..., Any], dict[str, Any]]:
+        if was_postponed and (fault := host_faults.lasting(self._site)):
+            raise CannotStart(fault)
+        try:
+            spec = self._site.plan.jobs.get(name) or self._unknown(name)
+            args = arguments.decode_args(name, data)
+            if args.keys() != spec.accepted:
+                arguments.check_names(name, spec, args)
+        except UsageError as error:
+            raise Fail(error) from None
+        function = self._functions.get(name) or self._load(name, spec)
+        try:
+            if args and name in self._signatures:
+                self._signatures[name].convert_args(args, data)
+        except UsageError as error:
+            raise Fail(error) from None
+        return function, args
+
+    def _call(self, job: RunningJob, function: Callable[..., Any], args: dict[str, Any]) -> object:
+        CALLING_JOB.set(job)
+        if outer := self._wrappers.get(job.name):
+            with wrappers.within(outer, job):
+                returned = function(**args)
+                return self._awaited(job, returned) if type(returned) is CoroutineType else returned
+        returned = function(**args)
+        return self._awaited(job, returned) if type(returned) is CoroutineType else returned
+
+    def _awaited(self, job: RunningJob, coroutine: "CoroutineType[Any, Any, object]") -> object:
+        return _awaited(coroutine) if job is self.alone else self.in_company(coroutine)
+
+    def _keep(self, job: RunningJob, returned: object, result: AttemptResult) -> None:
+        if job in self.interrupted:
+            raise Interrupted
+        try:
+            result.result = None if returned is None else arguments.encode_result(job.name, returned)
+        except UsageError as error:
+            raise Fail(error) from None
+
+    def _keep_error(self, job: RunningJob, error: BaseException, result: AttemptResult) -> bool:
+        is_alone = job is self.alone
+        if isinstance(error, Interrupted) or (is_alone and isinstance(error, KeyboardInterrupt)):
+            raise error
+        if isinstance(error, CannotStart):
             result.outcome, result.error = "postponed", self._storable(str(error))
             result.delay = parking.PARKED_SECONDS if error.parked else POSTPONE_SECONDS
             return False
-        except BaseException as error:
-            if os.getpid() != self._pid:
-                _end_child(error)
-            if self._interrupted:
-                raise Interrupted().with_traceback(error.__traceback__) from None
-            self._explain(error, result)
-        finally:
-            self.running, job.is_running = None, False
-            if os.getpid() != self._pid:
-                os._exit(0)  # A child that the job forked must not go on as a second worker.
+        if os.getpid() != self._pid:
+            _end_child(error)
+        if job in self.interrupted:
+            raise Interrupted().with_traceback(error.__traceback__) from None
+        self._explain(error, result, is_alone)
         return True
 
     def _unknown(self, name: str) -> JobSpec:
@@ -116,12 +177,12 @@ class Executor:
             except loading.ImportFailed as error:
                 raise CannotStart(error, parking.awaits_mending(self._site.plan, name)) from None
             self._signatures[name] = Signature(name, function)
-            if not name.startswith("minutely.") and (outer := wrappers.in_force()):
-                function = partial(_call_wrapped, outer, function)
+            if not name.startswith("minutely."):
+                self._wrappers[name] = wrappers.in_force()
             self._functions[name] = function
         return self._functions[name]
 
-    def _explain(self, error: BaseException, result: AttemptResult) -> None:
+    def _explain(self, error: BaseException, result: AttemptResult, is_alone: bool) -> None:
         if isinstance(error, SystemExit) and not error.code:
             return
         if isinstance(error, Snooze):
@@ -133,7 +194,9 @@ class Executor:
             result.outcome, result.hopeless = "raised", isinstance(error, Fail)
             text = str(error) or "Fail" if isinstance(error, Fail | MinutelyError) else _traceback(error)
             traceback.clear_frames(error.__traceback__)  # They may hold a lock, or a temporary file.
-            if not result.hopeless and host_faults.behind(self._site, error):
+            if not (result.hopeless or is_alone) and host_faults.may_be_a_neighbours(error):
+                result.outcome = "interrupted"
+            elif not result.hopeless and host_faults.behind(self._site, error):
                 result.outcome, result.delay = "postponed", POSTPONE_SECONDS
         result.error = self._storable(text)
 
@@ -142,17 +205,6 @@ class Executor:
         if len(text) > ERROR_LIMIT:
             text = f"{text[: ERROR_LIMIT // 2]}\n[cut]\n{text[-ERROR_LIMIT // 2 :]}"
         return text or None
-
-
-def _call(job: RunningJob, function: Callable[..., Any], args: dict[str, Any]) -> object:
-    CALLING_JOB.set(job)
-    returned = function(**args)
-    return _awaited(returned) if type(returned) is CoroutineType else returned
-
-
-def _call_wrapped(outer: list[wrappers.Wrapper], function: Callable[..., Any], /, **args: Any) -> object:
-    job = current()
-    return wrappers.call_within(outer, job, partial(_call, job, function, args))
 
 
 def _awaited(coroutine: "CoroutineType[Any, Any, object]") -> object:

@@ -6,13 +6,13 @@ import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from threading import Thread
+from threading import Thread, get_ident
 
 from minutely.errors import MinutelyError, Unavailable, UsageError
 from minutely.site.context import Context
 from minutely.store import postponements
 from minutely.store.db.connection import Busy, DatabaseUnavailable, Down, Refused
-from minutely.store.db.database import lock_timeout
+from minutely.store.db.database import WouldWaitForEver, lock_timeout
 from minutely.system.locks import locks_for_writing
 
 ROOM = 256 * 1024
@@ -55,6 +55,14 @@ def behind(site: Context, error: BaseException) -> str | None:
     return None
 
 
+def may_be_a_neighbours(error: BaseException) -> bool:
+    """Whether a job that shares its worker met a lock that another job there may hold, or its own.
+
+    Only running it alone can tell.
+    """
+    return any(isinstance(each, Busy | WouldWaitForEver) for each in _chain(error))
+
+
 def lasting(site: Context) -> str | None:
     """What still keeps a postponed job from running. That it was claimed shows that the database works."""
     return _of_disk(site) or _of_threads() or _of_processes()
@@ -74,7 +82,7 @@ def _chain(error: BaseException) -> Iterator[BaseException]:
 
 
 def _of_disk(site: Context) -> str | None:
-    probe = Path(site.state, f".probe.{os.getpid()}.tmp")
+    probe = Path(site.state, f".probe.{os.getpid()}.{get_ident()}.tmp")
     try:
         probe.write_bytes(os.urandom(ROOM))  # Zeros would take no room on a disk that compresses.
     except OSError as error:

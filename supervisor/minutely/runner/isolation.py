@@ -27,6 +27,11 @@ class Isolation:
     def is_spoilt(self) -> bool:
         return self._state is not None and self._state.is_spoilt
 
+    @property
+    def is_disturbed(self) -> bool:
+        """For while jobs are running, when nothing can be put back."""
+        return self._state is not None and self._state.has_changed()
+
     def begin(self, jobs: int) -> None:
         """Before a batch of so many."""
         self._is_hurried = jobs >= HURRIED

@@ -33,7 +33,7 @@ class Keeper:
     """Renews the lease from a thread with a connection of its own, which also hears other hosts' news.
 
     The supervisor and each worker have one, so the lease lasts while any of them lives. A worker's is
-    given its `slot` and a way to see the `running` job, which it ends if that is no longer this host's.
+    given its `slot` and a way to see the `running` jobs, which it ends if one is no longer this host's.
     """
 
     def __init__(
@@ -41,7 +41,7 @@ class Keeper:
         site: Site,
         rings: str | None,
         slot: str | None = None,
-        running: Callable[[], Claim | None] = lambda: None,
+        running: Callable[[], list[Claim]] = list,
     ) -> None:
         self._site, self._rings, self._slot, self._running = site, rings, slot, running
         self._lease = float(site.config.lease)
@@ -74,8 +74,10 @@ class Keeper:
                 try:
                     if (left := due - time.monotonic()) <= 0:
                         self._renew(db)
-                        job = self._running()
-                        if job and not claims.stands(db, job.id, job.claim) and job is self._running():
+                        if any(
+                            not claims.stands(db, job.id, job.claim) and job.is_running
+                            for job in self._running()
+                        ):
                             self._end_job(TAKEN_OVER)
                         due = time.monotonic() + every
                     elif self._rings is None:

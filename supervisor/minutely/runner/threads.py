@@ -3,10 +3,13 @@
 import sys
 from collections.abc import Callable
 from functools import cache
-from threading import Thread
+from threading import Thread, get_ident
 from typing import Any
 
 from minutely.site.context import CALLING_JOB, THREADS_JOB, Claim, calling_job
+
+AT_WORK: dict[int, Claim | None] = {}
+"""For whom each thread of a pool is working now."""
 
 
 @cache
@@ -36,7 +39,9 @@ def _call_as(
     job: Claim | None, call: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Any:
     token = CALLING_JOB.set(job)
+    AT_WORK[get_ident()] = job
     try:
         return call(*args, **kwargs)
     finally:
+        AT_WORK.pop(get_ident(), None)
         CALLING_JOB.reset(token)

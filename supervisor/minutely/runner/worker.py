@@ -3,37 +3,44 @@
 import os
 import sys
 import time
-from collections.abc import Callable, Sequence
-from contextlib import closing
-from itertools import takewhile
+from collections.abc import Callable, Collection, Sequence
+from contextlib import closing, nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
 
 from minutely.api.running import RunningJob
 from minutely.api.site import Site
 from minutely.errors import Unavailable
 from minutely.outcomes import AttemptResult
-from minutely.queue import admission, dispatching
+from minutely.queue import admission, enqueueing, pacing
 from minutely.queue.settling import settle
 from minutely.runner import batches
+from minutely.runner.choosing import Chooser
 from minutely.runner.execution import Executor, Interrupted, where_interrupted
 from minutely.runner.isolation import Isolation
 from minutely.site import loading, plan
 from minutely.site.cluster import cluster
+from minutely.site.context import Claim
 from minutely.slots import logs
 from minutely.slots.journal import Journal, Start
 from minutely.slots.paths import SlotPaths
-from minutely.store import hosts, postponements
+from minutely.store import hosts
+from minutely.store.db.database import lock_timeout
+from minutely.store.events import Event
 from minutely.store.lanes import ReadyJob
 from minutely.system import bell, identity, locks, signals
 from minutely.system.files import open_private
 
 if TYPE_CHECKING:
+    from minutely.runner.crew import Crew
+    from minutely.runner.flights import Flight
     from minutely.runner.leases import Keeper
 
 WARM_POLL = 30
-AGE_AFTER_FAILURE = 30
-"""A failure may have broken what the modules hold. Waiting for this age spares a storm many restarts."""
+SHARED_PATIENCE = 0.5
+"""With jobs in flight, a longer wait for the database would make their timeouts late."""
 
 
 class Worker:
@@ -44,33 +51,34 @@ class Worker:
         self.slot = slot
         self.told_to_end = False
         self.batches_run = 0
-        self.looked_at = 0.0
-        """When it last looked for jobs, by the site's clock."""
         self.on_result: Callable[[str, AttemptResult], object] | None = None
         self._log = open_private(slot.log, os.O_RDONLY) if captures else None
         self._executor = Executor(site)
         self._isolation = Isolation(site.plan.root, own=captures)
-        self._sizer = batches.Sizer()
+        self.chooser = Chooser(site, slot.name)
         self._journal = Journal(slot.journal)
-        self._claim = 0
         self._born = time.monotonic()
         self._is_replaceable = captures
-        self._failed: set[int] = set()
-        self._met_a_retry = False
-        self._postponed: set[int] = set()
+        self._crew: Crew | None = None
+        self._flights: Collection[Flight] = ()
+        self._has_retired = False
+        self._timeouts: list[tuple[str, AttemptResult]] = []
         self._keeper: Keeper | None = None
         if site.shared:
             from minutely.runner import leases
 
             self._keeper = leases.Keeper(
-                site, site.workers_bell if captures else None, slot.name, lambda: self._executor.running
+                site, site.workers_bell if captures else None, slot.name, self._running
             )
 
     @property
     def is_spent(self) -> bool:
         """Whether its jobs have left it unfit for the next."""
-        suspect = bool(self._failed) and time.monotonic() - self._born > AGE_AFTER_FAILURE
-        return suspect or self._met_a_retry or self._isolation.is_spoilt
+        return self.chooser.distrusts_process or self._has_retired or self._isolation.is_spoilt
+
+    def _running(self) -> list[Claim]:
+        jobs = [self._executor.alone, *(flight.job for flight in list(self._flights))]
+        return [job for job in jobs if job and job.is_running]
 
     def close(self) -> None:
         self._journal.close()
@@ -84,13 +92,88 @@ class Worker:
         if not batch:
             return False
         while batch:
+            if self.chooser.is_shared:
+                batch = self._share(batch, may_go_on)
+                continue
             results = self._run(batch)
             self.batches_run += 1
-            self._sizer.learn(batch, results)
+            self.chooser.sizer.learn(batch, results)
             if self._isolation.after_batch():
-                self._sizer.forget(batch)
+                self.chooser.sizer.forget(batch)
             batch = self._exchange(results, may_go_on)
         return True
+
+    def _share(self, batch: Sequence[ReadyJob], may_go_on: Callable[[], bool]) -> Sequence[ReadyJob]:
+        """Run jobs side by side, claiming more as they end. Returns the first batch that is not for that."""
+        from minutely.runner.crew import Crew
+
+        site = self.site
+        crew = self._crew = self._crew or Crew(site, self.slot, self._executor, self._journal)
+        self._flights, claimed_at = crew.flights, time.monotonic()
+        self._isolation.begin(1)
+
+        def may_take_more() -> bool:
+            if crew.is_spoilt or (crew.flights and self._isolation.is_disturbed) or not may_go_on():
+                self._retire()
+            return not (self._has_retired or crew.is_lingering)
+
+        try:
+            while crew.flights or (batch and self.chooser.is_shared):
+                self._journal.make_room(crew.notes, len(crew.flights))
+                if batch:
+                    crew.launch(batch, self.chooser.claim, self.chooser.troubles)
+                    claimed_at = time.monotonic()
+                has_room = not self._has_retired and any(crew.room().values())
+                # One claim takes one queue's jobs, and one for each concurrency key, so more may be ready.
+                pause = 0 if has_room and batch else self._pause(time.monotonic() - claimed_at, has_room)
+                results = self._gather(pause, listens=has_room and not self.chooser.is_passing_on)
+                batch = self._exchange(results, may_take_more)
+        except BaseException:
+            crew.abandon("Its worker was told to end.", site.config.workers.grace * 0.8)
+            raise
+        return batch
+
+    def _pause(self, since_claim: float, has_room: bool) -> float:
+        """Until the next look at the queue, if no job ends and no bell rings."""
+        site = self.site
+        if self.chooser.is_passing_on or (self._crew and self._crew.is_lingering):
+            return min(1, 0.01 + since_claim / 4)
+        if not site.plan.rates:
+            return WARM_POLL
+        pause = WARM_POLL if all(flight.is_dated for flight in self._flights) else 0.02 + since_claim
+        with suppress(Unavailable):
+            return (
+                min(pause, admission.next_seat(site, self.chooser.looked_at) - site.time())
+                if has_room
+                else pause
+            )
+        return 1
+
+    def _gather(self, seconds: float, listens: bool = False) -> list[AttemptResult]:
+        assert self._crew
+        landed = [] if self.told_to_end else self._crew.gather(seconds, listens)
+        for flight in landed:
+            name, result = flight.job.name, flight.result
+            if result.outcome == "raised":
+                self.chooser.note_failure(name, result.job_id, time.monotonic())
+            elif result.outcome == "returned":
+                self.chooser.forget_failures(name)  # Whatever broke is not in this process.
+            elif result.outcome == "timed out":
+                self._timeouts.append((name, result))
+        self.batches_run += bool(landed)
+        if self.told_to_end:
+            raise Interrupted
+        if landed and not self._flights:
+            self._isolation.after_job()
+            self._crew.rest()
+        return [flight.result for flight in landed]
+
+    def _retire(self) -> None:
+        """So that no supervisor counts on the room that it has."""
+        if not self._has_retired:
+            self._has_retired = True
+            with suppress(OSError):
+                self.slot.retirement.touch()
 
     def _exchange(
         self, results: Sequence[AttemptResult], may_go_on: Callable[[], bool]
@@ -105,7 +188,10 @@ class Worker:
                 # Asked before the write lock is ours, and again only if that took a while.
                 wanted, asked_at = may_go_on(), time.monotonic()
                 # A claim alone need not wait for the disk: if it is lost, its jobs are waiting again.
-                with site.db.transaction(synced=bool(results)) as db:
+                with (
+                    lock_timeout(SHARED_PATIENCE) if self._flights else nullcontext(),
+                    site.db.transaction(synced=bool(results)) as db,
+                ):
                     if time.monotonic() - asked_at > 0.002:
                         wanted = may_go_on()
                     if self._keeper:
@@ -113,31 +199,39 @@ class Worker:
                         hosts.prefer_indexes(db)
                     if results:
                         settle(site, results)
+                    if self._crew:
+                        self._record_flights()
                     batch = self._claim_batch() if wanted and not self.told_to_end else ()
+                self._timeouts = []
                 return batch
             except Unavailable:
                 # Only the commit's reply may have been lost, so the next try hands back what was claimed.
                 results = [*results, *self._unstarted(batch)]
+                if self._flights:
+                    results = [*results, *self._gather(SHARED_PATIENCE / 5)]
+                    continue
                 if self.told_to_end or not results or not self.slot.lock.exists():  # The site may be gone.
                     raise  # The journal has the results, for whoever recovers this slot.
                 time.sleep(0.5)
 
-    def _claim_batch(self) -> Sequence[ReadyJob]:
+    def _record_flights(self) -> None:
         site = self.site
-        dispatching.route(site)
-        self.looked_at = site.time()
-        ready = dispatching.reserve(site, self._sizer.size)
-        batch = self._sizer.cut(ready, site.plan)
-        if self._failed and batch:
-            batch = list(takewhile(lambda job: job.id not in self._failed, batch))
-            self._met_a_retry = not batch
-        if lacking := [job.id for job in batch if job.args is None]:
-            batch = batches.with_args(site.db, batch, lacking)
-        self._postponed = postponements.awaiting_host(site.db, lacking) if lacking else set()
-        if batch:
-            self._claim = max(self._claim + 1, time.time_ns())
-            dispatching.claim(site, batch, self._claim, self.slot.name)
-        return batch
+        for name, result in self._timeouts:
+            event = Event("process timed out", name, site.time(), site.host, os.getpid(), result.job_id)
+            enqueueing.publish(site, replace(event, detail=result.error or ""))
+        if site.plan.rates:
+            begun = [
+                flight
+                for flight in self._flights
+                if not flight.is_dated and flight.result.started_at != flight.start.started_at
+            ]
+            pacing.note_starts(site, [flight.result for flight in begun])
+            for flight in begun:
+                flight.is_dated = True
+
+    def _claim_batch(self) -> Sequence[ReadyJob]:
+        room = self._crew.room() if self._crew else self.site.plan.per_worker if self._is_replaceable else {}
+        return self.chooser.take(room, bool(self._flights))
 
     def _run(self, batch: Sequence[ReadyJob]) -> list[AttemptResult]:
         """Run a batch until its time is up, noting each start and result in the journal."""
@@ -151,15 +245,20 @@ class Worker:
             if loading.must_import(site.plan, job.name):
                 # Imports have a time limit of their own, and what they print is no job's output.
                 limit = plan.IMPORT_TIMEOUT * 2.0
-                start = Start(job.id, self._claim, site.time(), time.monotonic(), limit, closes, offset, True)
+                start = Start(
+                    job.id, self.chooser.claim, site.time(), time.monotonic(), limit, closes, offset, True
+                )
                 journal.note(*results[-1:], start)
                 loading.import_all(site.plan)
                 self._isolation.adopt()
                 offset = self._log_size()
-                if job.queue in site.plan.rates:
-                    break  # Its seat was taken for a start that is long past.
+                if job.queue in site.plan.rates or (
+                    job.queue in site.plan.per_worker and self._is_replaceable
+                ):
+                    self._executor.is_async(job.name)
+                    break  # It is claimed anew, with a seat that is dated rightly, or with its neighbours.
             timeout = float(specs[job.name].timeout) if job.name in specs else 60.0
-            start = Start(job.id, self._claim, site.time(), time.monotonic(), timeout, closes, offset)
+            start = Start(job.id, self.chooser.claim, site.time(), time.monotonic(), timeout, closes, offset)
             room -= journal.note(*results[-1:], start)
             # Noted first and checked after, so that one who reads the journal past `closes` misses no start.
             if self.told_to_end or (results and (room < 0 or time.monotonic() > closes)):
@@ -181,7 +280,10 @@ class Worker:
         result = AttemptResult(job.id, start.claim, number, "returned", start.started_at)
         running = RunningJob(site, job.id, job.name, number, start.claim, start.clock + start.timeout)
         try:
-            has_run = self._executor.run(running, job.args or b"", result, job.id in self._postponed)
+            self._executor.alone = running
+            has_run = self._executor.run(
+                running, job.args or b"", result, self.chooser.troubles.get(job.id) == "postponed"
+            )
         finally:
             self._isolation.after_job()
         if self.told_to_end and result.outcome != "returned":
@@ -189,18 +291,20 @@ class Worker:
         if has_run:
             result.finished_at, result.seconds = site.time(), time.monotonic() - start.clock
         if result.outcome == "raised" and self._is_replaceable:
-            self._failed.add(job.id)
+            self.chooser.note_failure(job.name, job.id, self._born)
         return result
 
     def _log_size(self) -> int:
         return 0 if self._log is None else os.lseek(self._log, 0, os.SEEK_END)
 
     def _unstarted(self, jobs: Sequence[ReadyJob]) -> list[AttemptResult]:
-        return [AttemptResult(job.id, self._claim, job.attempts + 1, "unstarted") for job in jobs]
+        return [AttemptResult(job.id, self.chooser.claim, job.attempts + 1, "unstarted") for job in jobs]
 
     def end_on_signal(self, *_: object) -> None:
         again, self.told_to_end = self.told_to_end, True
-        if self._executor.running and not again:
+        if self._crew:
+            self._crew.wake()
+        if not again:
             self._executor.interrupt()
         bell.ring(self.site.workers_bell)
 
@@ -218,6 +322,7 @@ def main(root: str, lock: str, slot_name: str, warm: str) -> None:
     try:
         _serve(worker, bool(warm))
     except Interrupted as error:
+        worker.told_to_end = True  # Or it has given up on a job that it could not end.
         sys.stderr.write(where_interrupted(error))  # It is kept as part of the job's output.
     except Unavailable as error:
         print(error, file=sys.stderr)
@@ -251,7 +356,7 @@ def _serve(worker: Worker, warm: bool) -> None:
     with closing(bell.Bell(site.workers_bell)) as rung:
         while True:
             has_worked = worker.drain(may_go_on)
-            seat_in = admission.next_seat(site, worker.looked_at) - site.time()
+            seat_in = admission.next_seat(site, worker.chooser.looked_at) - site.time()
             if has_worked:
                 idle_since = time.monotonic()
                 if seat_in > 1:

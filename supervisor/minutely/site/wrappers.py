@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from types import GeneratorType
 from typing import Any, TypeVar
 
@@ -41,21 +42,23 @@ def in_force() -> list[Wrapper]:
     return [function for _, function in _MARKED]
 
 
-def call_within(wrappers: Sequence[Wrapper], job: object, call: Callable[[], object]) -> object:
+@contextmanager
+def within(wrappers: Sequence[Wrapper], job: object) -> Iterator[None]:
     if not wrappers:
-        return call()
+        yield
+        return
     steps = wrappers[0](job)
     if not isinstance(steps, GeneratorType) or not _yields(steps.__next__):
         raise MinutelyError(f"@around {wrappers[0].__name__} did not yield, so the job was not run.")
     try:
-        returned = call_within(wrappers[1:], job, call)
+        with within(wrappers[1:], job):
+            yield
     except BaseException as error:
         failure = error
         is_own = isinstance(error, Exception) and not isinstance(error, Snooze)
         _finish(steps, (lambda: steps.throw(failure)) if is_own else steps.__next__)
         raise
     _finish(steps, steps.__next__)
-    return returned
 
 
 def _finish(steps: "GeneratorType[None, None, None]", resume: Callable[[], object]) -> None:

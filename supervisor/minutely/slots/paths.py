@@ -16,6 +16,10 @@ class SlotPaths:
         self.log = state / LOGS / f"{name}.log"
         self.scratch = state / SCRATCH / name
 
+    def output_of(self, job_id: int) -> Path:
+        """Of a job that shares the worker."""
+        return self.scratch / f".output-{job_id}"
+
     def note_outgrown(self, used: int) -> None:
         """A worker retires itself, because with its first job it has passed its limit of memory."""
         with suppress(OSError):

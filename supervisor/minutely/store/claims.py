@@ -75,6 +75,10 @@ def running(db: Database) -> list[ClaimedJob]:
     return db.rows(ClaimedJob, f"SELECT {columns(ClaimedJob)} FROM jobs WHERE state = 'running' ORDER BY id")
 
 
+def cancelling(db: Database) -> set[int]:
+    return set(db.values("SELECT id FROM jobs WHERE state = 'running' AND cancelling = 1"))
+
+
 def last_finish(db: Database) -> float | None:
     sql = "SELECT max(finished_at) FROM jobs WHERE finished_at IS NOT NULL AND finished_at <= ?"
     at: float | None = db.value(sql, (LAST_TIME,))

@@ -9,11 +9,17 @@ _PARKED = """FROM attempts CROSS JOIN jobs WHERE outcome = 'postponed' AND secon
     AND run_at > ? AND earliest_at IS NULL"""
 
 
-def awaiting_host(db: Database, ids: Collection[int]) -> set[int]:
-    """Those of these jobs that a fault of the host has cut short in the attempt that they are now to make."""
-    sql = f"""SELECT id FROM jobs JOIN attempts ON job_id = id WHERE id IN ({", ".join(map(str, ids))})
-        AND outcome = 'postponed' AND seconds IS NOT NULL AND number > jobs.attempts"""
-    return set(db.values(sql))
+def troubles(db: Database, ids: Collection[int]) -> dict[int, str]:
+    """What bears on the next run of these jobs: "suspected" of ending a worker, "postponed" in the attempt
+    that it is now to make, or "stopped" before.
+    """
+    sql = f"""SELECT id, outcome FROM jobs JOIN attempts ON job_id = id
+        WHERE id IN ({", ".join(map(str, ids))})
+        AND ((outcome = 'postponed' AND seconds IS NOT NULL AND number > jobs.attempts)
+            OR (outcome IN ('stopped', 'interrupted', 'killed') AND number > forgiven))"""
+    found = db.query(sql) if ids else []
+    named = [(id, outcome if outcome in ("stopped", "postponed") else "suspected") for id, outcome in found]
+    return dict(sorted(named, key=lambda pair: ("stopped", "suspected", "postponed").index(pair[1])))
 
 
 def parked_names(db: Database, beyond: float) -> list[str]:

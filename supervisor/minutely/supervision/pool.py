@@ -1,7 +1,9 @@
 """The workers' part of a pass: recover the dead, enforce timeouts, and fill slots for ready work."""
 
 import time
+from collections import Counter
 from collections.abc import Callable
+from math import ceil
 
 from minutely.problems import Problem
 from minutely.queue import dispatching, pacing
@@ -12,8 +14,9 @@ from minutely.site.context import Context
 from minutely.slots import logs
 from minutely.slots.journal import JournalReader, Start
 from minutely.slots.slot import Slot, SlotRecord, Slots, StopRequest
-from minutely.store import claims, notices
+from minutely.store import claims, notices, postponements
 from minutely.store.claims import ClaimedJob
+from minutely.store.lanes import ReadyJob
 from minutely.supervision import progress, retention
 from minutely.supervision.memory import Backoff
 from minutely.supervision.pass_state import LASTING, PassState
@@ -28,10 +31,19 @@ WORKER = "minutely.runner.worker"
 RUNNING_POLL = 1
 ANSWER_TIMEOUT = 5
 """An idle worker that leaves a ready job for this long may be frozen, and is no longer counted on."""
+OWN_ENDING = 3
 
 
 def slot_names(site: Context) -> list[str]:
     return [f"worker-{number}" for number in range(1, site.config.workers.max + 1)]
+
+
+def _most_pressing(starts: list[Start], claimed: list[ClaimedJob]) -> Start | None:
+    """Of a worker's jobs in flight, one that is cancelled, or else the next to time out."""
+    cancelled = {job.id for job in claimed if job.cancelling}
+    return min(
+        starts, key=lambda each: (each.job_id not in cancelled, each.clock + each.timeout), default=None
+    )
 
 
 class Pool:
@@ -42,6 +54,8 @@ class Pool:
         self._blocked: dict[str, ClaimedJob] = {}
         self.occupied: dict[str, Slot] = {}
         self._claimed: list[ClaimedJob] = []
+        self._sharing: dict[str, Counter[str]] = {}
+        """For each worker that would take more jobs beside its own, how many it has of each queue."""
         self._first_ready = 0, 0.0
         self._cut_off_since: float | None = None
 
@@ -66,7 +80,7 @@ class Pool:
         self._claimed = [job for job in running if is_ours(job)]
         if self._claimed:
             this_pass.again_in(RUNNING_POLL)
-        slots = self._slots.recorded("worker-")
+        slots, self._sharing = self._slots.recorded("worker-"), {}
         self.occupied = this_pass.visit(slots, "look after the workers", alive=self._watch, dead=self._reap)
         progress.check_memory(site, this_pass)
         with this_pass.step("recover jobs"):
@@ -88,9 +102,15 @@ class Pool:
     def _watch(self, this_pass: PassState, slot: Slot, record: SlotRecord) -> None:
         now = time.monotonic()  # Before the journal is read: see Worker._run.
         journal = JournalReader(slot.journal)
-        start, claimed = journal.in_flight, [job for job in self._claimed if job.slot == slot.name]
+        claimed = [job for job in self._claimed if job.slot == slot.name]
+        start = _most_pressing(journal.in_flight, claimed)
         job = next((job for job in claimed if start and job.id == start.job_id), None)
-        this_pass.log(f"{slot.name}: " + (f"running job {job.id} ({job.name})" if job else "alive"))
+        if start and start.shared_queue:
+            this_pass.log(f"{slot.name}: running jobs side by side")
+            if not slot.retirement.exists():
+                self._sharing[slot.name] = Counter(each.shared_queue for each in journal.in_flight)
+        else:
+            this_pass.log(f"{slot.name}: " + (f"running job {job.id} ({job.name})" if job else "alive"))
         if not this_pass.acts:
             return
         if this_pass.stopping:
@@ -106,7 +126,7 @@ class Pool:
                 this_pass.memory.workers = Backoff()
             if this_pass.winding_up:
                 self._retire(slot)
-            if start and now > start.closes and slot.is_in_sight:
+            if start and not start.shared_queue and now > start.closes and slot.is_in_sight:
                 self._break_up(this_pass, journal, [job for job in claimed if job.claim == start.claim])
 
     def _reason_to_end(
@@ -118,13 +138,15 @@ class Pool:
         job: ClaimedJob | None,
         now: float,
     ) -> StopRequest | None:
-        if job and job.cancelling:
+        # A worker that is shared ends its jobs itself, unless it stands still.
+        leeway = record.grace + OWN_ENDING if start.shared_queue else 0
+        if job and job.cancelling and this_pass.doubt(f"{slot.name} cancels", str(job.claim)) >= leeway:
             return StopRequest("cancelled", "Cancelled while it ran.", job.id)
         if self._site.shared and (why := self._why_lost(slot, start, job)):
             return StopRequest("stopped", why, start.job_id)
         if record.foreground or not slot.is_in_sight:
             return None
-        this_pass.again_in(left := start.clock + start.timeout - now)
+        this_pass.again_in(left := start.clock + start.timeout + leeway - now)
         if left > 0:
             return None
         why, name = f"Timed out after {format_duration(start.timeout)}.", job.name if job else slot.name
@@ -155,7 +177,7 @@ class Pool:
             )
         if (job and start.is_of(job)) or claims.stands(self._site.db, start.job_id, start.claim):
             return None
-        return leases.TAKEN_OVER if JournalReader(slot.journal).in_flight == start else None
+        return leases.TAKEN_OVER if start in JournalReader(slot.journal).in_flight else None
 
     def _reap(self, this_pass: PassState, slot: Slot, record: SlotRecord) -> None:
         if not this_pass.acts:
@@ -168,7 +190,7 @@ class Pool:
         if request is None or not request.reason:
             request = StopRequest("killed", f"Its worker (pid {record.process.pid}) {fate}.")
         blocked, memory = self._blocked.pop(slot.name, None), this_pass.memory
-        results = recover(self._site, slot, request)
+        results, names = recover(self._site, slot, request), {job.id: job.name for job in self._claimed}
         if blocked and results:  # What it could not record has been recorded as soon as it was gone.
             cause = (
                 f"A worker could not record job {blocked.id} ({blocked.name}) until it was replaced. "
@@ -183,6 +205,11 @@ class Pool:
         started = [result for result in results if result.outcome != "unstarted"]
         this_pass.log(f"{slot.name}: {fate if code or results else 'left'}")
         for result in started:
+            if (
+                result.outcome == "timed out" and request.outcome != "timed out"
+            ):  # By the worker's own verdict.
+                facts = {"pid": record.process.pid, "job_id": result.job_id, "detail": result.error}
+                self._publish("process timed out", names.get(result.job_id, slot.name), **facts)
             if result.outcome != "returned":
                 this_pass.log(f"job {result.job_id}: {result.outcome}. {result.error or ''}")
         if code and not started and not spawning.was_killed(code):
@@ -207,7 +234,7 @@ class Pool:
         """Start workers for the ready jobs that no idle worker will take, and those of `workers.min`."""
         site, settings = self._site, self._site.config.workers
         ready = self._ready(this_pass)
-        room, wanted = settings.max - len(self.occupied), len(ready) - self._rouse_idle(this_pass, ready)
+        room, wanted = settings.max - len(self.occupied), self._workers_wanted(this_pass, ready)
         backoff = this_pass.memory.workers
         if failing := backoff.looping and (ready or settings.min) and not self.is_busy:
             cause = f"Workers keep failing as they start. {backoff.cause}"
@@ -224,12 +251,12 @@ class Pool:
                 )
                 room, wanted = room - 1, wanted - 1
         if ready and this_pass.acts and not failing:
-            self.expect_start(this_pass, ready[0])
+            self.expect_start(this_pass, ready[0].id, self._has_room_for(ready))
 
-    def expect_start(self, this_pass: PassState, job_id: int) -> None:
+    def expect_start(self, this_pass: PassState, job_id: int, has_room: bool = False) -> None:
         """An idle worker that does not answer is replaced, unless it may still be importing its modules."""
         busy = {job.slot for job in self._claimed}
-        if len(busy) >= self._site.config.workers.max:
+        if len(busy) >= self._site.config.workers.max and not has_room:
             return
         idle = [slot for name, slot in self.occupied.items() if name not in busy]
         if progress.stalled_for(self._site, this_pass, job_id, self._claimed, idle) > progress.PATIENCE:
@@ -239,28 +266,52 @@ class Pool:
                 if record and old and progress.can_be_replaced(slot, record):
                     self._end(this_pass, slot, StopRequest("stopped", "It took no job."))
 
-    def _ready(self, this_pass: PassState) -> list[int]:
+    def _ready(self, this_pass: PassState) -> list[ReadyJob]:
         site = self._site
         if this_pass.acts:
             pacing.follow_clock(site)
             if dispatching.route(site) or dispatching.set_crowds_aside(site):
                 this_pass.again_in(0)
-        ready = [job.id for job in dispatching.ready(site, site.config.workers.max)]
+        most = site.config.workers.max
+        # Enough to fill every worker, or to show that no other job is among them.
+        wanted = {queue: min(most * count, 2000) for queue, count in site.plan.per_worker.items()}
+        ready = dispatching.ready(site, most, wanted)
         if not (this_pass.acts or ready or self.is_busy) and dispatching.has_work(site):
             this_pass.log("rows from a plain INSERT are ready: a worker would be started")
         return ready
 
-    def _rouse_idle(self, this_pass: PassState, ready: list[int]) -> int:
-        """Ring for the idle workers, and return how many can be counted on."""
+    def _workers_wanted(self, this_pass: PassState, ready: list[ReadyJob]) -> int:
+        """Ring for the workers that are idle or have room, and return how many more it takes."""
         first, since = self._first_ready
-        if ready[:1] != [first]:
-            self._first_ready = first, since = next(iter(ready), 0), time.monotonic()
-        idle = len(self.occupied.keys() - {job.slot for job in self._claimed})
+        if first != (now_first := ready[0].id if ready else 0):
+            self._first_ready = first, since = now_first, time.monotonic()
+        idle = len(self.occupied.keys() - {job.slot for job in self._claimed} - self._sharing.keys())
         if ready:
             this_pass.again_in(RUNNING_POLL)
-            if idle and this_pass.acts:
+            if (idle or self._sharing) and this_pass.acts:
                 bell.ring(self._site.workers_bell)
-        return idle if time.monotonic() - since <= ANSWER_TIMEOUT else 0
+        if time.monotonic() - since > ANSWER_TIMEOUT:
+            return self._workers_for(ready, [])
+        return self._workers_for(ready, list(self._sharing.values())) - idle
+
+    def _has_room_for(self, ready: list[ReadyJob]) -> bool:
+        """Whether a busy worker should be taking the first, with no other job's turn to wait for."""
+        per_worker = self._site.plan.per_worker
+        shareable = all(job.queue in per_worker and job.args is not None for job in ready)
+        return shareable and not self._workers_for(ready[:1], list(self._sharing.values()))
+
+    def _workers_for(self, ready: list[ReadyJob], sharing: list[Counter[str]]) -> int:
+        per_worker = self._site.plan.per_worker
+        retried = [job.id for job in ready if job.args is None and job.queue in per_worker]
+        troubles = postponements.troubles(self._site.db, retried)
+        shared = Counter(
+            job.queue for job in ready if job.queue in per_worker and troubles.get(job.id) != "suspected"
+        )
+        lacking = (
+            ceil((count - sum(per_worker[queue] - has[queue] for has in sharing)) / per_worker[queue])
+            for queue, count in shared.items()
+        )
+        return len(ready) - shared.total() + max([0, *lacking])
 
     def _start(self, this_pass: PassState, slot: Slot, warm: bool, reason: str) -> None:
         backoff = this_pass.memory.workers

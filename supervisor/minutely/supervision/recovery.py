@@ -6,7 +6,7 @@ from minutely.outcomes import POSTPONE_SECONDS, AttemptResult
 from minutely.queue.settling import settle
 from minutely.site.cluster import cluster
 from minutely.site.context import Context
-from minutely.slots import logs
+from minutely.slots.in_flight import output_of
 from minutely.slots.journal import JournalReader
 from minutely.slots.slot import Slot, StopRequest
 from minutely.store import claims
@@ -18,22 +18,30 @@ def claimed_by(site: Context, slot: str) -> list[ClaimedJob]:
 
 
 def recover(site: Context, slot: Slot, request: StopRequest) -> list[AttemptResult]:
-    """Only the job in flight gets the request's outcome, and not even that if it was meant for another."""
+    """Only a job in flight gets the request's outcome, and not even that if it was meant for another.
+
+    Of several in flight, none is blamed unless the worker itself has done so.
+    """
     cluster(site).lock_slot(slot.name)
     claimed, journal = claimed_by(site, slot.name), JournalReader(slot.journal)
-    results, start = journal.results(claimed), journal.in_flight
+    results = journal.results(claimed)
     for job in claimed:
-        if start and start.is_of(job):
+        if start := journal.start_of(job.id, job.claim):
             result = job.result("stopped")
             result.started_at, result.finished_at = start.started_at, site.time()
-            if request.job_id in (None, job.id):
+            if verdict := journal.verdicts.get((job.id, job.claim)):
+                result.outcome, result.error = verdict.outcome, verdict.reason
+            elif len(journal.in_flight) > 1 and request.outcome != "stopped":
+                why = request.reason if request.outcome == "killed" else "Its worker stood still."
+                result.outcome, result.error = "interrupted", f"{why} It shared that worker with other jobs."
+            elif request.job_id in (None, job.id):
                 result.outcome, result.error = request.outcome, request.reason
             if start.importing and result.outcome in ("killed", "timed out"):
                 result.outcome, result.delay = "postponed", POSTPONE_SECONDS
                 result.error = f"The job modules could not be imported: {result.error}"
             elif slot.is_in_sight:
                 result.seconds = max(0, time.monotonic() - start.clock)
-            result.output = site.redact(logs.output_since(slot.log, start.log_offset)) or None
+            result.output = output_of(site, slot, start) or None
             results.append(result)
     if results:
         settle(site, results)

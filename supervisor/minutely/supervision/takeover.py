@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from minutely.outcomes import AttemptResult
+from minutely.outcomes import AttemptResult, Outcome
 from minutely.queue.settling import settle
 from minutely.site.context import Context
 from minutely.store import claims, hosts
@@ -44,8 +44,9 @@ def _recover(site: Context, host: str) -> list[AttemptResult]:
         if left > 0 or not doubted:
             return []
         claimed = [job for job in claims.running(db) if job.host == host]
-        sizes = Counter((job.slot, job.claim) for job in claimed)
-        results = [job.result("killed" if sizes[job.slot, job.claim] == 1 else "stopped") for job in claimed]
+        sizes = Counter(job.slot for job in claimed)
+        unblamed: Outcome = "interrupted" if site.plan.per_worker else "stopped"
+        results = [job.result("killed" if sizes[job.slot] == 1 else unblamed) for job in claimed]
         for job, result in zip(claimed, results, strict=True):
             result.started_at, result.finished_at = job.started_at, site.time()
             result.error = f"Its host {host} let its lease lapse: it was killed, frozen or cut off."

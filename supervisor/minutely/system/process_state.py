@@ -45,15 +45,18 @@ class ProcessState:
         """Have `os.environ` show a variable that `os.putenv` sets behind its back, so that it is put back."""
         self._variables[name] = value
 
-    def restore_quickly(self) -> None:
-        """Look only at what jobs commonly change, which takes about a microsecond."""
-        os.umask(self._umask)
+    def has_changed(self) -> bool:
+        """By a look at what jobs commonly change, which itself changes nothing."""
         try:
-            if self._variables == self._saved_variables and _glance() == self._glanced:
-                return
+            return self._variables != self._saved_variables or _glance() != self._glanced
         except OSError:  # Its folder has been removed.
-            pass
-        self.restore()
+            return True
+
+    def restore_quickly(self) -> None:
+        """It takes about a microsecond."""
+        os.umask(self._umask)
+        if self.has_changed():
+            self.restore()
 
     def restore(self) -> bool:
         """True if anything had changed."""

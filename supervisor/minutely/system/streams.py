@@ -4,6 +4,7 @@ import io
 import os
 import sys
 from contextlib import suppress
+from threading import RLock
 from typing import Any
 
 RELAY_TIMEOUT = 0.25
@@ -45,6 +46,7 @@ class Streams:
             setattr(sys, f"__{name}__", self._texts[-1])
         self.diverted: list[int] = []
         """The descriptors that lead to the relay for now."""
+        self._diverting = RLock()
         self._relay_ended = -1
         self._relays: list[int] = []
 
@@ -60,7 +62,8 @@ class Streams:
     def hear(self, event: str, args: tuple[Any, ...]) -> None:
         """On Linux, `> /dev/stderr` opens the log anew and empties it. So whoever may do that gets a pipe."""
         if event != "open" or (isinstance(args[0], str | os.PathLike) and str(args[0]) in _BY_NAME):
-            with suppress(OSError):  # At the limit of processes, the job's own child matters more.
+            # At the limit of processes, the job's own child matters more.
+            with self._diverting, suppress(OSError):
                 self._divert()
 
     def _divert(self) -> None:

@@ -6,7 +6,7 @@ statements join it. Everybody else's go through another connection.
 
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from itertools import starmap
 from queue import Empty, SimpleQueue
@@ -36,6 +36,10 @@ _transaction: "ContextVar[OpenTransaction | None]" = ContextVar("transaction", d
 _lock_timeout = ContextVar("lock_timeout", default=LOCK_TIMEOUT)
 _writers: dict[str, _Owner] = {}
 """Who in this process has the write lock of each SQLite file."""
+
+
+class WouldWaitForEver(UsageError):
+    """Another task of the caller's thread has SQLite's write lock."""
 
 
 @contextmanager
@@ -135,7 +139,8 @@ class Database:
         return int(self._write(lambda connection: connection.run(sql, params).rowcount, self.shared))
 
     def execute_many(self, sql: str, rows: Iterable[Params]) -> int:
-        return self._write(lambda connection: connection.run_many(sql, rows))
+        with nullcontext() if _joined(self.scope) else self.transaction():  # The rows may come from a query.
+            return self._write(lambda connection: connection.run_many(sql, rows))
 
     def execute_set(self, sql: str, kinds: Sequence[type], rows: Sequence[Params]) -> int:
         """`execute_many` for an UPDATE or INSERT whose rows do not bear on each other, so that a server can
@@ -189,8 +194,24 @@ class Database:
         """On a server one statement commits by itself, so a process that freezes is left with no locks."""
         if (commits_itself or _joined(self.scope)) and not self.read_only_reason:
             return self.use(act)
-        with self.transaction():
-            return self.use(act)
+        if self.shared or self.read_only_reason or self.name in _writers:
+            with self.transaction():
+                return self.use(act)
+        # No other code runs meanwhile that could join it, so it needs no owner.
+        connection = self._borrow()
+        with connection.mutex:
+            try:
+                connection.begin(True)
+                connection.depth, connection.thread = 1, get_ident()
+                done = act(connection)
+                connection.commit()
+            except BaseException:
+                connection.rollback()
+                raise
+            finally:
+                connection.depth = 0
+                self._give_back(connection)
+        return done
 
     def _borrow(self) -> Connection:
         try:
@@ -241,7 +262,7 @@ class OpenTransaction:
         db, (thread, task) = self.db, self.owner
         writer_thread, writer_task = _writers.get(db.name, (None, None))
         if writer_thread == thread and (writer_task or task or self.outer):
-            raise UsageError(
+            raise WouldWaitForEver(
                 "This would wait for ever, because a transaction that is not the caller's is open in the "
                 "same thread. In a task, use `await site.aenqueue(...)` or `asyncio.to_thread`. To join a "
                 "transaction, make the call on its `tx`."
