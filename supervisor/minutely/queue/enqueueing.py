@@ -16,7 +16,7 @@ from minutely.site.context import Context
 from minutely.site.frameworks import FRAMEWORKS
 from minutely.site.plan import JobSpec
 from minutely.store import events, jobs, keys, reservations, waits
-from minutely.store.db.database import Database
+from minutely.store.db.database import Database, in_transaction
 from minutely.store.jobs import FiredJob, KeyedJob, NewJob
 from minutely.store.lanes import UNROUTED
 from minutely.store.waits import After
@@ -97,7 +97,12 @@ def enqueue_encoded(
 
 def _store(site: Context, job: NewJob, after: After | None, notify: Notify, id: int = 0) -> int:
     db = site.db
-    hurry = site.has_workers and job.run_at <= job.created_at and not (db.shared or site.in_transaction)
+    is_alone = not (db.shared or in_transaction(db.scope))
+    hurry = is_alone and site.has_workers and job.run_at <= job.created_at
+    if is_alone and type(job) is NewJob and after is None and not (hurry or id):  # It is one statement.
+        id = jobs.insert(db, job)
+        notify()
+        return id
     with db.transaction():
         db.after_commit(notify)
         if hurry:
