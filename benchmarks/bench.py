@@ -24,6 +24,7 @@ import rows_factory
 import rows_idle
 import rows_processes
 import rows_queue
+import rows_sharing
 import rows_steps
 from harness import PEERS, Bench, Failed, Row
 
@@ -37,6 +38,12 @@ TABLES: dict[str, list[Group]] = {
         rows_queue.drain,
         rows_queue.backlog,
         rows_queue.postgres,
+        rows_sharing.naps,
+        rows_sharing.crowd,
+        rows_sharing.crowd_on_postgres,
+        rows_sharing.kinds,
+        rows_sharing.taken_key,
+        rows_sharing.rates,
         rows_queue.enqueue,
         rows_queue.typed,
         rows_queue.waiting,

@@ -25,9 +25,9 @@ def _rate(count: int, began: float, folder: Path, unfinished: Callable[[], objec
     return count / (wait_until(lambda: not unfinished(), pause=0.005) - began)
 
 
-def drain_site(root: Path, count: int) -> float:
+def drain_site(root: Path, count: int, job: str = "small") -> float:
     with Site(root) as site:
-        ids = site.enqueue_many("small", ({"n": n} for n in reversed(range(count))))
+        ids = site.enqueue_many(job, ({"n": n} for n in reversed(range(count))))
     unfinished = "SELECT 1 FROM jobs WHERE id BETWEEN ? AND ? AND state <> 'done' ORDER BY id DESC LIMIT 1"
     with site:
         site.query("SELECT 1")
@@ -108,7 +108,7 @@ def enqueue(bench: Bench) -> Iterator[Row]:
         "bulk": lambda: many / produce(bench.site(), "bulk", many),
     }
     rates = in_turns(bench.runs, ways)
-    yield versus(f"Enqueue {few:,}, one by one", "/s", rates["each"], "huey", rates["huey"], "≥ 0.9")
+    yield versus(f"Enqueue {few:,}, one by one", "/s", rates["each"], "huey", rates["huey"], "≥ 1")
     yield versus(f"Enqueue {many:,} in bulk", "/s", rates["bulk"], "huey, one by one", rates["huey"], "≥ 20")
 
 

@@ -19,6 +19,7 @@ huey = SqliteHuey(filename="huey.db", **({"factory": Connection} if "SYNCHRONOUS
 sys.setrecursionlimit(100_000)  # huey stores and reads a pipeline by recursion.
 small = huey.task()(work.small)
 ping = huey.task()(work.ping)
+nap = huey.task()(work.nap)
 echo = huey.task()(work.echo)
 
 if __name__ == "__main__":
@@ -30,5 +31,7 @@ if __name__ == "__main__":
             step.then(following)
         huey.enqueue(steps[0])
         print(0)
+    elif sys.argv[1].startswith("nap"):
+        work.produce(*sys.argv[1:], lambda _: nap(int(sys.argv[1][3:])), ping)
     else:
         work.produce(*sys.argv[1:], small, ping)

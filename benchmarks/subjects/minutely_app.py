@@ -11,6 +11,30 @@ def small(n: int) -> None:
     work.small(n)
 
 
+@job(concurrency_key="{n}")
+def keyed(n: int) -> None:
+    work.small(n)
+
+
+@job
+def final(n: int) -> None:
+    with current().transaction():
+        work.small(n)
+
+
+@job
+def nap(ms: int) -> None:
+    work.nap(ms)
+
+
+@job
+async def async_nap(ms: int) -> None:
+    import asyncio  # Here, so that the other rows' workers do without it.
+
+    await asyncio.sleep(ms / 1000)
+    work.end_nap()
+
+
 @job
 def untyped(n):
     work.small(n)

@@ -24,6 +24,11 @@ async def create() -> AsyncIterator[PgQueuer]:
     async def ping(job: Job) -> None:
         work.ping(float(job.payload))
 
+    @queuer.entrypoint("nap")
+    async def nap(job: Job) -> None:
+        await asyncio.sleep(int(job.payload) / 1000)
+        work.end_nap()
+
     yield queuer
 
 
@@ -36,6 +41,9 @@ def produce(action: str, count: str) -> None:
             payloads = [b"%d" % n for n in reversed(range(int(count)))]
             run(queries.enqueue(["small"] * len(payloads), payloads, [0] * len(payloads)))
             print(time.monotonic() - began)
+        elif action.startswith("nap"):
+            run(queries.enqueue(["nap"] * int(count), [action[3:].encode()] * int(count), [0] * int(count)))
+            print(0)
         else:
             work.produce(
                 action,
@@ -48,5 +56,8 @@ def produce(action: str, count: str) -> None:
 if __name__ == "__main__":
     if sys.argv[1:]:
         produce(*sys.argv[1:])
+    elif at_once := int(os.environ.get("AT_ONCE", 0)):
+        # Its batches may be half as large as its limit at most.
+        uvloop.run(pgqueuer.run(create, max_concurrent_tasks=at_once, batch_size=at_once // 5))
     else:
         uvloop.run(pgqueuer.run(create))

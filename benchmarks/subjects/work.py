@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Callable
+from functools import cache
 
 PING_GAP = 0.2
 
@@ -16,6 +17,20 @@ def small(n: int) -> None:
     """Jobs count down, so 0 is the last in the queue."""
     if n == 0:
         note("last", os.getpid())
+
+
+def nap(ms: int) -> None:
+    time.sleep(ms / 1000)
+    end_nap()
+
+
+def end_nap() -> None:
+    os.write(_naps(), b"%f\n" % time.monotonic())
+
+
+@cache
+def _naps() -> int:
+    return os.open("naps", os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
 
 
 def ping(sent: float) -> None:

@@ -33,7 +33,7 @@ class Chooser:
         self.sizer = batches.Sizer()
         self.claim = 0
         self.looked_at = 0.0
-        self.troubles: dict[int, str] = {}
+        self.troubles = postponements.Troubles()
         self.is_shared = False
         """Whether the jobs are to run side by side."""
         self.is_passing_on = False
@@ -64,7 +64,7 @@ class Chooser:
             batch = list(takewhile(self._has_not_failed_here, batch))
             self._met_a_retry = not batch
         lacking = [job.id for job in batch if job.args is None]
-        self.troubles = postponements.troubles(site.db, lacking) if lacking else {}
+        self.troubles = postponements.troubles(site.db, lacking)
         if is_shared and batch:
             sociable = list(takewhile(self._can_share, batch))
             batch, is_shared = sociable or batch[:1], bool(sociable)
@@ -84,4 +84,4 @@ class Chooser:
 
     def _can_share(self, job: ReadyJob) -> bool:
         """Not if it may have ended a worker, nor while the site's modules have yet to be imported for it."""
-        return self.troubles.get(job.id) != "suspected" and not loading.must_import(self._site.plan, job.name)
+        return job.id not in self.troubles.suspected and not loading.must_import(self._site.plan, job.name)

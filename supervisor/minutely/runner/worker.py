@@ -282,7 +282,7 @@ class Worker:
         try:
             self._executor.alone = running
             has_run = self._executor.run(
-                running, job.args or b"", result, self.chooser.troubles.get(job.id) == "postponed"
+                running, job.args or b"", result, job.id in self.chooser.troubles.postponed
             )
         finally:
             self._isolation.after_job()
@@ -303,7 +303,7 @@ class Worker:
     def end_on_signal(self, *_: object) -> None:
         again, self.told_to_end = self.told_to_end, True
         if self._crew:
-            self._crew.wake()
+            self._crew.expect_end()
         if not again:
             self._executor.interrupt()
         bell.ring(self.site.workers_bell)

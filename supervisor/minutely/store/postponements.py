@@ -1,6 +1,7 @@
 """Jobs that were put off at no attempt. A postponement without `seconds` came before any of its code ran."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Set
+from typing import NamedTuple
 
 from minutely.store.db.database import Database
 
@@ -9,17 +10,26 @@ _PARKED = """FROM attempts CROSS JOIN jobs WHERE outcome = 'postponed' AND secon
     AND run_at > ? AND earliest_at IS NULL"""
 
 
-def troubles(db: Database, ids: Collection[int]) -> dict[int, str]:
-    """What bears on the next run of these jobs: "suspected" of ending a worker, "postponed" in the attempt
-    that it is now to make, or "stopped" before.
-    """
-    sql = f"""SELECT id, outcome FROM jobs JOIN attempts ON job_id = id
-        WHERE id IN ({", ".join(map(str, ids))})
+class Troubles(NamedTuple):
+    """The ids of the jobs whose past bears on their next run."""
+
+    postponed: Set[int] = frozenset()
+    """The host has cut short the attempt that they are now to make."""
+    suspected: Set[int] = frozenset()
+    """They may have ended a worker."""
+    stopped: Set[int] = frozenset()
+
+
+def troubles(db: Database, ids: Collection[int]) -> Troubles:
+    if not ids:
+        return Troubles()
+    found = db.query(
+        f"""SELECT id, outcome FROM jobs JOIN attempts ON job_id = id WHERE id IN ({", ".join(map(str, ids))})
         AND ((outcome = 'postponed' AND seconds IS NOT NULL AND number > jobs.attempts)
             OR (outcome IN ('stopped', 'interrupted', 'killed') AND number > forgiven))"""
-    found = db.query(sql) if ids else []
-    named = [(id, outcome if outcome in ("stopped", "postponed") else "suspected") for id, outcome in found]
-    return dict(sorted(named, key=lambda pair: ("stopped", "suspected", "postponed").index(pair[1])))
+    )
+    kinds = [("postponed",), ("interrupted", "killed"), ("stopped",)]
+    return Troubles(*({id for id, outcome in found if outcome in kind} for kind in kinds))
 
 
 def parked_names(db: Database, beyond: float) -> list[str]:

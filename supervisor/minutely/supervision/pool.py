@@ -305,7 +305,7 @@ class Pool:
         retried = [job.id for job in ready if job.args is None and job.queue in per_worker]
         troubles = postponements.troubles(self._site.db, retried)
         shared = Counter(
-            job.queue for job in ready if job.queue in per_worker and troubles.get(job.id) != "suspected"
+            job.queue for job in ready if job.queue in per_worker and job.id not in troubles.suspected
         )
         lacking = (
             ceil((count - sum(per_worker[queue] - has[queue] for has in sharing)) / per_worker[queue])
