@@ -177,11 +177,14 @@ def test_a_job_that_blocks_the_loop_costs_its_neighbour_no_attempt(sandbox):
 
 def test_a_neighbours_transaction_or_folder_does_no_harm(sandbox):
     ids = sandbox.site.enqueue_many("writes", [{"nap": 0.1}, {"nap": 0}])
-    sandbox.site.enqueue("moves")
-    later = sandbox.site.enqueue("where", priority=-1, delay="1s")
-    sandbox.site.wake()
-    for id in (*ids, later):
-        assert reaches(sandbox, id, "done")["attempts"] == 1
+    sandbox.command("--wait")
+    assert [reaches(sandbox, id, "done")["attempts"] for id in ids] == [1, 1]
+    gate = str(sandbox.root / "gate")
+    sandbox.site.enqueue("plain", {"gate": gate})
+    reaches(sandbox, sandbox.site.enqueue("moves", wake=True), "done")
+    later = sandbox.site.enqueue("where")
+    open_gate(sandbox)
+    reaches(sandbox, later, "done")
     assert sandbox.result(later) == str(sandbox.root)
 
 

@@ -7,7 +7,7 @@ that cannot be ended by itself costs the process, and is recorded only once the 
 import os
 import time
 from collections import Counter
-from collections.abc import Coroutine, Mapping, Sequence
+from collections.abc import Coroutine, Sequence
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 from threading import Event, Lock, Thread
@@ -26,6 +26,7 @@ from minutely.slots.paths import SlotPaths
 from minutely.store import claims
 from minutely.store.db.database import lock_timeout
 from minutely.store.lanes import ReadyJob
+from minutely.store.postponements import Troubles
 from minutely.system import bell
 from minutely.times import format_duration
 
@@ -51,6 +52,7 @@ class Crew:
         self._counts: Counter[str] = Counter()
         self._events: SimpleQueue[Flight | None] = SimpleQueue()
         self._handed_out: SimpleQueue[Flight] = SimpleQueue()
+        self._is_ending = False
         self._threads = 0
         self._threaded: set[Flight] = set()
         self._cramped_until = self._look_at = 0.0
@@ -69,7 +71,7 @@ class Crew:
             most = self._threads - len(self._threaded)
         return {name: min(most, n - self._counts[name]) for name, n in self._site.plan.per_worker.items()}
 
-    def launch(self, batch: Sequence[ReadyJob], claim: int, troubles: Mapping[int, str]) -> None:
+    def launch(self, batch: Sequence[ReadyJob], claim: int, troubles: Troubles) -> None:
         site, specs, new = self._site, self._site.plan.jobs, []
         at, clock = site.time(), time.monotonic()
         for ready in batch:
@@ -77,10 +79,8 @@ class Crew:
             job = RunningJob(site, ready.id, ready.name, ready.attempts + 1, claim, clock + timeout)
             start = Start(ready.id, claim, at, clock, timeout, 0, 0, False, ready.queue)
             FLYING[job] = flight = Flight(self._slot, ready, job, start)
-            flight.was_postponed, flight.is_retry = (
-                troubles.get(ready.id) == "postponed",
-                ready.id in troubles,
-            )
+            flight.was_postponed = ready.id in troubles.postponed
+            flight.is_retry = ready.id in troubles.stopped
             flight.is_async = self._executor.is_async(ready.name)
             self._look_at = min(self._look_at, job.deadline)
             new.append(flight)
@@ -178,14 +178,17 @@ class Crew:
             self._journal.note(*(flight.result for flight in landed))
         return landed
 
-    def wake(self) -> None:
-        """End a `gather`. A signal's handler may call it."""
+    def expect_end(self) -> None:
+        """From a signal's handler. A job that fails from now on does so because it is being ended."""
+        self._is_ending = True
         self._events.put(None)
 
     def _take(self, flight: Flight) -> bool:
         """False if it is being ended, and has left something running that no retry may overlap."""
         flight.has_returned, result = True, flight.result
         self._threaded.discard(flight)
+        if self._is_ending and result.outcome != "returned":
+            return False
         if verdict := flight.verdict:
             if flight.has_leftovers:
                 return False
@@ -265,7 +268,7 @@ class Crew:
         while any(flight.job.is_running for flight in others) and time.monotonic() < until:
             time.sleep(0.01)
         for flight in self.flights:
-            if not flight.job.is_running and flight.has_run and not flight.verdict:
+            if flight.has_run and flight.result.outcome == "returned":
                 flight.result.output = self._site.redact(flight.pass_on_output()) or None
                 self._journal.note(flight.result)
 
@@ -297,7 +300,7 @@ class Crew:
                 continue
             if listening.is_set():
                 listening.clear()
-                self.wake()
+                self._events.put(None)
             else:
                 bell.ring(self._site.workers_bell)  # It was meant for a worker that has room.
 

@@ -94,7 +94,12 @@ class Executor:
             CALLING_JOB.set(job)
             outer = self._wrappers.get(job.name)
             with wrappers.within(outer, job) if outer else nullcontext():
-                returned = await function(**args)
+                try:
+                    returned = await function(**args)
+                except ExceptionGroup as group:
+                    from minutely.runner.event_loop import unwrapped
+
+                    raise unwrapped(group) from group.__cause__
             self._keep(job, returned, result)
         except BaseException as error:
             CALLING_JOB.set(None)

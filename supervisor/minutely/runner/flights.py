@@ -121,11 +121,11 @@ def follow_output() -> None:
         flight.had_children = True
         flight.children = [*(child for child in flight.children if child.returncode is None), self]
 
-    subprocess.Popen.__init__ = start_for_job  # type: ignore[method-assign, assignment]
+    subprocess.Popen.__init__ = start_for_job  # type: ignore[method-assign]
 
 
-def _by_flight(write: Callable[[Any], int]) -> Callable[[Any], int]:
-    def write_for_job(data: Any) -> int:
+def _by_flight(write: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    def write_for_job(data: Any) -> Any:
         if not (flight := calling_flight()):
             return write(data)
         with opened(flight) as file:

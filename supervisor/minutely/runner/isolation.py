@@ -30,7 +30,7 @@ class Isolation:
     @property
     def is_disturbed(self) -> bool:
         """For while jobs are running, when nothing can be put back."""
-        return self._state is not None and self._state.has_changed()
+        return self._state is not None and self._state.differs()
 
     def begin(self, jobs: int) -> None:
         """Before a batch of so many."""

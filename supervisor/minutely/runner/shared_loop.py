@@ -63,7 +63,10 @@ class SharedLoop:
         )
         ended.result()
         assert flight.task
-        return flight.task.result()
+        try:
+            return flight.task.result()
+        except ExceptionGroup as group:
+            raise event_loop.unwrapped(group) from group.__cause__
 
     def cancel(self, flight: Flight) -> None:
         LOOP.call_soon_threadsafe(lambda: flight.task and flight.task.cancel())

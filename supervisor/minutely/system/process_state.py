@@ -33,6 +33,7 @@ class ProcessState:
         self._saved_variables = dict(self._variables)
         self._saved_environment = dict(os.environ)
         self._saved = [(read, write, read()) for read, write in (*_aspects(), *more)]
+        self._own = len(self._saved) - len(more)
         self._umask = _umask()
         self._glanced = _glance()
 
@@ -51,6 +52,10 @@ class ProcessState:
             return self._variables != self._saved_variables or _glance() != self._glanced
         except OSError:  # Its folder has been removed.
             return True
+
+    def differs(self) -> bool:
+        """By a look at all that can be read without changing it, but for the `more`."""
+        return self.has_changed() or any(read() != saved for read, _, saved in self._saved[: self._own])
 
     def restore_quickly(self) -> None:
         """It takes about a microsecond."""
