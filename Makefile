@@ -26,6 +26,7 @@ lint: .venv/installed-dev
 
 chaos: .venv/installed
 	$(BIN)/python benchmarks/chaos.py $(ARGS)
+	$(BIN)/python benchmarks/chaos_shared.py $(ARGS)
 
 bench: .venv/installed-dev .venv-bench/installed
 	$(BIN)/python benchmarks/bench.py $(ARGS)

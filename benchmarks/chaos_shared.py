@@ -1,7 +1,11 @@
 """The chaos run again, with jobs that share workers and a queue that has a rate."""
 
+import argparse
+import os
 import shutil
+import signal
 import sqlite3
+import sys
 import tempfile
 from contextlib import closing
 from pathlib import Path
@@ -50,9 +54,16 @@ class SharedChaos(Chaos):
         }
 
 
-def run(jobs: int, kills: int, seed: int) -> bool:
-    chaos = SharedChaos(Path(tempfile.mkdtemp(prefix="chaos-shared-")), seed)
-    chaos.run(jobs, kills)
+def main() -> int:
+    """It takes the options of chaos.py, and runs a fifth of the jobs and kills."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    for name, default in (("--jobs", 20_000), ("--kills", 1000), ("--seed", 1)):
+        parser.add_argument(name, type=int, default=default)
+    options, _ = parser.parse_known_args()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the site is stopped.
+    os.environ.pop("TICK_DATABASE", None)
+    chaos = SharedChaos(Path(tempfile.mkdtemp(prefix="chaos-shared-")), options.seed)
+    chaos.run(max(1, options.jobs // 5), options.kills // 5)
     breaches = chaos.breaches()
     print(f"\nwith shared workers and a rate: {chaos.enqueued:,} jobs, {chaos.kills.total():,} SIGKILLs")
     print(f"jobs run again: {chaos.reruns:,}")
@@ -60,6 +71,10 @@ def run(jobs: int, kills: int, seed: int) -> bool:
         print(f"{check}: {len(cases)}", *cases[:5])
     if any(breaches.values()):
         print(f"FAILED. The site is kept in {chaos.root}")
-        return False
+        return 1
     shutil.rmtree(chaos.root)
-    return True
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
