@@ -56,9 +56,10 @@ def test_real_workers_never_pass_a_rate_and_wait_waits_for_it(make_site, per_wor
     sandbox = make_site(f"[queues.api]\nrate = '3/250ms'\nper_worker = {per_worker}", JOBS, now=None)
     sandbox.site.enqueue_many("call", [{"fails": True}, *[{}] * 10])
     assert sandbox.command("--wait").returncode == 0
-    times = starts(sandbox)
-    assert len(times) == 12
-    assert min(later - earlier for earlier, later in zip(times, times[3:], strict=False)) > 0.24
+    # Not the jobs' own clocks: on a busy machine a thread may stand still before its first line.
+    times = [at for (at,) in sandbox.site.query("SELECT started_at FROM attempts ORDER BY started_at")]
+    assert len(times) == len(starts(sandbox)) == 12
+    assert min(later - earlier for earlier, later in zip(times, times[3:], strict=False)) > 0.25
 
 
 def test_any_window_holds_as_many_starts_as_the_rate_allows_and_no_more(make_site):
