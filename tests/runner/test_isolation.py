@@ -18,7 +18,8 @@ LOOK = """
         os.write(2, b"raw\\n")
         os.umask(mask := os.umask(0))
         return repr([
-            subprocess.getoutput('echo $PUT'), dict(os.environ), os.getcwd(), mask, sys.stdin.read(), time.tzname, tempfile.gettempdir(),
+            subprocess.getoutput('echo $PUT'),
+            dict(os.environ), os.getcwd(), mask, sys.stdin.read(), time.tzname, tempfile.gettempdir(),
             [signal.getsignal(number) for number in range(1, 32)], signal.alarm(0),
             signal.pthread_sigmask(signal.SIG_BLOCK, []), socket.getdefaulttimeout(),
             resource.getrlimit(resource.RLIMIT_NOFILE), locale.setlocale(locale.LC_ALL), os.getpid(),
