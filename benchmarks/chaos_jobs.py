@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
+from threading import Lock
 
 from minutely import current, job
 
@@ -14,6 +15,8 @@ WORKERS = 4
 LIMIT = 2
 CHILD = ["sleep", "600"]
 PATIENT = {"attempts": 1000, "backoff": 0.001}
+FIRST_JOB = Lock()
+"""In a shared worker, several may start together."""
 
 
 def note(line: str) -> None:
@@ -41,7 +44,8 @@ def take_seat_for_life() -> int:
 
 @contextmanager
 def witnessed(n: int, shared: str | None = None, seats: int = 1) -> Iterator[int]:
-    take_seat_for_life()
+    with FIRST_JOB:
+        take_seat_for_life()
     with ExitStack() as held:
         own = take_seat(f"job-{n}", 1)
         held.callback(os.close, own)
