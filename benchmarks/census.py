@@ -44,6 +44,11 @@ def census(root: Path) -> list[Process]:
 
 def kill(process: Process, root: Path) -> bool:
     """Send SIGKILL and see it die. False if it was gone already."""
+    return send(process, root, signal.SIGKILL)
+
+
+def send(process: Process, root: Path, number: signal.Signals) -> bool:
+    """Signal that very process, and never another that has its pid by now. False if it is gone."""
     try:
         handle = os.pidfd_open(process.pid)
     except ProcessLookupError:
@@ -51,8 +56,9 @@ def kill(process: Process, root: Path) -> bool:
     try:
         if identify(process.pid, root) != process:
             return False
-        signal.pidfd_send_signal(handle, signal.SIGKILL)
-        select.select([handle], [], [])
+        signal.pidfd_send_signal(handle, number)
+        if number == signal.SIGKILL:
+            select.select([handle], [], [])
         return True
     except ProcessLookupError:
         return False

@@ -7,8 +7,8 @@ import shutil
 import socket
 import subprocess
 import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psycopg
@@ -24,38 +24,61 @@ def programs() -> Path | None:
     return next((Path(initdb).resolve().parent for initdb in found if initdb), None)
 
 
-@contextmanager
-def server() -> Iterator[Callable[[], str]]:
-    """Gives a function that makes an empty database and returns its URL."""
-    user = "nobody" if os.geteuid() == 0 else None  # PostgreSQL refuses to run as root.
-    password, numbers = secrets.token_hex(16), itertools.count()
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    url = f"postgresql://bench:{password}@127.0.0.1:{port}"
+class Server:
+    """Calling it makes an empty database, and returns its URL."""
 
-    def call(program: str, *args: str) -> None:
+    def __init__(self, folder: str) -> None:
+        self._folder, self._port, self._numbers = folder, _free_port(), itertools.count()
+        self._user = "nobody" if os.geteuid() == 0 else None  # PostgreSQL refuses to run as root.
+        password = secrets.token_hex(16)
+        self._url = f"postgresql://bench:{password}@127.0.0.1:{self._port}"
+        Path(folder, "password").write_text(password, encoding="ascii")
+        if self._user:
+            shutil.chown(folder, self._user)
+            shutil.chown(Path(folder, "password"), self._user)
+        options = ["--pwfile=password", "--auth=scram-sha-256", "-E", "UTF8", "--locale=C", "--no-sync"]
+        self._call("initdb", "-U", "bench", *options)
+
+    def __call__(self) -> str:
+        name = f"bench{next(self._numbers)}"
+        with psycopg.connect(f"{self._url}/postgres", autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {name}")
+        return f"{self._url}/{name}"
+
+    def start(self) -> None:
+        self._call("pg_ctl", "start", "-l", "log", "-o", f"-h 127.0.0.1 -p {self._port} -k ''")
+
+    def stop(self, mode: str = "fast") -> None:
+        self._call("pg_ctl", "stop", "-m", mode)
+
+    def _call(self, program: str, *args: str) -> None:
         command = [f"{programs()}/{program}", "-D", "data", *args]
-        done = subprocess.run(command, cwd=folder, user=user, capture_output=True, encoding="utf-8")
+        done = subprocess.run(
+            command, cwd=self._folder, user=self._user, capture_output=True, encoding="utf-8"
+        )
         if done.returncode:
             raise Failed(f"{program} failed: {done.stderr.strip()}")
 
-    def new_database() -> str:
-        name = f"bench{next(numbers)}"
-        with psycopg.connect(f"{url}/postgres", autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
-        return f"{url}/{name}"
 
+def _free_port() -> int:
+    """Below the ports that outgoing connections take, so that it is still free after a restart."""
+    while True:
+        with (
+            suppress(OSError),
+            socket.create_server(("127.0.0.1", 20_000 + secrets.randbelow(12_000))) as probe,
+        ):
+            return int(probe.getsockname()[1])
+
+
+@contextmanager
+def server() -> Iterator[Server]:
     with tempfile.TemporaryDirectory(prefix="bench-postgres-") as folder:
-        Path(folder, "password").write_text(password, encoding="ascii")
-        if user:
-            shutil.chown(folder, user)
-            shutil.chown(Path(folder, "password"), user)
-        call("initdb", "-U", "bench", "--pwfile=password", "--auth=scram-sha-256", "-E", "UTF8", "--locale=C")
-        call("pg_ctl", "start", "-l", "log", "-o", f"-h 127.0.0.1 -p {port} -k ''")
+        made = Server(folder)
+        made.start()
         try:
-            yield new_database
+            yield made
         finally:
-            call("pg_ctl", "stop", "-m", "fast")
+            made.stop()
 
 
 def pgqueuer_folder(bench: Bench, url: str) -> Path:
