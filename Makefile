@@ -24,7 +24,7 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/mypy --platform win32 --cache-dir .mypy_win32_cache
 
-chaos: .venv/installed
+chaos: .venv/installed-dev
 	$(BIN)/python benchmarks/chaos.py $(ARGS)
 	$(BIN)/python benchmarks/chaos_shared.py $(ARGS)
 

@@ -22,6 +22,7 @@ from typing import Any, NamedTuple
 import census
 import chaos_jobs
 import chaos_steps
+import fault_run
 from chaos_jobs import LIMIT, WORKERS
 
 from minutely import create_site
@@ -200,6 +201,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--jobs", type=int, default=20_000)
     parser.add_argument("--kills", type=int, default=1000)
+    parser.add_argument("--faults", type=int, default=fault_run.FULL_RUN, help="to inject after the kills")
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
     if options.jobs < 1 or options.kills < 0:
@@ -223,7 +225,7 @@ def main() -> int:
         print(f"FAILED. The site is kept in {chaos.root}")
         return 1
     shutil.rmtree(chaos.root)
-    return 0
+    return 0 if options.faults < 1 or fault_run.run(options.faults, options.seed) else 1
 
 
 def _by_kind(counts: Counter[str]) -> str:
