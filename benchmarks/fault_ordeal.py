@@ -91,7 +91,7 @@ class Ordeal:
 
     def _hurry(self) -> None:
         """Before a fault, and once its work is done, a tick by hand saves waiting for cron."""
-        if not self.site.is_ticking:
+        if not self.site.kind.waits:
             self.site.tick()
 
     def _hold(self, episode: Episode) -> None:

@@ -94,7 +94,7 @@ def run(faults: int, seed: int, quick: bool = False) -> bool:
             ending.set()
             pool.shutdown()
             shutil.rmtree(folder)
-            raise
+            raise SystemExit("Interrupted. The sites have been stopped and removed.") from None
     for ordeal, error in zip(ordeals, errors, strict=True):
         ordeal.found["sites that could not be taken through their faults"] += [repr(error)] * bool(error)
     print(f"seed {seed}, {len(ordeals)} sites, {time.monotonic() - began:.0f} s")

@@ -54,7 +54,7 @@ class Site:
         with ExitStack() as stack:
             self._make(stack)
             stack.callback(self._stop)
-            self.command("--wait").check_returncode()
+            self.command("sql", "SELECT 1").check_returncode()
             self.sql("CREATE TABLE writes (n BIGINT NOT NULL)")
             cron = Thread(target=self._cron, args=(first_tick,))
             cron.start()
@@ -153,10 +153,6 @@ class Site:
             thread = Thread(target=work)
             thread.start()
             self._ticks.append(thread)
-
-    @property
-    def is_ticking(self) -> bool:
-        return any(tick.is_alive() for tick in self._ticks)
 
     def notes(self) -> list[Note]:
         *lines, _ = (self.root / "ledger").read_text().split("\n")
