@@ -75,7 +75,7 @@ def full_disk(site: Site, random: Random) -> Iterator[str]:
                 file.write(bytes(2**16))
 
     def keep_full() -> None:
-        while not lifted.wait(0.1):
+        while not lifted.wait(0.01):
             fill()
 
     with open(ballast, "wb", buffering=0) as file:

@@ -1,10 +1,12 @@
 """Every failure is told, a flood in few messages, and alert mail is never dropped."""
 
 import sqlite3
+import subprocess
 from contextlib import closing
 
 import pytest
 
+from minutely import Site
 from minutely.problems import Problem
 from minutely.slots import untold
 from minutely.store import notices
@@ -111,3 +113,28 @@ def test_alert_mail_that_meets_a_lock_goes_later_and_before_any_backlog(make_sit
     assert first["id"] == sandbox.site.mail(2).job_id
     assert ["its output" in mail.get_content() for mail in sandbox.mails()].count(True) == 1
     assert ["boom" in mail.get_content() for mail in sandbox.mails()].count(True) == 1
+
+
+def test_a_tick_that_has_waited_through_a_deploy_takes_back_no_news_of_it(make_site, capsys):
+    sandbox = make_site(jobs=JOBS, now=None)
+    module = sandbox.root / "jobs" / "backups.py"
+    sound, waiting = module.read_text(), Site(sandbox.root)
+    with closing(waiting):
+        for text, news in [("def broken(:", "Problem: jobs.backups"), (sound, "Cleared: jobs.backups")]:
+            module.write_text(text)
+            assert sandbox.command().stderr.startswith(news)
+            full.tell(waiting, {})
+            assert capsys.readouterr().err == ""
+
+
+def test_a_full_disk_is_not_cleared_by_a_few_free_blocks(make_site):
+    resource = pytest.importorskip("resource")
+    sandbox = make_site(now=None)
+    sandbox.site.close()
+    done = subprocess.run(
+        sandbox.command_line("status"),
+        capture_output=True,
+        text=True,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (2**16, 2**16)),
+    )
+    assert done.returncode == 1 and "Cannot write in" in done.stdout

@@ -9,6 +9,7 @@ from minutely.errors import MinutelyError, Unavailable
 from minutely.outcomes import first_line, quote_failure
 from minutely.problems import DATABASE, Problem, failure_key
 from minutely.queue import admission
+from minutely.runner.host_faults import ROOM
 from minutely.site.cluster import cluster
 from minutely.site.context import Context
 from minutely.slots.slot import Slots
@@ -62,10 +63,13 @@ def _of_ticks(site: Context, history: TickHistory) -> Iterator[Problem]:
 
 
 def of_disk(site: Context) -> list[Problem]:
-    """Only a write shows a quota, and those who met the full disk first had no room to say so."""
+    """Only a write shows a quota, and those who met the full disk first had no room to say so.
+
+    It asks for as much room as a worker does, since any process that ends frees a block or two.
+    """
     probe = site.state / f".probe.{os.getpid()}.tmp"
     try:
-        probe.write_bytes(bytes(4096))
+        probe.write_bytes(os.urandom(ROOM))
     except OSError as error:
         cause = f"Cannot write in {site.state}: {error.strerror}."
         return [Problem("disk", cause, "Jobs wait until the disk has room.")]

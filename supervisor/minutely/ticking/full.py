@@ -10,6 +10,7 @@ from minutely.errors import Unavailable
 from minutely.firing import definitions
 from minutely.monitor import alerts, chores, health, outputs
 from minutely.problems import DATABASE, Problem
+from minutely.site import plan as plans
 from minutely.site.cluster import cluster
 from minutely.slots.logs import Log
 from minutely.slots.slot import Slots
@@ -108,6 +109,7 @@ def tell(
     site: Site, failures: Mapping[str, Problem], foreground: bool = False
 ) -> tuple[dict[str, Problem], float]:
     """Report what is new and start the chores. Returns the problems, and when a tick must look again."""
+    _follow_plan(site)
     try:
         found = health.problems(site)
     except Busy:  # Nothing is known, so there is no news and no heartbeat until the passes see it last.
@@ -118,3 +120,11 @@ def tell(
     reported = outputs.tell(site) and reported
     chores_due = chores.start_due(site, healthy=not found, wait=foreground)
     return found, chores_due if reported else 0
+
+
+def _follow_plan(site: Site) -> None:
+    """While we waited, another tick may have told by a newer plan. Ours would take its news back."""
+    if site.known.broken or not plans.is_fresh(site.known, site.root):
+        stored = plans.read_own(site.state)
+        if stored and stored != site.known and plans.is_fresh(stored, site.root):
+            site.take_up(stored)
