@@ -167,6 +167,24 @@ def test_wait_for_lets_the_next_tick_use_a_free_worker_while_it_winds_down(make_
     assert first.returncode == 0 and outcomes(sandbox, long) == ["returned"]
 
 
+def test_wait_for_runs_a_job_even_if_a_worker_takes_longer_than_that_to_start(make_site):
+    sandbox = make_site(jobs=JOBS, now=None)
+    quick = sandbox.site.enqueue("quick")
+    assert sandbox.command("--wait", "--for", "0s").returncode == 0
+    assert outcomes(sandbox, quick) == ["returned"]
+
+
+@pytest.mark.parametrize("tick", [["--wait", "--for", "0.2s"], []])
+def test_a_refused_thread_crashes_no_tick(make_site, monkeypatch, tmp_path, tick):
+    sandbox = make_site("[services.nap]\ncommand = ['sleep', '300']", now=None)
+    refusal = (
+        "import threading\ndef refuse(_): raise RuntimeError('refused')\nthreading.Thread.start = refuse"
+    )
+    sabotage(monkeypatch, tmp_path / "host", refusal)
+    done = sandbox.command(*tick)
+    assert (done.returncode, done.stderr) == (0, "")
+
+
 @pytest.mark.sqlite_only
 def test_wait_for_ends_and_tells_when_the_disk_is_full(make_site, impatient):
     sandbox = make_site(QUICK, {"loud": "from minutely import job\n@job\ndef loud(): print('x' * 10_000)"})

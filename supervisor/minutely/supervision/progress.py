@@ -16,6 +16,8 @@ PATIENCE = 10
 SHORT_PATIENCE = 2
 """Or for so many, if its journal has its results: it may hold the very lock that all are waiting for."""
 OUTGROWN_IN_A_ROW = 3
+STALLED = "stalled"
+"""The key of the doubt that ready work does not start."""
 
 
 def unrecorded(journal: JournalReader, claimed: list[ClaimedJob]) -> list[ClaimedJob]:
@@ -49,12 +51,12 @@ def stalled_for(
 ) -> float:
     """For how long work has been ready and a slot free, while no job has started or finished."""
     about = f"{claims.last_finish(site.db)} {max((job.claim for job in claimed), default=0)}"
-    lasted = this_pass.doubt("stalled", about)
+    lasted = this_pass.doubt(STALLED, about)
     if lasted > LASTING:
         cause = (
             f"Job {job_id} is ready and a worker's slot is free, but nothing has started for {_span(lasted)}."
         )
-        this_pass.report(_explained(site, "stalled", cause, idle))
+        this_pass.report(_explained(site, STALLED, cause, idle))
     return lasted
 
 

@@ -66,12 +66,13 @@ class Supervisor:
                 beat(site)
                 if not go_on(this_pass):
                     return this_pass
-                if kept_for != (settings := (site.location, site.config.lease)):
+                settings = site.location, site.config.lease
+                if kept_for != settings and DATABASE not in this_pass.passing_problems:
                     keeping.close()
-                    kept_for = settings
-                    if site.shared and not stopping:
-                        with suppress(MinutelyError):  # The pass has told it.
+                    with suppress(MinutelyError, RuntimeError):  # A thread may be refused until a later pass.
+                        if site.shared and not stopping:
                             keeping.callback(Keeper(site, site.supervisor_bell).close)
+                        kept_for = settings
                 # Things come in bursts, so look again soon after one, and ever later while nothing does.
                 poll_interval = 0.02 if winding_up or stopping else max(0.1, time.monotonic() - last_activity)
                 if bell.wait(min(this_pass.pause, poll_interval, LONGEST_PAUSE), tuple(this_pass.adopted)):

@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from minutely.system.files import PACKAGE_ROOT
@@ -60,4 +61,5 @@ def disown(child: Child) -> None:
     """Leave no zombie in a program that lives on after starting a supervisor."""
     import threading
 
-    threading.Thread(target=child.wait, daemon=True).start()
+    with suppress(RuntimeError):  # The child may have taken the last process that the host allows.
+        threading.Thread(target=child.wait, daemon=True).start()

@@ -17,6 +17,7 @@ from minutely.store import claims
 from minutely.store.db.database import lock_timeout
 from minutely.store.db.migrations import TooNew
 from minutely.supervision.pass_state import PassState
+from minutely.supervision.progress import PATIENCE, STALLED
 from minutely.supervision.reconciler import WRITE_TIMEOUT, stored_problems, wanted_services
 from minutely.supervision.supervisor import GIVE_UP_SECONDS, Supervisor, may_have_work, wait_beside
 from minutely.system import spawning
@@ -35,6 +36,16 @@ class _Wait:
         self.failures: dict[str, Problem] = {}
         self._give_up_at = time.monotonic() + GIVE_UP_SECONDS
         self._tell_at = time.monotonic() + TELL_EVERY
+        self._patient_until = time.monotonic() + PATIENCE
+        self._stalls: set[str | None] = set()
+
+    def awaits_first_start(self, this_pass: PassState) -> bool:
+        """A time that is shorter than a worker takes to start would never let a job run."""
+        if self.until is None or time.monotonic() > self._patient_until or self.site.stopped:
+            return False
+        stall = this_pass.doubts.get(STALLED)
+        self._stalls.add(stall.about if stall else None)
+        return bool(stall) and len(self._stalls) == 1
 
     def stand_in_for_ticks(self) -> None:
         """However long it lasts, problems are told and the heartbeat goes on."""
@@ -93,6 +104,9 @@ def _supervise(supervisor_slot: SupervisorSlot, supervisor: Supervisor, waiting:
         if too_new := this_pass.problems.get(TooNew.problem_key):
             raise TooNew(too_new.cause, too_new.cure)
         more_to_do = DATABASE in this_pass.passing_problems or this_pass.pause == 0
+        if waiting.awaits_first_start(this_pass):
+            this_pass.no_later_than(0.1)
+            return True
         this_pass.no_later_than(0.25 if waiting.until is None else waiting.until - time.monotonic())
         problems = this_pass.passing_problems | this_pass.problems
         more_to_do = more_to_do or not (problems or plans.is_fresh(site.known, site.root))
