@@ -53,7 +53,7 @@ class Ordeal:
     def _suffer(self, blow: Blow, random: Random) -> Episode:
         site, fault = self.site, FAULTS[blow.fault]
         episode = Episode(blow.fault, fault.of_the_host)
-        while episode.began == inf:
+        for tries_left in reversed(range(5)):
             self._enqueue(episode, random, wake=blow.fault == "frozen workers" or random.random() < 0.7)
             try:
                 began = time.monotonic()
@@ -61,8 +61,10 @@ class Ordeal:
                     episode.began = began
                     self._hold(episode) if blow.long else site.pause(random.uniform(0.03, 0.25) * site.minute)
                     episode.lifting = time.monotonic()
+                break
             except Missed:
-                continue
+                if not tries_left:
+                    raise
         episode.lifted = time.monotonic()
         self._recover(episode)
         episode.notes, episode.said = site.notes(), list(site.said)

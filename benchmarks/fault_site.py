@@ -127,11 +127,13 @@ class Site:
 
     def _cron(self, delay: float) -> None:
         while not self._no_more_ticks.wait(delay):
-            self.tick()
-            delay = self.minute
+            next_at, ending = time.monotonic() + self.minute, self.tick()
+            if self.minute < 60:  # On a busy machine, ticks that come so often would pile up.
+                ending.join()
+            delay = next_at - time.monotonic()
 
-    def tick(self) -> None:
-        """As cron does: it does not wait for the last, and keeps all that is printed."""
+    def tick(self) -> Thread:
+        """Start one, and keep all that it prints, as cron does. The thread ends when the tick has."""
         process = self._start_tick(*["--wait", "--for", f"{self.minute * 5 // 6}s"] * self.kind.waits)
         began = time.monotonic()
 
@@ -153,6 +155,7 @@ class Site:
             thread = Thread(target=work)
             thread.start()
             self._ticks.append(thread)
+        return thread
 
     def notes(self) -> list[Note]:
         *lines, _ = (self.root / "ledger").read_text().split("\n")

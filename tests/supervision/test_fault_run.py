@@ -24,10 +24,16 @@ def checks(monkeypatch):
 
 def test_short_faults_break_no_promise(tmp_path):
     command = [sys.executable, CHECKOUT / "benchmarks" / "fault_run.py", "--quick", "--faults", "7"]
-    done = subprocess.run(command, env=os.environ | {"TMPDIR": str(tmp_path)}, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
-    assert re.search(r"^faults: 7, of which [34] under", done.stdout, re.MULTILINE)
-    assert len(re.findall(r"^(  |skipped: )\w", done.stdout, re.MULTILINE)) == 7
+    env = os.environ | {"TMPDIR": str(tmp_path)}
+    with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True, process_group=0) as run:
+        try:
+            output = run.stdout.read()
+            run.wait()
+        finally:
+            run.terminate()  # A kill would leave its sites running.
+    assert run.returncode == 0, output
+    assert re.search(r"^faults: 7, of which [34] under", output, re.MULTILINE)
+    assert len(re.findall(r"^(  |skipped: )\w", output, re.MULTILINE)) == 7
     assert list(tmp_path.iterdir()) == []
     assert str(tmp_path) not in Path("/proc/mounts").read_text()
 
