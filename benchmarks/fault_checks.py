@@ -69,6 +69,17 @@ class Episode:
     def told(self) -> float:
         return min(self.times_of("Problem:", "Error:"), default=inf)
 
+    def standing(self, at: float) -> list[str]:
+        """The problems that cron's output has told since the fault began, and not cleared by then."""
+        told: list[str] = []
+        for line in self.said:
+            word, _, text = line.text.partition(": ")
+            if self.began <= line.at <= at and word == "Problem":
+                told.append(text)
+            elif line.at <= at and word == "Cleared":
+                told = [problem for problem in told if not problem.startswith(text)]
+        return told
+
     @property
     def ridden_out(self) -> bool:
         return self.finished <= self.began + LIMIT and self.failed == inf
@@ -117,10 +128,10 @@ def _false_comfort(episode: Episode) -> Iterator[str]:
             yield f"{when}, though no job was done since it told a problem"
         elif episode.failed < look.began < episode.dismissed:
             yield f"{when}, with a failed job"
+    first = min(episode.times_of("Problem:"), default=inf)
     for at in episode.times_of("Cleared:"):
-        standing = sum(told <= at + 1 for told in episode.times_of("Problem:", "Error:"))
-        standing -= sum(cleared <= at + 1 for cleared in episode.times_of("Cleared:"))
-        if at < episode.lifting and episode.stuck_since(at + 1) < episode.told < at and standing <= 0:
+        all_clear = not episode.standing(at + 1)  # One message may clear a problem and tell another.
+        if all_clear and at < episode.lifting and episode.stuck_since(at + 1) < first < at:
             yield f"cron's output cleared it {at - episode.began:.0f} s after the fault, with no job done"
 
 

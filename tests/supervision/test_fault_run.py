@@ -55,6 +55,7 @@ def judge(checks, *, said=((40, "Problem: locked"),), looks=(), runs=((1, 131),)
         {"looks": [(25, True), (50, False), (125, False), (136, True)]},
         {"said": [], "runs": [(1, 20)], "finished": 21},
         {"said": [(40, "Problem: a"), (70, "Problem: b"), (70, "Cleared: a"), (136, "Cleared: b")]},
+        {"said": [(40, "Problem: a"), (41, "Cleared: one from before the fault")]},
         {"runs": [(1, -1), (1, 131), (2, 132), (3, 133)]},
     ],
 )
