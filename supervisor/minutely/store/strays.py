@@ -57,8 +57,8 @@ def mend_queue(db: Database, queue: object, id: int) -> None:
 
 def fail_unclaimed(db: Database, now: float) -> None:
     """Nobody would ever finish or recover a job that is running without a claim."""
-    for id, *claim in db.query("SELECT id, host, slot, claim FROM jobs WHERE state = 'running'"):
-        if list(map(type, claim)) != [str, str, int]:
+    for id, host, slot, claim in db.query("SELECT id, host, slot, claim FROM jobs WHERE state = 'running'"):
+        if not (isinstance(claim, int) and isinstance(host, str | None) and isinstance(slot, str | None)):
             with db.transaction():
                 db.execute(
                     f"""UPDATE jobs SET state = 'failed', name = {SHORT_NAME}, finished_at = ?, error = ?
