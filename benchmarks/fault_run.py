@@ -5,6 +5,7 @@ The seed fixes the sites, their faults and their work. The instant that a fault 
 
 import argparse
 import compileall
+import os
 import shutil
 import signal
 import sys
@@ -12,6 +13,7 @@ import tempfile
 import time
 from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from importlib.util import find_spec
 from itertools import cycle
 from math import inf
@@ -77,6 +79,8 @@ def run(faults: int, seed: int, quick: bool = False) -> bool:
     folder, began, ending = Path(tempfile.mkdtemp(prefix="faults-")).resolve(), time.monotonic(), Event()
     folder.chmod(0o755)
     compileall.compile_dir(Path(minutely.__file__).parent, quiet=2)  # The sites' users cannot write there.
+    # Once we have our own mounts, the folder's path may lead to one of them, which cannot be removed.
+    remove = partial(shutil.rmtree, folder.name, dir_fd=os.open(folder.parent, os.O_RDONLY))
     is_root = throwaway.enter(folder)
     ordeals = {}
     for number, (kind, blows) in enumerate(plan(faults, possible_faults(is_root), Random(seed), not quick)):
@@ -93,7 +97,7 @@ def run(faults: int, seed: int, quick: bool = False) -> bool:
         except KeyboardInterrupt:
             ending.set()
             pool.shutdown()
-            shutil.rmtree(folder)
+            remove()
             raise SystemExit("Interrupted. The sites have been stopped and removed.") from None
     for ordeal, error in zip(ordeals, errors, strict=True):
         ordeal.found["sites that could not be taken through their faults"] += [repr(error)] * bool(error)
@@ -101,7 +105,7 @@ def run(faults: int, seed: int, quick: bool = False) -> bool:
     if not report(list(ordeals)):
         print(f"FAILED. The sites are kept in {folder}")
         return False
-    shutil.rmtree(folder)
+    remove()
     return True
 
 
