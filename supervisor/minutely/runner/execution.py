@@ -161,7 +161,7 @@ class Executor:
             _end_child(error)
         if job in self.interrupted:
             raise Interrupted().with_traceback(error.__traceback__) from None
-        self._explain(error, result, is_alone)
+        self._explain(job, error, result)
         return True
 
     def _unknown(self, name: str) -> JobSpec:
@@ -187,7 +187,7 @@ class Executor:
             self._functions[name] = function
         return self._functions[name]
 
-    def _explain(self, error: BaseException, result: AttemptResult, is_alone: bool) -> None:
+    def _explain(self, job: RunningJob, error: BaseException, result: AttemptResult) -> None:
         if isinstance(error, SystemExit) and not error.code:
             return
         if isinstance(error, Snooze):
@@ -199,9 +199,9 @@ class Executor:
             result.outcome, result.hopeless = "raised", isinstance(error, Fail)
             text = str(error) or "Fail" if isinstance(error, Fail | MinutelyError) else _traceback(error)
             traceback.clear_frames(error.__traceback__)  # They may hold a lock, or a temporary file.
-            if not (result.hopeless or is_alone) and host_faults.may_be_a_neighbours(error):
+            if not (result.hopeless or job is self.alone) and host_faults.may_be_a_neighbours(error):
                 result.outcome = "interrupted"
-            elif not result.hopeless and host_faults.behind(self._site, error):
+            elif not result.hopeless and host_faults.behind(self._site, error, job.deadline):
                 result.outcome, result.delay = "postponed", POSTPONE_SECONDS
         result.error = self._storable(text)
 

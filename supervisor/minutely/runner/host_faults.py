@@ -3,6 +3,7 @@
 import errno
 import os
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -35,15 +36,15 @@ class CommandFailed(MinutelyError):
     """A command says no more than that it failed."""
 
 
-def behind(site: Context, error: BaseException) -> str | None:
-    """The fault of the host that explains a job's error, if one can be seen."""
+def behind(site: Context, error: BaseException, deadline: float) -> str | None:
+    """The fault of the host that explains a job's error, if one can be seen before the job times out."""
     for each in _chain(error):
         code = each.errno if isinstance(each, OSError) else None
         fault = None
         if isinstance(each, Down) and site.shared:
             fault = str(each)  # Our own connection has met it, and the server may be back by now.
         elif isinstance(each, DatabaseUnavailable) and not isinstance(each, Refused):
-            fault = _of_database(site) or _of_disk(site)
+            fault = _of_database(site, (deadline - time.monotonic()) / 4) or _of_disk(site)
         elif code in _NO_ROOM or isinstance(each, CommandFailed):
             fault = _of_disk(site)
         elif code in NO_PROCESS:
@@ -115,9 +116,9 @@ def _of_threads() -> str | None:
     return None
 
 
-def _of_database(site: Context) -> str | None:
+def _of_database(site: Context, patience: float) -> str | None:
     try:
-        with lock_timeout(LOCK_TIMEOUT):
+        with lock_timeout(max(0.01, min(LOCK_TIMEOUT, patience))):
             postponements.try_writing(site.db)
     except Busy as error:
         return None if locks_for_writing(site.db.name) else str(error)
