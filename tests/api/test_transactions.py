@@ -181,6 +181,7 @@ import os, sys, threading
 from minutely import MinutelyError, Site
 
 site, stop = Site(sys.argv[1]), threading.Event()
+site.query("SELECT 1")  # A fork while another thread imports can hang any Python program.
 
 def child(key):
     if os.fork() == 0:
