@@ -53,6 +53,18 @@ def test_named_details_are_shown_summed_and_grouped_and_no_others(make_site):
     assert plant.differences() == [] and plant.site.problems() == {}
 
 
+def test_a_sum_is_not_labelled_as_if_it_had_its_products_unit(make_site):
+    plant = shaped(make_site)
+    at = plant.at("2027-01-04T07:00")
+    made = [
+        Production(at, product, 10, unit=unit, details=json.dumps({"Scrap": scrap}))
+        for product, unit, scrap in [("Jam", "kg", "2"), ("Tins", None, "3")]
+    ]
+    plant.change(lambda batch: batch.add_production(made))
+    plant.run_until("2027-01-05T00:00")
+    assert {"Scrap (products in kg): 2", "Scrap (products with no unit): 3"} <= lines(plant, DAY)
+
+
 @pytest.mark.parametrize(
     ("scrap", "told"), [("some", "not all of it is numbers: 'some'"), ("1,234", "decimal")]
 )

@@ -61,7 +61,9 @@ class Output:
                 sum(self.month.sums[key] for key in self.month_targets.sums), self.month_targets.total
             )
             figures.append(Figure(f"Month to date, of target{apart}", share, "percent"))
-        return figures + (self.breakdown.figures(apart) if products.count else [])
+        # "Downtime (kg)" would read as if the detail were in the products' unit.
+        whose = "" if alone else f" (products in {unit})" if unit else " (products with no unit)"
+        return figures + (self.breakdown.figures(whose) if products.count else [])
 
     def tables(self) -> list[Table]:
         tables = [self._by_product()]
