@@ -28,6 +28,8 @@ _READ_ONLY = {
     "sqlite": "PRAGMA query_only = ON",
 }
 _CONNECT_SECONDS = 20
+# MySQL's codes for an ambiguous, unknown or ungrouped column, a misplaced aggregate and an unknown function.
+_MYSQL_MISTAKES = (1052, 1054, 1055, 1111, 1305)
 
 
 def rows_of(site: Site, report: ReportSettings, period: Period) -> AbstractContextManager[Result]:
@@ -81,7 +83,7 @@ def _from_elsewhere(site: Site, url: "URL", query: str, period: Period) -> Itera
     try:
         yield _run(connection, statement, dialect, site.config.timezone)
     except exc.SQLAlchemyError as error:
-        kind = UsageError if isinstance(error, exc.ProgrammingError) else MinutelyError
+        kind = UsageError if isinstance(error, exc.ProgrammingError) or _is_mistake(error) else MinutelyError
         raise kind(f"The query failed: {_told(error, url)}.") from None
     finally:
         _hang_up(connection)
@@ -95,6 +97,14 @@ def _run(connection: "Connection", statement: str, dialect: str, zone: str) -> R
     options = {"stream_results": True, "no_parameters": True}
     result = connection.exec_driver_sql(statement, execution_options=options)
     return list(result.keys()), chain.from_iterable(result.partitions(1000))
+
+
+def _is_mistake(error: Exception) -> bool:
+    """The drivers of SQLite and MySQL give a misspelt name the same class as a lock or a lost connection."""
+    cause = getattr(error, "orig", None) or error
+    if getattr(cause, "sqlite_errorname", None) == "SQLITE_ERROR":
+        return True
+    return bool(cause.args) and cause.args[0] in _MYSQL_MISTAKES
 
 
 def _hang_up(connection: "Connection") -> None:

@@ -143,8 +143,9 @@ class _Survey:
             if at not in self.fractions and self.types[at] & {float, Decimal}:
                 numbers = (str(value) for value in column if type(value) in (float, Decimal))
                 self.fractions |= {at} if any("." in text for text in numbers) else set()
+        names = {at: [None if name == "" else name for name in batch[at]] for at in self.counts}
         for at, counts in list(self.counts.items()):
-            counts.update(batch[at])
+            counts.update(names[at])
             if len(counts) > MOST_GROUPS:
                 del self.counts[at]
                 self.notes.append(f"{self.headers[at]} has over {MOST_GROUPS:,} values, so it has no table.")
@@ -154,7 +155,7 @@ class _Survey:
             self.totals[at] += sum(amounts)
             for group in self.counts:
                 sums = self.sums[group, at]
-                for name, amount in zip(batch[group], amounts, strict=True):
+                for name, amount in zip(names[group], amounts, strict=True):
                     sums[name] += amount
 
     def report(self, title: str, rows: Iterable[Row]) -> Report:
@@ -185,7 +186,7 @@ class _Survey:
         shown = [Column("Records", "count")]
         shown += [columns[at]._replace(header=_capital(self.headers[at])) for at in self.totals]
         rows: list[Row] = [
-            ("(empty)" if name in (None, "") else str(name), counts[name], *(each[name] for each in sums))
+            ("(empty)" if name is None else str(name), counts[name], *(each[name] for each in sums))
             for name in names
         ]
         return Table(

@@ -76,6 +76,19 @@ def test_the_database_itself_refuses_to_write(make_site, shop, monkeypatch):
     assert shop.sql("SELECT count(*) FROM orders") == [(5,)]
 
 
+@pytest.mark.parametrize("column", ["amont", "rond(amount)"])
+def test_a_misspelt_name_is_not_tried_again(make_site, shop, column):
+    with pytest.raises(UsageError, match=f"The query failed.*{column[:4]}"):
+        reporting.on_demand(on_shop(make_site, shop.url, f"SELECT {column} FROM orders").site, "sales", None)
+
+
+def test_null_and_empty_text_are_one_group(tmp_path):
+    rows = [(None, 1), ("", 2), (0, 4)]
+    report = workbook.from_rows("T", ["region", "amount"], rows, group_by=["region"], sums=["amount"])
+    workbook.write(report, tmp_path / "t.xlsx")
+    assert report.tables[0].rows == [("0", 1, 4), ("(empty)", 2, 3)]
+
+
 def test_an_endless_result_is_refused_and_writes_nothing(make_site, shop, monkeypatch):
     monkeypatch.setattr(tabulation, "EXCEL_ROWS", 3000)
     box = on_shop(
