@@ -279,6 +279,15 @@ def test_a_host_that_kills_what_a_tick_leaves_is_reported_and_inline_works_there
     assert "job 1 (quick): returned" in sandbox.command("--inline").stderr
 
 
+def test_inline_imports_from_the_pythonpath_of_env(make_site):
+    source = "from minutely import job\n@job\ndef far():\n    import distant\n    return distant.ANSWER"
+    sandbox = make_site("", {"far": source}, None, {"PYTHONPATH": "lib"})
+    (sandbox.site.root / "lib").mkdir()
+    (sandbox.site.root / "lib/distant.py").write_text("ANSWER = 42")
+    sandbox.site.enqueue("far")
+    assert "job 1 (far): returned 42" in sandbox.command("--inline").stderr
+
+
 def test_inline_gives_a_job_the_terminal_and_respects_the_bound(make_site):
     source = "from minutely import job\n@job\ndef ask():\n    answer = 42\n    breakpoint()"
     sandbox = make_site("[workers]\nmax = 1", JOBS | {"ask": source}, now=None)

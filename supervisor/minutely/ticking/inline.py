@@ -1,6 +1,7 @@
 """Running the ready jobs in this very process, in a worker's slot."""
 
 import os
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import chdir, contextmanager
 
@@ -30,8 +31,15 @@ def tick_inline(site: Site, log: Log, report: Log) -> bool:
     if site.stopped:
         raise MinutelyError(full.STOPPED)
     full.one_pass(site, log, detach=False)
+    _extend_import_path(site)
     run_ready(site, on_result)
     return full.conclude(site, {}, foreground=True)
+
+
+def _extend_import_path(site: Site) -> None:
+    """Python read PYTHONPATH before .env was known. A worker starts with it, in the site's folder."""
+    if folders := exportable(site.env).get("PYTHONPATH"):
+        sys.path[:0] = [os.path.abspath(site.root / folder) for folder in folders.split(os.pathsep)]
 
 
 def run_ready(site: Site, on_result: Callable[[str, AttemptResult], object] | None = None) -> None:

@@ -80,8 +80,6 @@ def _is_init(words: Any) -> bool:
 
 
 def _command_line(words: Any) -> list[str]:
-    if "--inline" in words:  # Jobs then run in that very process, which .env's PYTHONPATH does not reach.
-        os.environ["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
     return [sys.executable, "-P", "-m", "minutely", "--site", site_folder(), *words]
 
 
