@@ -27,8 +27,7 @@ def every_way():
 with suppress(KeyError), transaction.atomic():
     lost = count.enqueue("lost")
     every_way()
-    if together:
-        site.send_mail("Lost", "", to="a@example.com")
+    site.send_mail("Lost", "", to="a@example.com")
     raise KeyError
 assert stored() == announced == []
 assert "DoesNotExist" in refusal(lost.refresh)
@@ -43,6 +42,7 @@ with transaction.atomic():
     kept.refresh()
     assert (kept.status, stored(), announced, Note.objects.count()) == ("READY", [], [], 1)
 assert (stored(), announced) == (["kept"], [kept.id])
+assert "DoesNotExist" in refusal(lost.refresh)  # A shared SQLite file has given its id to `kept`.
 
 with transaction.atomic():
     assert count.using(key="k").enqueue("kept").id == kept.id
@@ -58,6 +58,14 @@ assert stored() == (["kept", "both", None, None, None])
 tick("--wait")
 kept.refresh(), both.refresh()
 assert (kept.return_value, both.return_value) == (1, 0)
+
+with transaction.atomic():
+    mail = site.send_mail("Kept", "", to="a@example.com")
+    assert "is empty" in refusal(site.send_mail, "Refused", "", to=[])
+    assert site.query("SELECT id FROM mails") == []
+tick("--wait")
+assert [tuple(row) for row in site.query("SELECT id, subject FROM mails")] == [(mail, "Kept")]
+assert site.mail(mail).state == "sent"
 
 transaction.set_autocommit(False)
 Note.objects.create(text="by hand")
@@ -82,8 +90,8 @@ def test_commit_and_rollback(make_project, new_database, place):
     else:
         project = make_project(settings=SECOND)
         database = "db.sqlite3" if place == "together" else "state/tick.db"
-    project.set_up(f"database = '{database}'").run(f"together = {place != 'apart'}\n{SCRIPT}")
-    assert [state for _, state, _ in project.jobs()] == ["done"] * 5 + ["waiting"] * (place != "apart")
+    project.set_up(f"database = '{database}'").run(SCRIPT)
+    assert [state for _, state, _ in project.jobs()] == ["done"] * 6 + ["waiting"] * (place != "apart")
 
 
 @pytest.mark.skipif(not ON_SERVER, reason="it needs PostgreSQL; run `.ci/postgres make test`")

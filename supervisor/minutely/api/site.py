@@ -126,7 +126,7 @@ class Access:
 
         named = outbox.named_recipients(to, cc, bcc, mailing_list)
         mail = (subject, text, html, attachments, named, mailing_list, or_default)
-        return self._change(lambda site: outbox.queue(site, *mail))
+        return self._send(lambda site: outbox.queue(site, *mail))
 
     def schedule(self, name: str, job: str, args: Args | None = None, **keys: "Unpack[Keys]") -> None:
         """Have `job` enqueued with `args` on a schedule, in place of any of that `name`.

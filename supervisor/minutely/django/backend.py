@@ -45,6 +45,7 @@ class Backend(BaseTaskBackend):
         results.amend(result, id=str(self._add(task, result)))
         announcement = _Announcement(type(self), result)
         if found := open_transactions():
+            results.mark_undoable(find_site(self.site_folder), result)
             announcement.await_commits(found)
         else:
             announcement()

@@ -3,14 +3,15 @@
 import re
 from copy import copy
 from datetime import UTC, datetime
-from typing import Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import msgspec
+from asgiref.sync import sync_to_async
 from django.conf import settings
 
 from minutely import Row, Site
 from minutely.django import calls
-from minutely.django.contract import base
+from minutely.django.contract import base, exceptions
 
 T = TypeVar("T")
 AnyTask: TypeAlias = "base.Task[..., Any]"
@@ -24,6 +25,32 @@ _STAND_INS = {
     "killed": "builtins.ChildProcessError",
     "cancelled": "concurrent.futures.CancelledError",
 }
+
+if TYPE_CHECKING:
+    _Result = base.TaskResult[Any]
+else:
+    _Result = base.TaskResult
+
+
+class _Undoable(_Result):
+    """If its transaction rolls back, SQLite gives its id to a later job, which must not pass for it."""
+
+    __slots__ = ()
+
+    def refresh(self) -> None:
+        found = self.task.get_backend().get_result(self.id).enqueued_at
+        if found and self.enqueued_at and found > self.enqueued_at:
+            raise exceptions.TaskResultDoesNotExist(self.id)
+        super().refresh()
+
+    async def arefresh(self) -> None:
+        await sync_to_async(self.refresh)()
+
+
+def mark_undoable(site: Site, result: Result) -> None:
+    """Call it just after an enqueue inside a transaction."""
+    if not site.shared:
+        amend(result, __class__=_Undoable, enqueued_at=_time(site.time()))
 
 
 def stored(site: Site, id: int) -> Row | None:

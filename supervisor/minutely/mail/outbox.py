@@ -11,9 +11,9 @@ from minutely.errors import ConfigError, UsageError
 from minutely.mail import addressing, outage, transports
 from minutely.mail.message import Attachment, Message
 from minutely.mail.outage import JOB
-from minutely.queue import enqueueing
+from minutely.queue import enqueueing, outer
 from minutely.site.context import Context
-from minutely.store import mails
+from minutely.store import mails, reservations
 from minutely.store.mails import File, Mail
 
 Addresses = str | Sequence[str] | None
@@ -73,14 +73,21 @@ def queue(
         File(name, kind, location, sha256(content).hexdigest(), None if name in large else content)
         for name, content, kind, location in files
     ]
-    with site.db.transaction() as db:
-        mail_id = mails.add(
-            db, message.message_id, message.subject, mailing_list, or_default, message.created_at
-        )
-        mails.add_body(db, mail_id, named and msgspec.json.encode(named).decode(), message.text, message.html)
-        mails.add_attachments(db, mail_id, stored)
-        mails.set_job(db, mail_id, enqueueing.enqueue(site, JOB, {"mail_id": mail_id}, None, {}, site.ring))
-    return mail_id
+    recipients = named and msgspec.json.encode(named).decode()
+
+    def write(id: int) -> int:
+        with site.db.transaction() as db:
+            id = mails.add(
+                db, id, message.message_id, message.subject, mailing_list, or_default, message.created_at
+            )
+            mails.add_body(db, id, recipients, message.text, message.html)
+            mails.add_attachments(db, id, stored)
+            mails.set_job(db, id, enqueueing.enqueue(site, JOB, {"mail_id": id}, None, {}, site.ring))
+        return id
+
+    if outers := outer.transactions(site):
+        return outer.store(site, outers, write, lambda: reservations.new_mail_id(site.db))
+    return write(0)
 
 
 def load(site: Context, mail: Mail) -> tuple[Message, Recipients | None]:

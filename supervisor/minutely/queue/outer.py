@@ -30,9 +30,9 @@ def joining(site: Context, outers: Sequence[OuterTransaction], act: Callable[[bo
 def store(
     site: Context, outers: Sequence[OuterTransaction], write: Callable[[int], int], reserve: Callable[[], int]
 ) -> int:
-    """Have a job written if and when all `outers` commit, and return its id.
+    """Have a job or a mail written if and when all `outers` commit, and return its id.
 
-    `write` takes the id that the job is to have, or 0 for the next.
+    `write` takes the id that it is to have, or 0 for the next.
     """
 
     def act(is_joined: bool) -> int:

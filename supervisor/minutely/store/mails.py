@@ -120,13 +120,14 @@ class Recipient(msgspec.Struct):
 
 
 def add(
-    db: Database, message_id: str, subject: str, mailing_list: str | None, or_default: bool, now: float
+    db: Database, id: int, message_id: str, subject: str, list_name: str | None, or_default: bool, now: float
 ) -> int:
-    return db.insert(
-        """INSERT INTO mails (message_id, subject, mailing_list, or_default, created_at)
-        VALUES (?, ?, ?, ?, ?)""",
-        (message_id, subject, mailing_list, int(or_default), now),
-    )
+    """`id` is one that was reserved, or 0 for the next."""
+    names = "message_id, subject, mailing_list, or_default, created_at"
+    values = (message_id, subject, list_name, int(or_default), now)
+    if id:
+        return db.insert(f"INSERT INTO mails (id, {names}) VALUES (?, ?, ?, ?, ?, ?)", (id, *values))
+    return db.insert(f"INSERT INTO mails ({names}) VALUES (?, ?, ?, ?, ?)", values)
 
 
 def add_body(db: Database, mail_id: int, named_recipients: str | None, text: str, html: str | None) -> None:

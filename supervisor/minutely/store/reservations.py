@@ -1,4 +1,4 @@
-"""Ids that are handed out before their jobs are stored."""
+"""Ids that are handed out before their jobs or mails are stored."""
 
 import msgspec
 
@@ -8,9 +8,17 @@ from minutely.store.jobs import NewJob
 
 def new_id(db: Database) -> int:
     """An id that no other job will get, since none is ever used again."""
+    return _use_up(db, "jobs", "(name) VALUES ('')")
+
+
+def new_mail_id(db: Database) -> int:
+    return _use_up(db, "mails", "(message_id, subject, created_at) VALUES ('', '', 0)")
+
+
+def _use_up(db: Database, table: str, blank_row: str) -> int:
     with db.transaction(synced=False):
-        id = db.insert("INSERT INTO jobs (name) VALUES ('')", ())
-        db.execute("DELETE FROM jobs WHERE id = ?", (id,))
+        id = db.insert(f"INSERT INTO {table} {blank_row}", ())
+        db.execute(f"DELETE FROM {table} WHERE id = ?", (id,))
     return id
 
 
