@@ -12,7 +12,7 @@ from minutely import times
 from minutely.config.sections import PRIORITY_LIMIT, check_name
 from minutely.errors import UsageError
 from minutely.queue import arguments, outer
-from minutely.site.context import Context
+from minutely.site.context import Context, calling_job
 from minutely.site.frameworks import FRAMEWORKS
 from minutely.site.plan import JobSpec
 from minutely.store import events, jobs, keys, reservations, waits
@@ -97,11 +97,12 @@ def enqueue_encoded(
 
 def _store(site: Context, job: NewJob, after: After | None, notify: Notify, id: int = 0) -> int:
     db = site.db
-    is_alone = not (db.shared or in_transaction(db.scope))
-    hurry = is_alone and site.has_workers and job.run_at <= job.created_at
+    # On a server, only a transaction checks that the calling job has not been taken over.
+    is_alone = not (in_transaction(db.scope) or (db.shared and calling_job()))
+    hurry = is_alone and not db.shared and site.has_workers and job.run_at <= job.created_at
     if is_alone and type(job) is NewJob and after is None and not (hurry or id):  # It is one statement.
-        id = jobs.insert(db, job)
-        notify()
+        id = jobs.insert_and_announce(db, job) if db.shared else jobs.insert(db, job)
+        (site.ring_here if db.shared and notify == site.ring else notify)()
         return id
     with db.transaction():
         db.after_commit(notify)

@@ -9,6 +9,8 @@ import msgspec
 
 from minutely.store.db.database import Database, columns
 
+ANNOUNCEMENT = "pg_notify('minutely', current_schema())"
+
 TABLES = [
     """CREATE TABLE hosts (
     name TEXT PRIMARY KEY,
@@ -71,7 +73,7 @@ def session_name(host: str) -> str:
 
 def announce(db: Database) -> None:
     """Tell the processes that listen, on any host, to look at the queue."""
-    db.query("SELECT pg_notify('minutely', current_schema())")
+    db.query(f"SELECT {ANNOUNCEMENT}")
 
 
 def prefer_indexes(db: Database) -> None:

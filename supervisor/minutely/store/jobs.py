@@ -8,6 +8,7 @@ import msgspec
 
 from minutely.store import keys, waits
 from minutely.store.db.database import Database, columns
+from minutely.store.hosts import ANNOUNCEMENT
 from minutely.store.strays import LAST_TIME, Tolerant, can_be_looked_up
 
 STATES = ("waiting", "running", "done", "failed", "cancelled")
@@ -141,6 +142,12 @@ class Filter(NamedTuple):
 
 def insert(db: Database, job: NewJob) -> int:
     return db.insert(_INSERT, msgspec.structs.astuple(job))
+
+
+def insert_and_announce(db: Database, job: NewJob) -> int:
+    """On a server and outside a transaction, `insert` and `hosts.announce` in one round trip."""
+    sql = f"{_INSERT} RETURNING id, {ANNOUNCEMENT}"
+    return db.write_alone(sql, msgspec.structs.astuple(job))
 
 
 def insert_keyed(db: Database, job: KeyedJob) -> int:

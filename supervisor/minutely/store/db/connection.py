@@ -84,6 +84,9 @@ class Connection(ABC):
     @abstractmethod
     def commit(self) -> None: ...
 
+    def revive(self) -> None:  # noqa: B027
+        """Replace a lost connection, before a write that commits by itself and so cannot be sent again."""
+
     @abstractmethod
     def insert(self, sql: str, params: Params) -> int: ...
 

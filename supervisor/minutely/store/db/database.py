@@ -152,6 +152,15 @@ class Database:
         """Run an INSERT into a table with an `id`, and return the new id, or 0 if nothing was inserted."""
         return self._write(lambda connection: connection.insert(sql, params))
 
+    def write_alone(self, sql: str, params: Params) -> int:
+        """On a server, run a write that commits by itself, and return the first value that it gives."""
+
+        def write(connection: Connection) -> int:
+            connection.revive()
+            return int(connection.run(sql, params).fetchone()[0])
+
+        return self._write(write, commits_itself=True)
+
     def insert_many(
         self, table: str, same: Mapping[str, object], column: str, values: Sequence[str]
     ) -> list[int]:

@@ -30,6 +30,8 @@ OLDEST = 12
 FETCHED_AT_ONCE = 2000
 INSERTED_AT_ONCE = 20_000
 POLL_SECONDS = 1
+TRUSTED_SECONDS = 1
+"""A connection that has been idle for longer may have been dropped without a word."""
 
 # Sites in different schemas of one database share neither locks nor news.
 _LOCK = "SELECT pg_advisory_xact_lock(hashtextextended(current_schema() || ' ' || ?, 0))"
@@ -216,6 +218,15 @@ class Postgres(Connection):
                 "an error, put the statement in a nested `with site.transaction()`."
             )
         self.run("COMMIT")
+
+    def revive(self) -> None:
+        if self._driver is None or self._pooled:
+            return
+        with selectors.DefaultSelector() as selector:  # A server that ends a session says so unasked.
+            selector.register(self._driver.fileno(), selectors.EVENT_READ)
+            is_in_doubt = selector.select(0) or time.monotonic() - self._answered_at > TRUSTED_SECONDS
+        if is_in_doubt:
+            self.run("SELECT 1")
 
     def insert(self, sql: str, params: Params) -> int:
         rows = self.run(f"{sql.rstrip().rstrip(';')}\nRETURNING id", params).fetchall()
