@@ -6,13 +6,22 @@ from datetime import time
 
 from jobs.factory.intake.cells import Cell, shown
 from jobs.factory.intake.dates import is_date
-from jobs.factory.intake.headers import HEADERS, key, without_brackets
+from jobs.factory.intake.headers import HEADERS, key, split_unit, without_brackets
 from jobs.factory.intake.numbers import is_sign
 from jobs.factory.intake.questions import answer, question
 from jobs.factory.intake.table import Table
 from jobs.factory.units import known_unit
 
 _CONSTANTS = {"date": "YYYY-MM-DD", "product": "NAME", "type": "NAME", "quantity": 1}
+_OUTPUT = re.compile(
+    "(qty|quantity|total|pcs|parts|units)?(actuals?|produced|good|ok|accepted|passed)"
+    "(qty|quantity|output|production|count|parts|pieces|pcs|units)?"
+)
+# Not `Target: 500`, which is one figure beside the records, nor `Planned downtime`.
+_PLAN = re.compile(
+    r"\b(plan(s|ned|ning)?|forecasts?|targets?|budget|schedule|soll|prognose|\w+splan(ung)?)\b"
+    r"(?! (down|stop|maint)|( per \w+)?[:=| ]+(?!20[2-6]\d\b)\d+([.,]\d+)? ?(%|[a-z/]{1,9})?(\||$))"
+)
 
 
 def doubts(table: Table, title: Mapping[str, str]) -> Iterator[str]:
@@ -35,7 +44,7 @@ def doubts(table: Table, title: Mapping[str, str]) -> Iterator[str]:
             yield f"has several columns named {header.names[rivals[0]]!r}. Rename all but one."
         else:
             yield question(f"has several columns for {field}.", *_columns(table, field, rivals))
-    for field in sorted(reading.set.keys() & header.positions.keys()):
+    for field in sorted(reading.set.keys() & header.positions.keys() - {"status"}):
         yield question(
             f"has the column {header.names[header.positions[field]]!r}, and {field} was also set.",
             answer("To pass the column over", columns={field: ""}),
@@ -48,6 +57,22 @@ def doubts(table: Table, title: Mapping[str, str]) -> Iterator[str]:
         if given.isdisjoint([field, f"{field}_id"]) and not header.is_report:
             yield from _passed_over(table, field, title, timed=not given.isdisjoint(["time", "shift"]))
     yield from _misnamed(table)
+
+
+def plan_doubts(table: Table, lines: list[str]) -> Iterator[str]:
+    """Whether the sheet's name or one of the `lines` above its header calls it a plan."""
+    kind, reading, *_ = table.request
+    figure = "" if table.figure is None else table.header.names[table.figure]
+    if kind != "production" or "status" in reading.set or re.search("actual|produced", key(figure)):
+        return
+    for text in [*lines, table.sheet.name]:
+        words = text.casefold().replace("_", " ")
+        if _PLAN.search(words) and not re.search(r"\b(actuals?|vs|versus|against|ist)\b", words):
+            yield question(
+                f"is under the title {text[:60]!r}. A plan must not be imported as output.",
+                answer("If the rows are what was really made", set={"status": "actual"}),
+            )
+            return
 
 
 def _is_clock(cell: Cell) -> bool:
@@ -155,9 +180,8 @@ def _misnamed(table: Table) -> Iterator[str]:
         if actual := [
             at
             for at in numbers
-            if re.fullmatch(
-                "(qty|quantity)?(actual|produced)(qty|quantity)?", key(without_brackets(header.names[at]))
-            )
+            if _OUTPUT.fullmatch(key(split_unit(without_brackets(header.names[at]))[0]))
+            and "%" not in header.names[at]
         ]:
             yield question(
                 "has several columns for quantity.", *_columns(table, "quantity", [table.figure, *actual])

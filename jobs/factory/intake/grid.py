@@ -3,6 +3,7 @@
 from array import array
 from bisect import bisect_right
 from collections.abc import Iterable, Mapping
+from itertools import accumulate
 from typing import TypeVar
 
 import msgspec
@@ -12,6 +13,21 @@ from jobs.factory.intake.questions import Refused
 
 T = TypeVar("T")
 BETWEEN_DETAILS = "\x1f"
+
+
+class Texts:
+    """Many short texts in one buffer, in a third of the memory that a list of them takes."""
+
+    def __init__(self) -> None:
+        self._bytes, self._starts = bytearray(), array("q", [0])
+
+    def extend(self, texts: list[str]) -> None:
+        encoded = list(map(str.encode, texts))
+        self._starts.extend(accumulate(map(len, encoded), initial=self._starts.pop()))
+        self._bytes += b"".join(encoded)
+
+    def __getitem__(self, at: int) -> str:
+        return self._bytes[self._starts[at] : self._starts[at + 1]].decode()
 
 
 class Grid:
@@ -24,7 +40,7 @@ class Grid:
         self.in_utc, self.day_zero = False, DAY_ZERO
         # A row's details are joined into one text, as so many cells would take several times the memory.
         self.detail_names: list[str] = []
-        self.details: list[str] = []
+        self.details = Texts()
         self.marked: dict[int, str] = {}  # rows that a detail calls a total
         self.left_out: dict[int, str] = {}  # rows that are no records, and what they are
         self.faults: dict[int, list[str]] = {}
@@ -48,7 +64,7 @@ class Grid:
     def extend(self, lines: Iterable[int], columns: Mapping[str, Iterable[Cell]], details: list[str]) -> None:
         self.columns |= {field: [""] * len(self) for field in columns if field not in self.columns}
         self.lines.extend(lines)
-        self.details += details
+        self.details.extend(details)
         for field, cells in self.columns.items():
             cells += columns.get(field) or [""] * len(details)
 

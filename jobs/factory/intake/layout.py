@@ -10,7 +10,7 @@ from typing import NamedTuple, cast
 from jobs.factory.details import WIDE_ROW
 from jobs.factory.intake.cells import Cell, Fault, Progress, Sheet, checked_cell, shown
 from jobs.factory.intake.dates import is_date
-from jobs.factory.intake.doubts import candidates, doubts
+from jobs.factory.intake.doubts import candidates, doubts, plan_doubts
 from jobs.factory.intake.grid import BETWEEN_DETAILS, Grid
 from jobs.factory.intake.headers import HEADERS, Header, Request, key
 from jobs.factory.intake.numbers import is_number
@@ -40,7 +40,8 @@ def fill_grid(grid: Grid, sheets: list[Sheet], request: Request, progress: Progr
     for top in tops:
         table = Table(top.sheet, top.header, request)
         place = f"line {top.header.line}" + (f" of {top.sheet.name!r}" if len(tops) > 1 else "")
-        for doubt in doubts(table, _title(top, request)):
+        above = ["|".join(filter(None, map(shown, row))) for line, row in top.rows if line < top.header.line]
+        for doubt in (*plan_doubts(table, above), *doubts(table, _title(top, request))):
             grid.ask(f"{place} {doubt}")
         # With a likely column in place of a missing one, the same refusal can ask about dates and numbers.
         for field in top.header.missing + top.header.absent:

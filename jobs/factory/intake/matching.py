@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterator
 from datetime import datetime
+from operator import attrgetter
 
 import msgspec
 
@@ -266,7 +267,7 @@ class Changes:
         if not entries:
             return
         outcome.added += len(entries)
-        instants = [entry.occurred_at for entry in entries]
+        instants = [pick(map(attrgetter("occurred_at"), entries)) for pick in (min, max)]
         instants += [moment.timestamp() for moment in (outcome.first, outcome.last) if moment]
         zone = self.batch.site.zone
         outcome.first, outcome.last = (datetime.fromtimestamp(pick(instants), zone) for pick in (min, max))

@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta
 from functools import cache
-from itertools import chain, pairwise
+from itertools import chain, islice, pairwise
 
 from jobs.factory.intake.cells import Cell, Fault, shown
 from jobs.factory.intake.dates import Clock, Dates, Stamp, read_stamps
-from jobs.factory.intake.grid import Grid
+from jobs.factory.intake.grid import BETWEEN_DETAILS, Grid
 from jobs.factory.intake.headers import Request
 from jobs.factory.intake.questions import answer, question
 from minutely import DAY, HOUR, MINUTE, Site
@@ -46,6 +46,7 @@ class Moments:
         self._causes: dict[Fault, list[int]] = {_OUTSIDE: []}
         self._undated: list[int] = []
         self._repeated = 0
+        self._next_day: set[int] = set()  # rows whose shift puts their time on the day after their date
         self._named = {cell: self._shifts.find(shown(cell)) for cell in set(grid.columns.get("shift", ()))}
         self._place(self._place_timestamps())
 
@@ -68,6 +69,9 @@ class Moments:
             )
         if not reading.fill_down and any(row and row not in left_out for row in self._undated):
             grid.ask(question("some rows have no date.", answer("If it is the one above", fill_down=True)))
+        if self._named and reading.dated != "production" and not grid.is_report:
+            rows = array("q", rows)
+            self._ask_about_nights(rows)
         if self._request.kind == "production" and not grid.is_report:
             timed = array("q", (row for row in rows if not self.by_day[row]))
             if reading.stamped is None:
@@ -133,6 +137,65 @@ class Moments:
                         )
                     )
                     return
+
+    def _ask_about_nights(self, rows: Sequence[int]) -> None:
+        """With a shift, a date is that of its start, unless the file shows that it may be the calendar's."""
+        grid, late = self._grid, self._next_day - self._grid.left_out.keys()
+        calendar = answer("If the date changes at midnight", dated="calendar")
+        if stamped := self._stamped_the_night_before(rows):
+            row, header = stamped
+            if "time" not in grid.columns:
+                calendar = answer(f"If {header!r} is its time", columns={"time": header})
+        elif late and (not late.isdisjoint(grid.faults) or self._runs_by_the_calendar(rows)):
+            row = min(late)
+        else:
+            return
+        grid.ask(
+            question(
+                f"{grid.place(row)} may be of the night shift that ends on its date.",
+                calendar,
+                answer("If the date is the day on which the shift starts", dated="production"),
+            )
+        )
+
+    def _runs_by_the_calendar(self, rows: Sequence[int]) -> bool:
+        """Whether the rows are in better order by the calendar, or the date changes within a night."""
+        late, instants, remarks = self._next_day, self.instants, self.remarks
+
+        def disorder(back: float) -> tuple[int, int]:
+            times = array("d", (instants[row] - back * (row in late) for row in rows))
+            falls, rises = sum(a > b for a, b in pairwise(times)), sum(a < b for a, b in pairwise(times))
+            return min(falls, rises), falls
+
+        if (by_calendar := disorder(DAY)) != (by_shift := disorder(0)):
+            return by_calendar < by_shift
+        return any(
+            morning in late
+            and evening not in late
+            and remarks[evening] == remarks[morning]
+            and self.walls[morning] // _DAY - self.walls[evening] // _DAY == 1
+            for pair in pairwise(rows)
+            for evening, morning in (pair, pair[::-1])
+        )
+
+    def _stamped_the_night_before(self, rows: Sequence[int]) -> tuple[int, str] | None:
+        """A row with a detail, and its header, whose timestamp lies in the row's shift of the day before."""
+        grid = self._grid
+        cells = [
+            (row, header, text)
+            for row in islice((row for row in rows if ":" in grid.details[row]), 2000)
+            for header, text in zip(grid.detail_names, grid.details[row].split(BETWEEN_DETAILS), strict=False)
+            if ":" in text
+        ]
+        dates = Dates(self._today, 2069, self._request.reading.date_order, grid.day_zero)
+        stamps = read_stamps((text for _, _, text in cells), dates).values
+        for row, header, text in cells:
+            stamp, day = stamps[text], self._shifts.day_of(self.instants[row])
+            if not isinstance(stamp, Fault) and stamp[0] == day and stamp[1]:
+                span = self._shifts.span(day - timedelta(1), self.remarks[row])
+                if span and self._shifts.midnight(day) + stamp[1].seconds <= span.end:
+                    return row, header
+        return None
 
     def _shift_end(self, instant: float, within: float) -> float | None:
         """The end of a shift that is at an instant, or not more than `within` before it."""
@@ -260,6 +323,8 @@ class Moments:
         self.remarks[row] = span.name
         if clock is None:
             return span.start
+        if self._request.reading.dated == "calendar":
+            dated_clock = dated_clock or day
         spans = [
             span,
             *filter(None, [self._shifts.span(day - timedelta(1), shift)] if dated_clock == day else []),
@@ -269,6 +334,8 @@ class Moments:
             for each in spans:
                 if not isinstance(instant, Fault) and each.start <= instant <= each.end:
                     self.remarks[row] += " after midnight" * (dated_clock == day and each is not span)
+                    if on != day and not dated_clock:
+                        self._next_day.add(row)
                     return min(instant, each.end - 1)
         return _OUTSIDE
 

@@ -58,8 +58,8 @@ def with_ids(batch: Batch, table: Table, source: str, ids: list[str]) -> Iterato
 class Pairing:
     """Rows wait here for their records. Those that are left at the end are new."""
 
-    def __init__(self, entries: Iterable[Entry]) -> None:
-        self._entries = list(entries)
+    def __init__(self, entries: list[Entry]) -> None:
+        self._entries = entries
         self._taken: set[int] = set()
 
     @property

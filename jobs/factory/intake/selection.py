@@ -1,7 +1,7 @@
 """Which rows count: those that `--where` asks for, and a question if some may not."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from jobs.factory.intake.cells import Cell, checked_cell, shown
 from jobs.factory.intake.headers import Header, Request, key
@@ -13,6 +13,9 @@ MOST_VALUES = 12  # a column with more is no status
 
 _WITHDRAWN = {"cancelled", "canceled", "void", "voided", "deleted", "duplicate", "storno", "storniert"}
 _REVERSED = {"reversal", "reversed", "cancellation"}
+_MARKS = _WITHDRAWN | _REVERSED
+# Any of them marks a row as a cell's first word, and the plainest do anywhere.
+_MARK = re.compile(rf"^({'|'.join(sorted(_MARKS))})\b|(?<!not )\b(cancell?ed|void(ed)?|storniert)\b")
 NOT_DONE = re.compile(
     r"plan(ned)?|targets?|budget|forecast|scrap(ped)?|waste|reject(s|ed)?|nok|draft|test|invalid",
     re.IGNORECASE,
@@ -30,20 +33,22 @@ class Selection:
             for name, each in request.reading.where.items()
         }
         self._values: dict[str, dict[str, None]] = {}  # the first few of each column, by its header
+        self._marks: dict[str, dict[str, str]] = {}  # by header: each word of _MARKS, and a text that has it
         self._statuses: set[str] = set()
         self._lacking: list[str] = []
         self._names: list[str] = []
         self._rows = self._kept = 0
-        self.filters: dict[int, set[str]] = {}  # the values that are wanted in the present sheet's columns
+        self.filters: dict[int, list[Callable[[str], object]]] = {}  # by column of the present sheet
 
     def begin(self, header: Header) -> None:
         """Go on to another sheet."""
         self._names, keys = header.names, list(map(key, header.names))
-        self.filters = {
-            keys.index(key(name)): each for name, each in self._wanted.items() if key(name) in keys
-        }
-        for name in self._wanted:
-            if key(name) not in keys:
+        self.filters = {}
+        for name, values in self._wanted.items():
+            if key(name) in keys:
+                test = _lacks(values) if name.endswith("!") else values.__contains__
+                self.filters.setdefault(keys.index(key(name)), []).append(test)
+            else:
                 self._lacking.append(
                     f"it has no column {name!r} to choose rows by.{suggestion(name, header.names)}"
                 )
@@ -56,14 +61,18 @@ class Selection:
         """Of some rows, given by the texts of their details and filtered columns, those to leave out."""
         rows = {
             row
-            for at, wanted in self.filters.items()
+            for at, tests in self.filters.items()
+            for is_wanted in tests
             for row, text in enumerate(texts[at])
-            if text.casefold() not in wanted
+            if not is_wanted(text.casefold())
         }
         for at, column in texts.items():
             seen = self._values.setdefault(self._names[at], {})
             if len(seen) <= MOST_VALUES or self._names[at] in self._statuses:
                 seen |= dict.fromkeys(text for row, text in enumerate(column) if row not in rows)
+            if any(map(" ".join(column).casefold().__contains__, _MARKS)):
+                marks = {_mark(text): text for row, text in enumerate(column) if row not in rows}
+                self._marks[self._names[at]] = marks | self._marks.get(self._names[at], {})
         for at in list(self.filters)[:1]:
             self._rows, self._kept = self._rows + len(texts[at]), self._kept + len(texts[at]) - len(rows)
         return rows
@@ -78,22 +87,30 @@ class Selection:
         if self._request.kind == "employees" or self._request.reading.columns.get("status") == "":
             return
         # A reversal with a minus needs no question. One without would add to the output.
-        is_signed = any(re.search(r"^[-(\u2212\u2013].|.-$", shown(cell)) for cell in set(quantities))
-        withdrawn = _WITHDRAWN if is_signed else _WITHDRAWN | _REVERSED
+        figures = set(quantities) if self._marks or not _REVERSED.isdisjoint(map(key, self._values)) else ()
+        is_signed = any(re.search(r"^[-(\u2212\u2013].|.-$", shown(cell)) for cell in figures)
+        withdrawn = _WITHDRAWN if is_signed else _MARKS
         for name, values in self._values.items():
+            words = sorted(withdrawn & self._marks.get(name, {}).keys())
             if key(name) not in map(key, self._wanted) and self._is_doubtful(name, values, withdrawn):
                 first = list(values)[:MOST_VALUES]
-                sound = [v for v in first if _first_word(v) not in withdrawn and not NOT_DONE.fullmatch(v)]
+                sound = [v for v in first if _mark(v) not in withdrawn and not NOT_DONE.fullmatch(v)]
                 choices = [[value] for value in sound] + [sound] * (len(first) > len(sound) > 1)
                 yield question(
                     f"the column {name!r} has {', '.join(map(repr, first))}. Which rows count?",
                     *(
                         answer(
                             f"Those with {' or '.join(map(repr, each))}",
-                            where={name: each if each[1:] else each[0]},
+                            where={name.rstrip("!"): each if each[1:] else each[0]},
                         )
                         for each in choices
                     ),
+                    answer("All of them", columns={"status": ""}),
+                )
+            elif words and key(name) not in (key(each) for each in self._wanted if not each.endswith("!")):
+                yield question(
+                    f"the column {name!r} has {self._marks[name][words[0]][:60]!r}. Which rows count?",
+                    answer(f"Those without {' or '.join(map(repr, words))}", where={f"{name}!": words}),
                     answer("All of them", columns={"status": ""}),
                 )
 
@@ -102,7 +119,7 @@ class Selection:
         values = set(map(str.casefold, texts))
         if len(values) > MOST_VALUES and not is_status:
             return False
-        if not withdrawn.isdisjoint(map(_first_word, values)):
+        if not withdrawn.isdisjoint(map(_mark, values)):
             return True
         if any(map(NOT_DONE.fullmatch, values)) and (is_status or values & _DONE):
             return True
@@ -112,5 +129,11 @@ class Selection:
         return is_status and self._request.kind == "production" and len(values - {""}) > 1
 
 
-def _first_word(text: str) -> str:
-    return re.split(r"\W", text.casefold())[0]
+def _mark(text: str) -> str:
+    return found[0] if (found := _MARK.search(text.casefold())) else ""
+
+
+def _lacks(values: set[str]) -> Callable[[str], object]:
+    """For `HEADER!=VALUE`: whether a text is none of the values, and has none as a word."""
+    words = "|".join(rf"(?<!not )(?<!\w){re.escape(value)}(?!\w)" if value else "^$" for value in values)
+    return re.compile(f"(?!.*(?:{words}))").match

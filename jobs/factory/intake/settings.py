@@ -46,7 +46,7 @@ class Reading(Settings, frozen=True):
         dict[str, Any], _option("--set FIELD=VALUE", "One value for every row, such as product=Jam.")
     ] = {}
     where: Annotated[
-        dict[str, Any], _option("--where HEADER=VALUE", "Only such rows. Repeat it to allow more values.")
+        dict[str, Any], _option("--where HEADER=VALUE", "Only such rows. With !=, only those without.")
     ] = {}
     shifts: Annotated[
         dict[str, str | int], _option("--shift NAME=SHIFT", "The file's name for a shift, such as A=early.")

@@ -21,6 +21,12 @@ _NO_PRODUCT = re.compile(
     r"|(line|machine|week|month|year|batch|lot|order|crew)( no\.?| number)?|no\.?|#",
     re.IGNORECASE,
 )
+# The headers of output beside the plant's shifts, unless they speak of a time.
+_MORE_OUTPUT = re.compile(
+    r"(?!.*\b(h|hrs?|hours|min(ute)?s?)\b)"
+    r"(.*\b(over.?time|o[./]?t|extra|additional|weekend|saturday|sunday|holiday|überstunden)\b|.*shift$)",
+    re.IGNORECASE,
+)
 
 
 class Table:
@@ -77,7 +83,7 @@ class Table:
             named = {at: split_unit(header.names[at])[0] for at in header.shift_columns(shifts)}
             # Once every shift has its column, other numbers are details, such as scrap.
             if len({shifts.find(name) for name in named.values()} - {""}) >= len(shifts.names):
-                names = {at: name for at, name in names.items() if shown(name).casefold().startswith("total")}
+                names = {at: name for at, name in names.items() if self._may_be_output(shown(name))}
             names = {at: name for at, name in (names | named).items() if shifts.find(shown(name)) != ""}
         elif header.wide == "date":
             names = {
@@ -87,6 +93,10 @@ class Table:
             plain = {at: without_brackets(header.names[at]).strip() for at in names}
             names = {at: name for at, name in names.items() if not _NO_PRODUCT.fullmatch(plain[at])}
         return dict(sorted(names.items())) | ({} if self.figure is None else {self.figure: "Total"})
+
+    def _may_be_output(self, name: str) -> bool:
+        is_other = _NO_PRODUCT.fullmatch(without_brackets(name).strip()) or " per " in name
+        return name.casefold().startswith("total") or bool(_MORE_OUTPUT.match(name) and not is_other)
 
     def _take_units(self, row: list[Cell]) -> bool:
         """Whether the first row only gives units, as in `,,kg`."""

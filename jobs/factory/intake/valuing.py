@@ -40,9 +40,10 @@ class Valuer:
         return next(self.records([entry]))
 
     def records(self, entries: Iterable[Entry]) -> Iterator[Record]:
-        source, details, details_of, units = self.source, self.grid.details, self.grid.details_of, self.units
+        source, details_of, units = self.source, self.grid.details_of, self.units
+        has_details = bool(self.grid.detail_names)
         for row, own_id, at, name, employee, number, unit, fingerprint in entries:
-            kept = details_of(row) if details[row] else None
+            kept = details_of(row) if has_details else None
             if self.table == "incidents":
                 cost = None if number is None else int(number)
                 yield Incident(

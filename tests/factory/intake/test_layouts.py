@@ -55,7 +55,7 @@ def test_shifts_and_production_days(works):
                 "",
                 ["10-13 23:30 Tea 1", "10-14 00:00 Tea 2"],
             ),
-            (both + "@,night,06:00,Tea,1|@,late,14:00,Tea,2", "", ["10-13 14:00 Tea 2", "10-14 05:59 Tea 1"]),
+            (both + "@,late,14:00,Tea,2|@,night,06:00,Tea,1", "", ["10-13 14:00 Tea 2", "10-14 05:59 Tea 1"]),
             (both + "@,early,14:20,Tea,10", "--column time=", TEA),
             ("Timestamp,Shift,Product,Qty|@@ 01:00,night,Tea,1", "", ["10-14 01:00 Tea 1"]),
             ("Date,Time,Shift,Product,Qty|@,@@ 01:00,night,Tea,1", "", ["10-14 01:00 Tea 1"]),
@@ -133,6 +133,61 @@ def test_a_night_that_is_kept_under_one_date(works):
     works.load("production", sheet(night), dated="calendar")
     works.load("production", sheet(night), dated="production", mode="replace")
     assert ("2027-10-14 01:00", "Tea", 4) in works.production()
+
+
+def test_a_night_shift_that_is_dated_by_the_calendar(works):
+    head, logged = "Date,Shift,Time,Product,Qty|", "Date,Shift,Logged,Product,Qty|"
+    rows = ["@,night,23:00,Tea,1", "@@,night,01:00,Tea,2", "@@,early,07:00,Tea,4"]
+    right = ["10-13 23:00 Tea 1", "10-14 01:00 Tea 2", "10-14 07:00 Tea 4"]
+    by_shift = [row.replace("@@,night", "@,night") for row in rows]
+    stamped = head.replace("Qty", "Qty,Logged") + "@@,night,01:00,Tea,2,@@ 01:02"
+    check(
+        works,
+        [
+            (head + "|".join(rows), "--dated calendar", right),
+            (head + "|".join(rows[::-1]), "--dated calendar", right),
+            (head + "|".join(rows[:2]), "--dated calendar", right[:2]),
+            (head + "|".join(rows[1:]), "--dated production", [right[2], "10-15 01:00 Tea 2"]),
+            (head + "2027-11-01,night,01:00,Tea,2", "--dated calendar", ["11-01 01:00 Tea 2"]),
+            (stamped, "--dated calendar", right[1:2]),
+            (logged + "@@,night,@@ 01:00,Tea,2", "--column time=Logged", right[1:2]),
+            (logged + "@,night,@@ 01:00,Tea,2", "", ["10-13 22:00 Tea 2"]),
+            (head + "|".join(by_shift), "", right),
+            (head + "|".join(by_shift[::-1]), "", right),
+        ],
+    )
+
+
+def test_figures_that_may_not_be_the_output(works):
+    shifts = "Date,Product,Early,Late,Night,{}|@,Tea,1,2,4,8".format
+    plans = ["Production plan", "Forecast 2027", "Hall 2,Targets week 41", "Plan: 13.10.2027"]
+    reports = ["Plant 2", "Target: 500", "Daily target,500", "Output against plan"]
+    check(
+        works,
+        [
+            *((f"{title}|{HEAD}@,Tea,10", "--set status=actual", TEA) for title in plans),
+            *((f"{title}|{HEAD}@,Tea,10", "", TEA) for title in reports),
+            (lambda: works.xlsx(Plan=[HEAD.split(","), [DAY, "Tea", 10]]), "--set status=actual", TEA),
+            ("Date,Product,Quantity,Good|@,Tea,12,10", "--column quantity=Good", TEA),
+            ("Date,Product,Quantity,OK parts|@,Tea,10,8", "--column quantity=Quantity", TEA),
+            ("Date,Product,Quantity,Good %,OK|@,Tea,10,80,yes", "", TEA),
+            (shifts("Overtime"), "--shift Overtime=", BY_SHIFT),
+            (shifts("Overtime (h)"), "", BY_SHIFT),
+        ],
+    )
+    assert works.load("production", sheet(shifts("Overtime")), shifts={"Overtime": "late"}).total == 15
+
+
+def test_a_cancelled_row_among_many_remarks(works):
+    rows = [f"@,Tea,1,avoid jam {n}" for n in range(600)] + ["@,Tea,1,not cancelled"]
+    text = sheet("|".join(["Date,Product,Qty,Remarks", *rows, "@,Tea,50,VOID", "@,Tea,70,Entry cancelled"]))
+    assert ": --where 'Remarks!=cancelled' --where 'Remarks!=void' " in works.refusal("production", text)
+    assert "'VOID'" in works.refusal("production", text, where={"Remarks!": "cancelled"})
+    options = ["--where", "Remarks!=cancelled", "--where", "Remarks!=void"]
+    assert (
+        "quantity 601."
+        in works.box.command("factory", "import", "production", works.csv(text), *options).stdout
+    )
 
 
 def test_units(works):
