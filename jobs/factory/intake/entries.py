@@ -3,11 +3,12 @@
 import re
 from collections import Counter
 from datetime import datetime, timedelta
-from functools import partial
 from itertools import compress
 from math import inf
 from operator import itemgetter
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from jobs.factory.intake.cells import Fault, is_empty, label, shown
 from jobs.factory.intake.grid import Grid
@@ -26,7 +27,7 @@ from minutely import Site
 BLANK, NOTE = "blanks of the form", "notes"
 
 
-class Entry(NamedTuple):
+class Entry(Struct, frozen=True, gc=False):  # smaller than a tuple
     """One row of production or one incident."""
 
     row: int
@@ -100,7 +101,7 @@ def read_entries(site: Site, grid: Grid, request: Request) -> Entries:
         )
     )
     columns = range(len(grid)), ids, moments.instants, names, map(itemgetter(1), employees), numbers, units
-    good = list(map(partial(tuple.__new__, Entry), compress(zip(*columns, fingerprints, strict=True), kept)))
+    good = list(compress(map(Entry, *columns, fingerprints), kept))
     filtered = {moments.instants[row] for row, reason in grid.left_out.items() if reason == FILTERED}
     return Entries(good, days, unreadable, filtered)
 

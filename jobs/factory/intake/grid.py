@@ -3,7 +3,7 @@
 from array import array
 from bisect import bisect_right
 from collections.abc import Iterable, Mapping
-from itertools import accumulate
+from itertools import accumulate, compress
 from typing import TypeVar
 
 import msgspec
@@ -75,8 +75,9 @@ class Grid:
         """As a record keeps them."""
         if not (joined := self.details[row]):
             return None
-        pairs = zip(self.detail_names, joined.split(BETWEEN_DETAILS), strict=False)
-        return msgspec.json.encode({name: text for name, text in pairs if text}).decode()
+        texts = joined.split(BETWEEN_DETAILS)
+        pairs = zip(self.detail_names, texts, strict=False)
+        return msgspec.json.encode(dict(compress(pairs, texts) if "" in texts else pairs)).decode()
 
     def checked(
         self, field: str, values: Mapping[Cell, T | Fault], *, required: bool = False

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Iterator
 from datetime import date, datetime
 from functools import cache, partial
 
+from msgspec.structs import astuple
+
 from jobs.factory.intake.entries import Entry
 from jobs.factory.intake.grid import Grid
 from jobs.factory.intake.pairing import Record
@@ -42,7 +44,7 @@ class Valuer:
     def records(self, entries: Iterable[Entry]) -> Iterator[Record]:
         source, details_of, units = self.source, self.grid.details_of, self.units
         has_details = bool(self.grid.detail_names)
-        for row, own_id, at, name, employee, number, unit, fingerprint in entries:
+        for row, own_id, at, name, employee, number, unit, fingerprint in map(astuple, entries):
             kept = details_of(row) if has_details else None
             if self.table == "incidents":
                 cost = None if number is None else int(number)
