@@ -77,6 +77,8 @@ def next_step(result: AttemptResult, job: RetryState, chance: float) -> Step:
         return Step("done")
     if result.outcome == "cancelled" or job.cancelling:
         return Step("cancelled", refund=result.outcome == "unstarted")
+    if result.holds_queue:  # The hold alone keeps it waiting, so that lifting the hold frees it too.
+        return Step("waiting", 0, refund=True)
     if free:
         return Step(
             "waiting", result.delay if result.outcome in ("snoozed", "postponed") else None, refund=True

@@ -109,9 +109,12 @@ def test_a_snooze_can_hold_its_whole_queue(make_site, resumed):
     sandbox.drain()
     assert [(job["state"], job["attempts"]) for job in sandbox.jobs()] == [("waiting", 0)] * 2 + [("done", 1)]
     assert "snoozed by a job (429) until 2027-01-04 00:05:00" in sandbox.command("status").stdout
-    sandbox.command("resume", "api") if resumed else sandbox.advance(timedelta(minutes=5))
+    sandbox.advance(timedelta(minutes=4))
     sandbox.drain()
-    assert [job["state"] for job in sandbox.jobs()] == ["waiting" if resumed else "done", "done", "done"]
+    assert [job["state"] for job in sandbox.jobs()] == ["waiting", "waiting", "done"]
+    sandbox.command("resume", "api") if resumed else sandbox.advance(timedelta(minutes=1))
+    sandbox.drain()
+    assert [job["state"] for job in sandbox.jobs()] == ["done"] * 3
 
 
 def test_status_names_each_other_reason_to_wait(make_site):
