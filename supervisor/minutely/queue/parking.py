@@ -1,11 +1,15 @@
 """Jobs whose module cannot be imported wait, out of everybody's way, until it is mended."""
 
+import time
+
 from minutely.site.context import Context
 from minutely.site.plan import Plan
 from minutely.store import postponements
 from minutely.times import DAY, MINUTE
 
 PARKED_SECONDS = DAY
+REST = 50
+"""Very many jobs may be parked, so after a look we rest this many times as long."""
 
 
 def awaits_mending(plan: Plan, name: str) -> bool:
@@ -15,13 +19,15 @@ def awaits_mending(plan: Plan, name: str) -> bool:
 
 
 def release_mended(site: Context) -> int:
-    """Make the jobs ready that need wait no longer, and count them."""
-    plan, now = site.plan, site.time()
-    looked: list[bool] = plan.derive("parked jobs", list)
-    if plan.broken and looked:  # There may be very many, and only another plan can free them.
+    """Make the jobs ready that need wait no longer, and count them.
+
+    One look for each plan is not enough, since a worker that goes by another may park a job at any time.
+    """
+    plan, now, began = site.plan, site.time(), time.monotonic()
+    next_look = plan.derive("parked jobs", lambda: [began])
+    if plan.broken and began < next_look[0]:
         return 0
     names = postponements.parked_names(site.db, now + MINUTE)
+    next_look[0] = began + min(MINUTE, REST * (time.monotonic() - began))
     waiting = [name for name in names if awaits_mending(plan, name)]
-    count = postponements.release(site.db, now + MINUTE, now, waiting) if len(waiting) < len(names) else 0
-    looked[:] = [True]
-    return count
+    return postponements.release(site.db, now + MINUTE, now, waiting) if len(waiting) < len(names) else 0

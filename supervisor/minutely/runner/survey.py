@@ -52,6 +52,7 @@ class Survey:
         }
         self.broken |= loading.reported_failures(self.earlier) if self.earlier else {}
         self.report = report
+        self.stamps_reported = 0
         self.imports: list[str] = []
         self.apps_files: list[str] = []
         self.unnamed: str | None = None
@@ -150,6 +151,9 @@ class Survey:
     def _import(self, module: str) -> None:
         if module in self.broken or module in self.imports:
             return
+        if len(self.watched) > self.stamps_reported:  # In case this import ends the process.
+            self.report(f"watching {msgspec.json.encode(self.watched).decode()}")
+            self.stamps_reported = len(self.watched)
         self.report(f"importing {module}")
         if module not in BUILT_IN:
             self.imports.append(module)

@@ -349,9 +349,9 @@ def _serve(worker: Worker, warm: bool) -> None:
         )
         if worker.batches_run == 1 and used > settings.max_memory:
             worker.slot.note_outgrown(used)
-        return not (worn or worker.is_spent or os.path.exists(retirement) or site.stopped) and plan.is_fresh(
-            site.plan, site.root
-        )
+        if worn or worker.is_spent or os.path.exists(retirement) or site.stopped:
+            return False
+        return plan.is_fresh(site.plan, site.root) and not plan.is_overtaken(site.plan, site.state)
 
     with closing(bell.Bell(site.workers_bell)) as rung:
         while True:

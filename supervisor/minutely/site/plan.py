@@ -191,6 +191,16 @@ def is_fresh(plan: Plan, root: Path) -> bool:
     return not stamps.changed(plan.watched) and stamps.stamp(f"{plan.root}/") == stamps.stamp(f"{root}/")
 
 
+def is_overtaken(plan: Plan, state: Path) -> bool:
+    """Whether a later survey could import what this one could not, which takes no edit of a watched file."""
+
+    def look() -> bool:
+        stored = read(state)
+        return bool(stored and plan.broken.keys() - stored.broken.keys())
+
+    return bool(plan.broken) and plan.derive(("overtaken", stamps.stamp(f"{state}/{PLAN}")), look)
+
+
 def serves_meanwhile(plan: Plan, root: Path) -> bool:
     """Whether a plan that is out of date still leads to the right database, with the right tables."""
     import tomllib
@@ -242,6 +252,7 @@ def _survey(root: Path, state: Path) -> Plan:
     from minutely.system.spawning import describe_exit, python_command, run_aside
 
     crashed_modules: dict[str, str] = {}
+    crashed_on: stamps.Stamps = {}
     env = child_environment(root, _passed_names(root))
     while True:
         command = python_command(
@@ -260,6 +271,7 @@ def _survey(root: Path, state: Path) -> Plan:
             cause = f"was still busy after {IMPORT_TIMEOUT} seconds"
         kind, _, rest = (lines[-1] if lines else b"").partition(b" ")
         if kind == b"plan":
+            rest = _as_of(crashed_on, rest) if crashed_on else rest
             with suppress(OSError):  # On a full disk the site goes on without a stored plan.
                 replace_file(state / PLAN, rest)
             return msgspec.json.decode(rest, type=Plan, dec_hook=read_value)
@@ -269,6 +281,16 @@ def _survey(root: Path, state: Path) -> Plan:
             said = errors.decode(errors="replace").strip().rpartition("\n")[2]
             raise MinutelyError(f"Cannot read the site {root}: the process that does so {cause}. {said}")
         crashed_modules[rest.decode()] = f"the process that imported it {cause}"
+        for line in lines:
+            if line.startswith(b"watching "):
+                crashed_on = msgspec.json.decode(line.partition(b" ")[2]) | crashed_on
+
+
+def _as_of(earlier: stamps.Stamps, encoded: bytes) -> bytes:
+    """A crash speaks only of the files as they were then, so any edit since puts the plan out of date."""
+    fields = msgspec.json.decode(encoded, type=dict[str, msgspec.Raw])
+    watched = msgspec.json.decode(fields["watched"]) | earlier
+    return msgspec.json.encode({**fields, "watched": watched, "stamp": digest(watched)})
 
 
 def _passed_names(root: Path) -> list[str]:
