@@ -71,8 +71,7 @@ class Sqlite(Connection):
             raise
         return connection
 
-    def run(self, sql: str, params: Params = ()) -> Any:
-        waiting_since = 0.0
+    def run(self, sql: str, params: Params = (), waiting_since: float = 0) -> Any:
         while True:
             try:
                 return self._usable().execute(sql, params)
@@ -160,10 +159,10 @@ class Sqlite(Connection):
         waiting_since = 0.0
         while not self._turnstile.take():
             waiting_since = waiting_since or time.monotonic()
-            if _pause(waiting_since) > TURNSTILE_TIMEOUT:
+            if _pause(waiting_since) > min(TURNSTILE_TIMEOUT, self.timeout):
                 break
         try:
-            self.run("BEGIN IMMEDIATE")
+            self.run("BEGIN IMMEDIATE", (), waiting_since)
         finally:
             self._turnstile.release()
 
