@@ -86,6 +86,11 @@ class Crew:
             new.append(flight)
         self._counts[batch[0].queue] += len(batch)
         self._journal.note(*(flight.start for flight in new))
+        if self._slot.retirement.exists():  # The signal may be on its way: see Pool._end_between_jobs.
+            for flight in new:
+                flight.result.outcome, flight.result.started_at = "unstarted", None
+                self._events.put(flight)
+            return
         on_loop, in_threads = (
             [each for each in new if each.is_async],
             [each for each in new if not each.is_async],

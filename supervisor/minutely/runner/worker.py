@@ -263,6 +263,8 @@ class Worker:
             # Noted first and checked after, so that one who reads the journal past `closes` misses no start.
             if self.told_to_end or (results and (room < 0 or time.monotonic() > closes)):
                 break
+            if not results and self._is_replaceable and os.path.exists(self.slot.retirement):
+                break  # The signal may be on its way: see Pool._end_between_jobs.
             result = self._attempt(job, start)
             if (offset := self._log_size()) != start.log_offset:
                 result.output = site.redact(logs.output_since(self.slot.log, start.log_offset))

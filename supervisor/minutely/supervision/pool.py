@@ -118,9 +118,9 @@ class Pool:
         elif start and (request := self._reason_to_end(this_pass, slot, record, start, job, now)):
             self._end(this_pass, slot, request)
         elif not start and progress.is_stuck(self._site, this_pass, slot, claimed):
-            if ran := progress.unrecorded(journal, claimed):
+            ran = progress.unrecorded(journal, claimed)
+            if self._end_between_jobs(this_pass, slot, "It stood still between jobs.") and ran:
                 self._blocked[slot.name] = ran[-1]
-            self._end(this_pass, slot, StopRequest("stopped", "It stood still between jobs."))
         else:
             if start or (record.age > progress.PATIENCE and not claimed):
                 this_pass.memory.workers = Backoff()
@@ -159,6 +159,18 @@ class Pool:
         this_pass.again_in(0)
         slot.end(request)
 
+    def _end_between_jobs(self, this_pass: PassState, slot: Slot, reason: str) -> bool:
+        """False if it has come to life and started a job, after which it will leave by itself.
+
+        We retire it and then read its journal. It notes a start and then looks whether it is retired.
+        So at least one of us sees the other.
+        """
+        self._retire(slot)
+        if JournalReader(slot.journal).in_flight:
+            return False
+        self._end(this_pass, slot, StopRequest("stopped", reason))
+        return True
+
     def _retire(self, slot: Slot) -> None:
         slot.retire()
         bell.ring(self._site.workers_bell)
@@ -191,7 +203,8 @@ class Pool:
             request = StopRequest("killed", f"Its worker (pid {record.process.pid}) {fate}.")
         blocked, memory = self._blocked.pop(slot.name, None), this_pass.memory
         results, names = recover(self._site, slot, request), {job.id: job.name for job in self._claimed}
-        if blocked and results:  # What it could not record has been recorded as soon as it was gone.
+        # Not if the worker came to record it after all.
+        if blocked and any((each.job_id, each.claim) == (blocked.id, blocked.claim) for each in results):
             cause = (
                 f"A worker could not record job {blocked.id} ({blocked.name}) until it was replaced. "
                 "If a job left a transaction open, its writes have been rolled back."
@@ -264,7 +277,7 @@ class Pool:
                 record = this_pass.living.get(slot.name)
                 old = record and not record.stop_request and record.age > LASTING
                 if record and old and progress.can_be_replaced(slot, record):
-                    self._end(this_pass, slot, StopRequest("stopped", "It took no job."))
+                    self._end_between_jobs(this_pass, slot, "It took no job.")
 
     def _ready(self, this_pass: PassState) -> list[ReadyJob]:
         site = self._site
