@@ -11,9 +11,9 @@ from minutely.config.schedule import CalendarSettings, TriggerSettings
 
 DOCS = Path(__file__).parents[2] / "docs"
 RECIPES = (DOCS / "recipes.md").read_text(encoding="utf-8").split("\n## ")[1:]
-REFERENCE, CALENDARS, IN_PYTHON = (
+REFERENCE, CALENDARS, IN_PYTHON, COMMANDS = (
     (DOCS / f"{name}.md").read_text(encoding="utf-8")
-    for name in ("schedules", "calendars", "python-triggers")
+    for name in ("schedules", "calendars", "python-triggers", "command-jobs")
 )
 
 
@@ -45,7 +45,7 @@ def test_the_reference_has_every_key_and_its_example_works(make_site):
         for kind in (CalendarSettings, TriggerSettings)
         for field in msgspec.structs.fields(kind)
     ]
-    assert [key for key in keys if f"`{key}`" not in REFERENCE + CALENDARS] == []
+    assert [key for key in keys if f"`{key}`" not in REFERENCE + CALENDARS + COMMANDS] == []
     [firing] = site_for(make_site, REFERENCE, "handover").site.preview("handover", "2027-01-05T23:00", 1)
     assert firing.due.isoformat() == "2027-01-07T14:15:00+01:00"
 

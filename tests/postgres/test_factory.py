@@ -3,7 +3,7 @@
 import subprocess
 from hashlib import sha256
 
-from jobs.factory import workbook
+from jobs import workbook
 from jobs.factory.creation import config_text
 from process_support import launch
 
