@@ -10,8 +10,9 @@ install: .venv/installed
 demo: .venv/installed
 	$(BIN)/tick factory demo
 
+# ARGS="-m slow" runs the few long tests that this leaves out.
 test: .venv/installed-dev
-	$(BIN)/pytest --numprocesses auto $(ARGS)
+	$(BIN)/pytest --numprocesses auto -m "not slow" $(ARGS)
 
 # Needs Debian's wine and wine64, and micromamba. The rest goes into .venv-windows.
 test-windows: .venv/installed

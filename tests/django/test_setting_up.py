@@ -6,6 +6,8 @@ import shlex
 import sys
 from pathlib import Path
 
+import pytest
+
 from cron_support import throwaway_account
 from django_support import API
 from minutely import Site
@@ -27,6 +29,7 @@ def follow_the_page(root, shell, crontab):
     shell(steps if crontab else steps.replace(" --install", ""))
 
 
+@pytest.mark.slow
 def test_the_page(make_project):
     project = make_project()
     project.root = project.site_root = root = project.root / "new"
@@ -48,6 +51,7 @@ def test_the_page(make_project):
     ]
 
 
+@pytest.mark.slow
 def test_the_page_under_real_cron():
     with throwaway_account() as account:
         path = shlex.quote(f"{Path(sys.executable).parent}:/usr/bin:/bin")
@@ -74,6 +78,7 @@ def read(file):
         return b""
 
 
+@pytest.mark.slow
 def test_a_site_elsewhere_with_an_app_named_jobs_and_its_checks(make_project):
     project = make_project(
         settings="INSTALLED_APPS += ['jobs']\nTASKS['default']['OPTIONS'] = {'site': '../site'}"
@@ -119,6 +124,7 @@ def test_tasks_outlast_broken_settings(make_project):
     assert project.jobs() == [("shop.tasks.count", "done", "0")]
 
 
+@pytest.mark.slow
 def test_nothing_reaches_the_real_site_from_tests(make_project):
     project = make_project().set_up("[mail]\nto = 'boss@example.com'\n[mail.lists.x]\nto = ['a@example.com']")
     project.write(

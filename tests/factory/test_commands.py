@@ -5,6 +5,8 @@ import tomllib
 from collections import Counter
 from datetime import date
 
+import pytest
+
 from jobs import workbook
 from minutely import Site
 
@@ -19,6 +21,7 @@ def tick(folder, *words, status=0):
     return done
 
 
+@pytest.mark.slow
 def test_january_gives_the_right_counts(tmp_path):
     tick(tmp_path, "--site", "plant", "factory", "init", "--simulate", "--timezone", "UTC")
     for now in ("2027-01-01T00:00:30", "2027-02-01T00:00", "2027-02-01T00:00"):
@@ -52,6 +55,7 @@ def test_a_real_site_starts_on_the_day_it_is_made_and_is_no_sandbox(tmp_path):
     assert "tick.toml" in tick(tmp_path, *init, status=2).stderr
 
 
+@pytest.mark.slow
 def test_the_demo_runs_twice_and_its_suggestions_work(tmp_path):
     first = tick(tmp_path, "factory", "demo").stdout
     suggestions = [shlex.split(line, comments=True) for line in first.splitlines() if "--now" in line]

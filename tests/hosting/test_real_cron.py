@@ -59,6 +59,7 @@ def account():
         yield made
 
 
+@pytest.mark.slow
 def test_each_command_fares_as_under_cron(account):
     home = account.home
     (home / "table").write_text(CRONTAB.replace("{home}", str(home)), encoding="utf-8")

@@ -103,6 +103,7 @@ def upgrade(clone, migrates):
 
 
 @pytest.mark.parametrize("migrates", [False, True], ids=["as it is", "with one more migration"])
+@pytest.mark.slow
 def test_an_upgrade_keeps_the_bounds_and_runs_each_job_once(clone, new_folder, migrates):
     site, names = new_folder("site"), []
     site.program = [sys.executable, clone / "tick.py"]

@@ -117,6 +117,7 @@ def test_jobs_triggers_mail_and_alerts_carry_on(site):
     assert "The press is low on oil." in site.run("status").stdout
 
 
+@pytest.mark.slow
 def test_the_factory_knows_its_records_and_what_it_has_paid(site, tmp_path):
     before = workbooks(site)
     for kind, rows in {"employees": 2, "production": 3, "incidents": 3}.items():
@@ -154,6 +155,7 @@ def test_its_plan_is_still_the_last_good_config(site):
     assert runs(site)["rounds"] == RUNS_BEFORE["rounds"] + 1
 
 
+@pytest.mark.slow
 def test_its_backup_restores(site, new_folder, tmp_path):
     copy = new_folder("copy")
     copy.now = POWER_CUT
@@ -173,6 +175,7 @@ def test_its_backup_restores(site, new_folder, tmp_path):
 
 
 @pytest.mark.parametrize("install", ["clone", "wheel"])
+@pytest.mark.slow
 def test_its_crontab_line_runs_the_report_that_it_queued(site, tmp_path, install):
     line = (tmp_path / f"crontab-{install}").read_text().removeprefix("* * * * * ")
     for then, now in {"venv/bin/python": sys.executable, "clone": HERE.parents[1], "kept": tmp_path}.items():

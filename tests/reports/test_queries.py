@@ -242,6 +242,7 @@ def test_rows_of_any_type_and_sums_that_are_not_numbers(tmp_path):
             workbook.from_rows("T", ["a"], [["1,5"]], sums=sums)
 
 
+@pytest.mark.slow
 def test_memory_stays_flat_even_when_every_row_is_a_group(tmp_path, monkeypatch):
     def peak(count):
         tracemalloc.start()

@@ -22,6 +22,7 @@ def checks(monkeypatch):
     return fault_checks
 
 
+@pytest.mark.slow
 def test_short_faults_break_no_promise(tmp_path):
     command = [sys.executable, CHECKOUT / "benchmarks" / "fault_run.py", "--quick", "--faults", "7"]
     env = os.environ | {"TMPDIR": str(tmp_path)}

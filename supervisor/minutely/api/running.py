@@ -99,7 +99,7 @@ class RunningJob(Claim):
             raise UsageError("A job has one final transaction, and it cannot be inside another.")
         with ExitStack() as stack:
             # Waiting for another writer must not run into the timeout, which would use up an attempt.
-            with lock_timeout(min(LOCK_TIMEOUT, (self.deadline - time.monotonic()) * 0.8)):
+            with lock_timeout(min(LOCK_TIMEOUT, (self.deadline - time.monotonic()) / 2)):
                 tx = stack.enter_context(self.site.transaction())
             _require_running(self)
             if not claims.mark_committed(self.site.db, self.id, self.claim):

@@ -46,6 +46,7 @@ def plant(tmp_path):
         control.stop(site)
 
 
+@pytest.mark.slow
 def test_the_first_hour_and_the_reference(tmp_path, plant):
     folder = tmp_path
     steps = "".join(blocks("first-hour.md", "console")).split("$ ")[1:]

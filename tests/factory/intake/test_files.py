@@ -73,6 +73,7 @@ def test_every_shape_of_workbook_gives_the_same_records(desk):
         assert desk.counts("production", shape()) == (0, 0, 2), number
 
 
+@pytest.mark.slow
 def test_a_workbook_gives_the_same_records_as_libreoffice_saves_it(works, tmp_path):
     if not shutil.which("soffice"):
         pytest.skip("LibreOffice is not installed")
