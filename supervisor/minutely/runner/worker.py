@@ -332,7 +332,8 @@ def main(root: str, lock: str, slot_name: str, warm: str) -> None:
     finally:
         site.close()
         # A thread that a job left running must not hold the slot for ever.
-        faulthandler.dump_traceback_later(max(site.config.workers.grace, 1), exit=True)
+        with suppress(RuntimeError):  # The host may refuse the watchdog its thread.
+            faulthandler.dump_traceback_later(max(site.config.workers.grace, 1), exit=True)
     if worker.told_to_end:
         signals.end_as_requested()
 
