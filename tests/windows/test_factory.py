@@ -30,7 +30,7 @@ def test_a_report_that_is_open_delays_nothing_else(make_site, monkeypatch):
     incident = plant.injure("2027-01-04T04:30", cost=100)
     plant.run_until("2027-01-04T10:30")
     with monkeypatch.context() as fault:  # After the file is written, so that the retry must replace it.
-        fault.setattr("jobs.factory.letter.compose", None)
+        fault.setattr("jobs.workbook.compose", None)
         plant.run_until("2027-01-04T16:30")
     folder = plant.site.reports / "incident"
     with (folder / "2027-01-04_0600.xlsx").open("rb"), (folder / "2027-01-04_1200.xlsx").open("rb"):
