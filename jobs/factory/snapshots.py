@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal
 from typing import Any, NamedTuple
 
-from jobs.factory.details import picker
+from jobs.factory.details import WIDE_ROW, picker
 from jobs.factory.kinds import Table
 from jobs.factory.money import Quantity, exact
 from jobs.factory.plant import Reader
@@ -38,6 +38,11 @@ class Snapshot(NamedTuple):
     def records(self, db: Reader) -> Iterator[Record]:
         """In the order of time."""
         return self._read(db.stream(*self._select("", "ORDER BY 2, 1")))
+
+    def of_wide_rows(self, db: Reader) -> Iterable[Any]:
+        """The records that came from a wide table, in the order of time, with all their details as JSON."""
+        whole = self._replace(details=(WIDE_ROW,))
+        return db.stream(*whole._select("AND details LIKE ?", "ORDER BY 2, 1", f"%{WIDE_ROW}%"))
 
     def quantities(self, db: Reader) -> list[tuple[str, Quantity]]:
         """Of each product. A sum of binary fractions is rounded to the decimals that quantities have."""

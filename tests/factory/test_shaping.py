@@ -89,6 +89,16 @@ def test_a_wide_rows_details_count_once_and_a_corrected_one_makes_a_revision(mak
     assert plant.differences() == []
 
 
+def test_wide_rows_with_equal_details_each_count_once_whatever_their_units(make_site):
+    plant = shaped(make_site)
+    rows = "2027-01-04,1,2,5,A\n2027-01-04,3,4,5,A\n2027-01-04,,6,5,B\n"
+    (plant.box.root / "log.csv").write_text("Date,Jam (kg),Oil (l),Scrap,Press\n" + rows)
+    plant.box.set_clock("2027-01-04T23:00")
+    plant.box.command("factory", "import", "production", plant.box.root / "log.csv", "--wide", "product")
+    plant.run_until("2027-01-05T00:00")
+    assert {"Scrap (products in kg): 10", "Scrap (products in l): 5"} <= lines(plant, DAY)
+
+
 def test_only_a_change_to_what_was_shown_makes_a_revision(make_site):
     def correct(**details):
         record = output(plant, "2027-01-04T01:00", 100, **details)

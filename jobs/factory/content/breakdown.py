@@ -1,7 +1,7 @@
 """The details that a report names: their columns, their sums, and a table for each group."""
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 from jobs.factory.content.tally import Tally
@@ -86,13 +86,10 @@ class Breakdown:
         self.totals: list[Quantity] = [0] * len(details.sums)
         self._groups = {name: Tally() for name in details.shape.group_by}
         self._sums: dict[tuple[str, str], Counter[int]] = defaultdict(Counter)
-        self._wide_rows: set[Hashable] = set()
 
-    def add(self, values: Values, amount: Quantity, count: int = 1, wide_row: Hashable = None) -> None:
-        """The details count once for all records with one `wide_row`, and not at all with no `count`."""
-        is_first = count and (wide_row is None or wide_row not in self._wide_rows)
-        self._wide_rows.add(wide_row)
-        amounts = self._details.amounts(values) if is_first else []
+    def add(self, values: Values, amount: Quantity, count: int = 1, *, with_sums: bool = True) -> None:
+        """Add a record to its groups. Its details are added up only if it counts, and `with_sums`."""
+        amounts = self._details.amounts(values) if count and with_sums else []
         for at, each in enumerate(amounts):
             self.totals[at] += each
         for name, tally in self._groups.items():

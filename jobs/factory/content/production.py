@@ -1,13 +1,13 @@
 """The production report: by product and by shift, against the previous period and the targets."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator
 from functools import cache
 
 from jobs.factory.content.breakdown import Breakdown, Details
 from jobs.factory.content.output import OUTSIDE, OVERTIME, Output
 from jobs.factory.content.tally import Records, Summary
-from jobs.factory.details import WIDE_ROW
+from jobs.factory.details import WIDE_ROW, by_name
 from jobs.factory.money import exact
 from jobs.factory.periods import period_before
 from jobs.factory.plant import settings_of
@@ -60,17 +60,13 @@ def _outputs(site: Site, report: Report, details: Details) -> dict[str, Output]:
     """By unit."""
     rota, unit_of, snapshot = report.calendar, _units(site, report), report.snapshot
     outputs: dict[str, Output] = defaultdict(lambda: Output(rota, Breakdown(details)))
-    marked = snapshot._replace(details=(*snapshot.details, WIDE_ROW)) if details.sums else snapshot
-    for _, occurred_at, product, stored, source, values in marked.records(site):
+    repeats = _repeated_details(site, report) if details.sums else set()
+    for record_id, occurred_at, product, stored, _, values in snapshot.records(site):
         output, quantity, day = outputs[unit_of(product)], exact(stored), rota.day_at(occurred_at)
         shift = rota.shift_at(occurred_at) or (OVERTIME if day and not day.is_open else OUTSIDE)
         output.add(product, quantity, shift, day)
-        wide_row: Hashable = None
-        if details.sums and (spread := values[-1]):
-            shared = {"product": occurred_at, "shift": (product, day)}.get(spread, product)
-            wide_row = source, values, shared
         if values:
-            output.breakdown.add(values, quantity, wide_row=wide_row)
+            output.breakdown.add(values, quantity, with_sums=record_id not in repeats)
     if previous := period_before(site, report):
         earlier = snapshot._replace(start=previous.start.timestamp(), end=report.period_start)
         for product, quantity in earlier.quantities(site):
@@ -86,6 +82,23 @@ def _outputs(site: Site, report: Report, details: Details) -> dict[str, Output]:
     for product, target in rota.month.targets.items() if rota.month else ():
         outputs[unit_of(spellings.get(folded(product), product))].month_targets.add(product, exact(target))
     return outputs
+
+
+def _repeated_details(site: Site, report: Report) -> set[int]:
+    """The records of a wide table that are not the first of their row, and only repeat its details."""
+    rota, repeats = report.calendar, set()
+    rows: Counter[Hashable] = Counter()
+    cells: Counter[Hashable] = Counter()
+    for record_id, occurred_at, product, _, source, details in report.snapshot.of_wide_rows(site):
+        shared = {"product": occurred_at, "shift": (product, rota.day_at(occurred_at)), "date": product}
+        row = source, details, shared.get(by_name(details).get(WIDE_ROW, ""), record_id)
+        # A row has each of its cells once, so a second is of another row with the same details.
+        cells[row, product, occurred_at] += 1
+        if cells[row, product, occurred_at] > rows[row]:
+            rows[row] += 1
+        else:
+            repeats.add(record_id)
+    return repeats
 
 
 def _units(site: Site, report: Report) -> Callable[[str], str]:

@@ -22,6 +22,9 @@ Stamp = tuple[date | None, Clock | None]
 
 _NOT_A_DATE = Fault("is not a date or a time. Write it like 2027-01-31 18:00")
 _NOT_A_TIME = Fault("is not a time of day. Write it like 18:00")
+_RANGE_OR_OFFSET = Fault(
+    "can end in a range of hours or an offset. Give a range its own column, or put a T before the time"
+)
 _DAY_AND_CLOCK = re.compile(
     r"(?:(.*?)(?:(?<=\d)T|,? (?:at |- )?))??"
     r"(\d\d?(?:[:h]\d.*|h| ?[ap]\.? ?m\.?)|(?<=\d{4} )\d\d?(?:\.\d\d){1,2})",
@@ -91,6 +94,9 @@ def _split(cell: Cell, day_zero: date) -> tuple[str | date | Fault | None, Clock
         if parts := _HOURS.fullmatch(text):
             return None, _clock(parts[1])
         if parts := _DAY_AND_CLOCK.fullmatch(text):
+            hours = re.search(r" (\d\d?):\d\d-(\d\d?):\d\d$", text)
+            if hours and int(hours[1]) <= int(hours[2]):
+                return parts[1], _RANGE_OR_OFFSET
             return parts[1], _clock(parts[2])
         if re.fullmatch(r"0[.,]\d\d", text):
             return Fault("can be a time or a fraction of a day. Write it like 18:00"), None

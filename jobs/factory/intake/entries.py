@@ -185,7 +185,7 @@ def _leave_out_blanks(grid: Grid, rows: Rows, request: Request, figure: str) -> 
 def _note_left_out(grid: Grid) -> None:
     for reason, count in Counter(grid.left_out.values()).items():
         lines = sorted({grid.lines[row] for row, why in grid.left_out.items() if why == reason})
-        many = counted(count, "cell" if grid.is_wide else "row")
+        many = counted(count, "cell" if grid.wide else "row")
         grid.notes.append(f"Left out as {reason}: {many} (line {listed(list(map(str, lines)), 10)}).")
 
 

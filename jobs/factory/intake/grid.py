@@ -42,11 +42,12 @@ class Grid:
         self.detail_names: list[str] = []
         self.details = Texts()
         self.marked: dict[int, str] = {}  # rows that a detail calls a total
+        self.bare: set[int] = set()  # rows that had only figures before they were filled down
         self.left_out: dict[int, str] = {}  # rows that are no records, and what they are
         self.faults: dict[int, list[str]] = {}
         self.questions: list[str] = []
         self.is_guess = False  # a field's column is not settled, so the rows' faults mean nothing yet
-        self.is_wide = False  # each row is one figure of a line
+        self.wide: str | None = None  # what the columns of a wide table are for; each figure is then a row
         self.is_report = False  # one of our own
         self.by_hand = False  # its one row is from no file, and is what it says
         self.notes: list[str] = []

@@ -57,6 +57,7 @@ REQUIRED: dict[Kind, list[tuple[str, ...]]] = {
     "incidents": [("date", "time"), ("type",)],
 }
 _BRACKETS = re.compile(r"[(\[].*")
+_SIZE = re.compile(r"\d [^(\[ ]+$|(?<!\bin) [A-Z]$")
 # Beside a date or a time, these change nothing or are understood.
 _SPELLING = re.compile(r"[(\[](utc|gmt|local( time)?|24 ?h|[dmyhs]{1,4}([ ./:-][dmyhs]{1,4})+)[)\]]", re.I)
 
@@ -118,6 +119,11 @@ class Header:
     def in_utc(self) -> bool:
         names = (self.names[at] for field, at in self.positions.items() if field in ("date", "time"))
         return any(re.search(r"(?<![a-z])(utc|gmt)(?! ?[+-]|[a-z])", name.casefold()) for name in names)
+
+    def split(self, at: int) -> tuple[str, str]:
+        """A column's name and its unit. The size in a product's name, such as `Jam 500 g`, is no unit."""
+        name = self.names[at]
+        return (name, "") if self.wide == "product" and _SIZE.search(name) else split_unit(name)
 
     def shift_columns(self, shifts: Shifts) -> list[int]:
         names = {at: split_unit(self.names[at])[0] for at in self.unused()}

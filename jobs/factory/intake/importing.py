@@ -162,6 +162,8 @@ class File:
                 self._settle_repeat(changes, mark, cut_short)
             else:
                 changes.ask(self.entries.unreadable, self.entries.filtered)
+            if "id" not in self.reading.columns:
+                changes.ask_about_ids()
         grid.refuse_if_open()
         for changes in found:
             changes.store(outcome, cut_short)

@@ -50,6 +50,8 @@ def fill_grid(grid: Grid, sheets: list[Sheet], request: Request, progress: Progr
                 top.header.positions[field] = at
         grid.sheets.append((len(grid), top.sheet.name if len(tops) > 1 else ""))
         _add_table(grid, table, selection, progress)
+    if len({top.header.in_utc() for top in tops}) > 1:
+        grid.ask("only some of its sheets are in UTC. Import one sheet at a time, with --sheet.")
     for doubt in selection.doubts(grid.columns.get("quantity", ())):
         grid.ask(doubt)
     if grid.detail_names:
@@ -161,11 +163,12 @@ def _add_table(grid: Grid, table: Table, selection: Selection, progress: Progres
         at for at in range(table.width) if header.names[at] and at not in {*positions.values(), *table.spread}
     ]
     details = [] if header.is_report else details
+    remarks = details + [at for at, name in enumerate(header.names) if not name]
     grid.titles = {field: header.names[at] for field, at in positions.items()} | grid.titles
     grid.in_utc, grid.is_report, grid.day_zero = header.in_utc(), header.is_report, table.sheet.day_zero
     unit: Cell = "" if table.figure is None else table.units[table.figure]
     if header.wide:
-        grid.is_wide = True
+        grid.wide = header.wide
         positions |= {header.wide: table.width, "quantity": table.width + 1, "header_unit": table.width + 2}
     constants = {"header_unit": unit} if unit and kind == "production" else {}
     constants |= {field: checked_cell(value) for field, value in reading.set.items()}
@@ -176,7 +179,7 @@ def _add_table(grid: Grid, table: Table, selection: Selection, progress: Progres
         if len(grid) + len(lines) > MOST_ROWS:
             raise Refused(grid.name, f"it has more than the limit of {MOST_ROWS:,} rows. Split it.")
         first = len(grid)
-        texts = {at: _texts(cells[at]) for at in {*details, *selection.filters}}
+        texts = {at: _texts(cells[at]) for at in {*remarks, *selection.filters}}
         columns = {field: [cell] * len(lines) for field, cell in constants.items()}
         columns |= {field: _shared(cells[at]) for field, at in positions.items()}
         if header.wide and "id" in columns:
@@ -189,7 +192,9 @@ def _add_table(grid: Grid, table: Table, selection: Selection, progress: Progres
             joined = [BETWEEN_DETAILS.join(row).rstrip(BETWEEN_DETAILS) for row in zip(*parts, strict=True)]
         grid.extend(lines, columns, joined)
         grid.left_out |= {first + row: FILTERED for row in selection.unwanted(texts)}
-        for at in details:
+        if table.bare:
+            grid.bare.update(row for row, line in enumerate(lines, first) if line in table.bare)
+        for at in remarks:
             if words := total_words(texts[at]):
                 grid.marked |= {first + row: text for row, text in enumerate(texts[at]) if text in words}
         for row, line in enumerate(lines if table.overflowing else ()):

@@ -78,6 +78,27 @@ class Changes:
                 )
             )
 
+    def ask_about_ids(self) -> None:
+        """Ask if the ids begin at 1 again, so that the rows would overwrite the records of another time."""
+        if not self.corrections or self.known > self.stay_voided or all(e.id != "1" for e in self.entries):
+            return
+        first, last = self._extent()
+        moved = [pair for pair in self.corrections if not first <= pair[1].record.occurred_at <= last]
+        if not moved:
+            return
+        entry, each = moved[0]
+        if len(moved) == 1 and self.valuer.row_values(entry)[1:] == self.valuer.values(each.record)[1:]:
+            return  # It only corrects a date.
+        header = self.grid.titles.get("id", "id")
+        self.grid.ask(
+            question(
+                f"its ids are those of {counted(len(moved), 'stored record')} of another time "
+                f"({self._told([each.record for _, each in moved])}).",
+                answer(f"If {header!r} only numbers the lines of each file", columns={"id": ""}),
+                answer("If the rows correct those records", columns={"id": header}),
+            )
+        )
+
     def store(self, outcome: Imported, cut_short: int | None) -> None:
         """`cut_short` is the id of a record that came from half a line, and goes if the file lacks it."""
         batch, reason = self.batch, f"import of {self.grid.name}"
@@ -110,6 +131,11 @@ class Changes:
         self._count_added([*self.new, *(entry for entry, _ in self.returning)], outcome)
         if ids := [entry.id for entry, _ in self.corrections if entry.id]:
             self.grid.notes.append(f"Corrected: id {listed(ids, 10)}.")
+
+    def _extent(self) -> tuple[float, float]:
+        """The first and last instants of the rows."""
+        instants = [entry.occurred_at for entry in self.entries]
+        return min(instants), max(instants)
 
     def _stored(self, condition: str, voided: bool = False) -> Iterator[Stored]:
         nearby, *span = self._nearby
@@ -199,8 +225,7 @@ class Changes:
         """The lacking records that the file would have, if it were a later export of the same log."""
         if not self.lacking:
             return
-        valuer, instants = self.valuer, [entry.occurred_at for entry in self.entries]
-        first, last = min(instants), max(instants)
+        valuer, (first, last) = self.valuer, self._extent()
         edges: dict[Hashable, set[Hashable]] = {}
         for entry in self.entries:
             if entry.occurred_at in (first, last):

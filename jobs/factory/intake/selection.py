@@ -92,7 +92,14 @@ class Selection:
         withdrawn = _WITHDRAWN if is_signed else _MARKS
         for name, values in self._values.items():
             words = sorted(withdrawn & self._marks.get(name, {}).keys())
-            if key(name) not in map(key, self._wanted) and self._is_doubtful(name, values, withdrawn):
+            if not name:
+                if words:
+                    yield question(
+                        f"it has {self._marks[name][words[0]][:60]!r} in a column without a header. "
+                        "Give that a header, to choose rows by it.",
+                        answer("If all rows count", columns={"status": ""}),
+                    )
+            elif key(name) not in map(key, self._wanted) and self._is_doubtful(name, values, withdrawn):
                 first = list(values)[:MOST_VALUES]
                 sound = [v for v in first if _mark(v) not in withdrawn and not NOT_DONE.fullmatch(v)]
                 choices = [[value] for value in sound] + [sound] * (len(first) > len(sound) > 1)

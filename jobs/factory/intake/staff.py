@@ -48,7 +48,7 @@ def read_employees(grid: Grid, reading: Reading, today: date) -> dict[int, Emplo
 
 def _whole_name(first: str, name: str, last: str) -> str:
     """Beside only one of a first and a last name, Name is the other, unless it is the whole."""
-    if name and (first or last) in name:
+    if name and set((first or last).split()) <= set(name.replace(",", " ").split()):
         return name
     return " ".join(filter(None, [first, "" if first and last else name, last]))
 

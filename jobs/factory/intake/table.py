@@ -1,12 +1,13 @@
 """One sheet's table: its rows below the header, each made to hold one record."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
+from math import inf
 
-from jobs.factory.intake.cells import Cell, Fault, Sheet, is_empty, shown
+from jobs.factory.intake.cells import Cell, Fault, Sheet, checked_cell, is_empty, label, shown
 from jobs.factory.intake.dates import is_date
-from jobs.factory.intake.headers import Header, Request, split_unit, without_brackets
+from jobs.factory.intake.headers import Header, Request, without_brackets
 from jobs.factory.intake.numbers import is_number, is_sign
 from jobs.factory.intake.selection import NOT_DONE
 from jobs.factory.units import known_unit
@@ -14,6 +15,7 @@ from jobs.factory.units import known_unit
 SAMPLE_ROWS = 100
 Rows = Iterator[tuple[int, list[Cell]]]
 
+_NOTHING = {"-", "\u2013", "x", "n/a"}
 _MERGED = Fault("is merged over several rows. Give each row its own")
 # The headers of numbers that stand beside the products of a wide table.
 _NO_PRODUCT = re.compile(
@@ -36,11 +38,12 @@ class Table:
         self.figure = header.positions.get("quantity", header.positions.get("cost"))
         # The units that each column's header or cell formats give.
         self.stated = [
-            set(filter(None, [split_unit(name)[1], *map(known_unit, sheet.signs.get(at, ()))]))
-            for at, name in enumerate(header.names)
+            set(filter(None, [header.split(at)[1], *map(known_unit, sheet.signs.get(at, ()))]))
+            for at in range(self.width)
         ]
         self.units = [min(units, default="") for units in self.stated]
         self.overflowing: dict[int, int] = {}  # how many cells there are on each line that has too many
+        self.bare: set[int] = set()  # the lines that had only figures before they were filled down
         self._below = header.line
         top = list(islice(self._plain_rows(), SAMPLE_ROWS))
         if top and self._take_units(top[0][1]):
@@ -49,11 +52,10 @@ class Table:
         self.samples = [[row[at] for _, row in top if not is_empty(row[at])] for at in range(self.width)]
         self.spread = self._spread()
 
-    def holds_numbers(self, at: int) -> bool:
-        cells = [
-            cell for cell in self.samples[at] if shown(cell).casefold() not in ("-", "\u2013", "x", "n/a")
-        ]
-        return 2 * sum(map(is_number, cells)) >= len(cells)
+    def holds_numbers(self, at: int, test: Callable[[Cell], bool] = is_number) -> bool:
+        """Whether at least half of a column's first cells are numbers, apart from marks for nothing."""
+        cells = [cell for cell in self.samples[at] if shown(cell).casefold() not in _NOTHING]
+        return 2 * sum(map(test, cells)) >= len(cells)
 
     def holds_dates(self, at: int) -> bool:
         return 2 * sum(map(is_date, self.samples[at])) > len(self.samples[at])
@@ -77,10 +79,11 @@ class Table:
         header, shifts = self.header, self.request.shifts
         if not header.wide:
             return {}
-        found = [at for at in header.unused() if self.holds_numbers(at)]
-        names: dict[int, Cell] = {at: split_unit(header.names[at])[0] for at in found}
+        test = _is_meant_as_figure if header.wide == "product" else is_number
+        found = [at for at in header.unused() if self.holds_numbers(at, test)]
+        names: dict[int, Cell] = {at: header.split(at)[0] for at in found}
         if header.wide == "shift":
-            named = {at: split_unit(header.names[at])[0] for at in header.shift_columns(shifts)}
+            named = {at: header.split(at)[0] for at in header.shift_columns(shifts)}
             # Once every shift has its column, other numbers are details, such as scrap.
             if len({shifts.find(name) for name in named.values()} - {""}) >= len(shifts.names):
                 names = {at: name for at, name in names.items() if self._may_be_output(shown(name))}
@@ -148,17 +151,27 @@ class Table:
         dittos += [positions["time"]] if "time" in positions and "date" not in positions else []
         held: dict[int, tuple[Cell, float]] = {}  # by column: a value, and the last line that it holds for
         for line, row in rows:
-            for at in dittos if self.request.reading.fill_down else ():
-                held |= {} if is_empty(row[at]) else {at: (row[at], float("inf"))}
+            if all(is_empty(cell) for at, cell in enumerate(row) if at not in figures):
+                self.bare.add(line)
+            if self.request.reading.fill_down:
+                held |= {at: (row[at], inf) for at in dittos if not is_empty(row[at])}
             # A row with nothing of its own is only the second line of a record.
             if any(not is_empty(row[at]) for at in (*positions.values(), *self.spread)):
                 for at, (cell, last) in held.items():
                     if line <= last and is_empty(row[at]) and not is_empty(cell):
                         row[at] = _MERGED if at in figures else cell
-            elif any(line <= last < float("inf") for _, last in held.values()):
+            elif any(line <= last < inf for _, last in held.values()):
                 continue
             held |= {at: (row[at], bottom) for at, bottom in merges.get(line, ())}
             yield line, row
+
+
+def _is_meant_as_figure(cell: Cell) -> bool:
+    """Whether it is a number, or stands for one and will be refused, as `25 kg` or an error value will."""
+    text = shown(cell)
+    if not text or text.startswith("#"):
+        return isinstance(label(checked_cell(cell)), Fault)
+    return is_number(cell) or (text[0].isdigit() and bool(known_unit(text.lstrip("0123456789.,' "))))
 
 
 def _overflows(row: list[Cell], width: int, after_figure: int) -> bool:

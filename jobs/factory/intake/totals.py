@@ -107,6 +107,8 @@ class Totals:
                 del self.grid.left_out[row]
         for row in self._sums_under_any_name() if self.currency is None else ():
             doubtful[row] = f"{self.grid.place(row)} holds the sum of its day's other rows"
+        for row in self._filled_down_sums():
+            doubtful[row] = f"{self.grid.place(row)} holds only the sum of the rows above it"
         if figures := {name for key, name in self._names.items() if _FIGURE.fullmatch(key)}:
             for row, name in enumerate(self.rows.names if self.currency is None else ()):
                 if name in figures and self.rows.numbers[row] and row not in self.grid.left_out:
@@ -203,6 +205,30 @@ class Totals:
             if [self._part(other, part) for part in shape] == group
         )
         return f"{told}, but its rows add up to {spelt(total)}"
+
+    def _filled_down_sums(self) -> list[int]:
+        """The rows that had only a figure, which is the sum of the rows since one that had more."""
+        grid = self.grid
+        if not grid.bare:
+            return []
+        columns: dict[Hashable, list[int]] = defaultdict(list)
+        for row, column in enumerate(grid.column(grid.wide or "")):
+            if self.rows.numbers[row] and row not in grid.left_out and row not in self._suspects:
+                columns[column].append(row)
+        summed: dict[int, int] = {}  # how many rows each is the sum of
+        for rows in columns.values():
+            so_far: Quantity = 0
+            count, starts = 0, {so_far: 0}  # how many rows there were when the sum so far was this
+            for row in rows:
+                number = self.rows.numbers[row] or 0
+                if row in grid.bare and so_far - number in starts:
+                    summed[row] = count - starts[so_far - number]
+                    continue
+                if row not in grid.bare:
+                    starts[so_far] = count
+                so_far, count = so_far + number, count + 1
+        # A figure that only repeats the one above may well be a second batch.
+        return list(summed) if max(summed.values(), default=0) > 1 else []
 
     def _sums_under_any_name(self) -> list[int]:
         """The rows of a product or a detail that is, each time, the sum of the others. Once may be chance."""
