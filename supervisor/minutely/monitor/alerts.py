@@ -1,8 +1,9 @@
-"""Reporting each new problem once, and once more when it clears; and notices, once.
+"""Reporting each new problem once, and once more when it clears; and notices and output, once.
 
 What has been reported is kept in files, because the database may be the problem.
 """
 
+import os
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -16,6 +17,7 @@ from minutely.errors import MinutelyError, Unavailable
 from minutely.monitor import news
 from minutely.problems import DATABASE, Problem
 from minutely.site.cluster import SingleHost, cluster
+from minutely.slots import untold
 from minutely.state.files import TOLD, TOLD_LOCK, UNMAILED
 from minutely.store import lanes
 from minutely.system.files import overwrite_file
@@ -32,9 +34,8 @@ def report(site: Site, problems: dict[str, Problem]) -> bool:
     Returns False if some of that has to be left to another tick.
     """
     with Lock(site.state / TOLD_LOCK) as lock:
-        with suppress(MinutelyError):  # Where locks do not work, that is the news.
-            if not lock.take():
-                return False
+        if not _has_turn(lock):
+            return False
         told = _read(site.state / TOLD, dict[str, str]) or {}
         lines, standing, complete = _gather(site, problems, told)
         if lines:
@@ -52,9 +53,37 @@ def report(site: Site, problems: dict[str, Problem]) -> bool:
     return complete
 
 
-def mail_later(site: Site, text: str) -> None:
-    """Have the next report mail it. The caller holds TOLD_LOCK."""
-    _write(site.state / UNMAILED, [*_unmailed(site), text])
+def tell_outputs(site: Site) -> bool:
+    """Print and mail the output of the commands whose `tell` asks for it. Returns as `report` does."""
+    complete = True
+    with Lock(site.state / TOLD_LOCK) as lock:
+        if not _has_turn(lock):
+            return False
+        for output in untold.take(site):
+            text = f"Job {output.job_id} ({output.name}) printed:\n{output.text}".removesuffix("\n")
+            print(text, file=sys.stderr, flush=True)
+            subject = f"Minutely: output of {output.name} at {site.root.name}"
+            if site.config.alerts.mail:
+                try:
+                    site.send_mail(subject, text, mailing_list="alerts", or_default=True)
+                    site.wake()
+                except MinutelyError:
+                    _write(site.state / UNMAILED, [*_unmailed(site), text])  # The next report mails it.
+                    complete = False
+            # Cron gives the tick its own MAILTO, and mails what the tick prints to that.
+            if output.mail_to and output.mail_to != os.environ.get("MAILTO") and "mail" in site.plan.values:
+                try:
+                    site.send_mail(subject, text, to=output.mail_to)
+                    site.wake()
+                except MinutelyError as error:
+                    print(f"This could not be mailed to its MAILTO: {error}", file=sys.stderr)
+    return complete
+
+
+def _has_turn(lock: Lock) -> bool:
+    with suppress(MinutelyError):
+        return lock.take()
+    return True  # Where locks do not work, that is the news.
 
 
 def _unmailed(site: Site) -> list[str]:

@@ -18,7 +18,7 @@ from minutely.state.ticks import TickHistory
 from minutely.store import jobs
 from minutely.store import problems as reported
 from minutely.store.db.connection import Busy
-from minutely.supervision.reconciler import stored_problems
+from minutely.supervision.memory import stored_problems
 from minutely.system import identity
 from minutely.times import MINUTE, format_duration, readable
 

@@ -6,7 +6,9 @@ from pathlib import Path
 
 import msgspec
 
-from minutely.state.files import PASS_MEMORY
+from minutely.problems import Problem
+from minutely.site.context import Context
+from minutely.state.files import PASS_MEMORY, PASS_PROBLEMS
 from minutely.system.files import read_file, replace_file
 
 
@@ -66,3 +68,11 @@ class Memory(msgspec.Struct, dict=True):
             with suppress(OSError):
                 replace_file(state / PASS_MEMORY, content)
                 self.__dict__["saved"] = content
+
+
+def stored_problems(site: Context) -> dict[str, Problem]:
+    """Those that the last pass found."""
+    try:
+        return msgspec.json.decode(read_file(site.state / PASS_PROBLEMS), type=dict[str, Problem])
+    except (OSError, msgspec.MsgspecError):
+        return {}

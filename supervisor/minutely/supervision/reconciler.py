@@ -9,7 +9,7 @@ import msgspec
 
 from minutely import firing
 from minutely.firing import boot, definitions
-from minutely.problems import DATABASE, Problem
+from minutely.problems import DATABASE
 from minutely.queue import admission, dispatching, enqueueing, mending, parking
 from minutely.site.context import Context
 from minutely.slots import logs
@@ -22,11 +22,11 @@ from minutely.store.db.database import lock_timeout
 from minutely.store.events import Event
 from minutely.supervision import draining, retention
 from minutely.supervision.errands import Errands
-from minutely.supervision.memory import Memory
+from minutely.supervision.memory import Memory, stored_problems
 from minutely.supervision.pass_state import PassState
 from minutely.supervision.pool import Pool
 from minutely.supervision.services import Services
-from minutely.system.files import read_file, replace_file
+from minutely.system.files import replace_file
 from minutely.times import MINUTE
 
 WRITE_TIMEOUT = 0.4
@@ -170,14 +170,6 @@ class Reconciler:
             with suppress(OSError):
                 replace_file(self.site.state / PASS_PROBLEMS, msgspec.json.encode(this_pass.problems))
             self._stored = this_pass.problems
-
-
-def stored_problems(site: Context) -> dict[str, Problem]:
-    """Those that the last pass found."""
-    try:
-        return msgspec.json.decode(read_file(site.state / PASS_PROBLEMS), type=dict[str, Problem])
-    except (OSError, msgspec.MsgspecError):
-        return {}
 
 
 def next_due(site: Context, after: float = -1) -> float | None:

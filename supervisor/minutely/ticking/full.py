@@ -8,7 +8,7 @@ from minutely import firing
 from minutely.api.site import Site
 from minutely.errors import Unavailable
 from minutely.firing import definitions
-from minutely.monitor import alerts, chores, health, outputs
+from minutely.monitor import alerts, chores, health
 from minutely.problems import DATABASE, Problem
 from minutely.site import plan as plans
 from minutely.site.cluster import cluster
@@ -117,7 +117,7 @@ def tell(
     if DATABASE not in found:  # If it is, a failed tick is the same news in other words.
         found |= failures
     reported = site.stopped or alerts.report(site, found)
-    reported = outputs.tell(site) and reported
+    reported = alerts.tell_outputs(site) and reported
     chores_due = chores.start_due(site, healthy=not found, wait=foreground)
     return found, chores_due if reported else 0
 

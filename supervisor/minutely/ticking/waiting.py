@@ -16,9 +16,10 @@ from minutely.state import ticks
 from minutely.store import claims
 from minutely.store.db.database import lock_timeout
 from minutely.store.db.migrations import TooNew
+from minutely.supervision.memory import stored_problems
 from minutely.supervision.pass_state import PassState
 from minutely.supervision.progress import PATIENCE, STALLED
-from minutely.supervision.reconciler import WRITE_TIMEOUT, stored_problems, wanted_services
+from minutely.supervision.reconciler import WRITE_TIMEOUT, wanted_services
 from minutely.supervision.supervisor import GIVE_UP_SECONDS, Supervisor, may_have_work, wait_beside
 from minutely.system import spawning
 from minutely.ticking.full import STOPPED, begin, cannot_await_survey, conclude, tell
