@@ -227,7 +227,7 @@ class TestEdits:
         for hour in range(1, 7):
             sandbox.configure(trigger("sync", f'cron = "{hour} * * * *"'))
             tick_at(sandbox, f"2027-01-04T0{hour}:30")
-        assert [face(until) for until, _ in store.earlier_rules(sandbox.site.db, "sync")] == [
+        assert [face(rule.until_at) for rule in store.earlier_rules(sandbox.site.db, "sync")] == [
             "01-04 05:30",
             "01-04 06:30",
         ]

@@ -130,6 +130,18 @@ def test_one_that_goes_bad_harms_only_itself_and_recovers(box):
     assert (len(results(box)), health.problems(box.site)) == (4, {})
 
 
+def test_one_whose_zone_is_gone_can_be_replaced(box):
+    box.site.schedule("a", "digest", cron="0 8 * * *", timezone="Africa/Lagos")
+    with box.site.transaction() as tx:
+        for column in ("schedule", "timing"):
+            tx.execute(f"UPDATE triggers SET {column} = replace({column}, 'Lagos', 'Gone')")
+    at(box, "04T08:00")
+    assert "'Africa/Gone' is not a time zone" in box.site.schedules()[0].error
+    box.site.schedule("a", "digest", cron="0 9 * * *")
+    at(box, "04T09:00")
+    assert (results(box), health.problems(box.site)) == (["0 04 09:00"], {})
+
+
 def test_it_follows_an_edit_of_the_sites_zone(box):
     box.site.schedule("a", "digest", cron="0 12 * * *")
     box.tick()

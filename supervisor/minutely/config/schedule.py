@@ -52,8 +52,8 @@ class CommandOverrides(Settings, frozen=True):
 
     @property
     def overrides(self) -> dict[str, Any]:
-        given = {key: getattr(self, key) for key in CommandOverrides.__struct_fields__}
-        return {key: value for key, value in given.items() if value is not None}
+        given = zip(CommandOverrides.__struct_fields__, msgspec.structs.astuple(self), strict=False)
+        return {key: value for key, value in given if value is not None}
 
 
 class TriggerSettings(CommandOverrides, frozen=True, rename={"from_": "from"}):

@@ -12,7 +12,7 @@ from minutely.schedule.periods import Firing
 from minutely.site.context import Context
 from minutely.state import ticks
 from minutely.state.ticks import TickHistory
-from minutely.store import holds, schedules
+from minutely.store import holds
 from minutely.store import triggers as store
 
 MOST_LISTED = 100_000
@@ -60,12 +60,13 @@ def preview(site: Context, name: str, after: datetime | str | None = None, count
 
 
 def problems(site: Context, history: TickHistory) -> Iterator[Problem]:
+    """What is wrong with the triggers, or with the clock that they go by."""
     db, now = site.db, site.time()
     if held := holds.find(db, "clock", ""):
         yield clock_check.problem(site, held.since)
         return
     yield from _broken(site)
-    for name in schedules.among(db, definitions.declared(site)):
+    for name in store.schedules_among(db, [*definitions.declared(site)]):
         cause = (
             f"The schedule {name} does not fire, because tick.toml or the code has a trigger of that name."
         )
@@ -85,7 +86,7 @@ def problems(site: Context, history: TickHistory) -> Iterator[Problem]:
 
 
 def _broken(site: Context) -> Iterator[Problem]:
-    """One edit may break any number of schedules, so they are one problem."""
+    """Those that cannot tell when they are due. One edit may break all schedules, so they are one problem."""
     errors = store.errors(site.db)
     for name, error, is_schedule in errors:
         if not is_schedule:

@@ -34,19 +34,20 @@ def backfill(
     site: Context, name: str, after: float, until: float, log: Callable[[str], object], dry_run: bool = False
 ) -> int:
     """Fire what was due in (after, until] and lies in no job's period. Returns how many jobs that makes."""
-    what = definitions.find(site, name)
+    definitions.find(site, name)  # It refuses a name that no trigger has.
     if after >= until:
         raise UsageError("--from must be before --until.")
 
     def work(ledger: Ledger) -> int:
-        if (row := ledger.load(name)) is None:
+        if (cursor := ledger.load(name)) is None:
             raise UsageError(f"The schedule {name} has just been removed.")
+        row = cursor.row
         with timetables.blaming(name):
-            table = timetables.timetable(site, what)
+            table = timetables.timetable(site, cursor.definition)
             if not row.covered:
                 # Fix where the first regular period starts, lest it stretch back to meet an old backfill.
-                coming = ledger.timetable(name).following(row.cursor_at)
-                origin = ledger.timetable(name).opening(coming) if coming else row.cursor_at
+                coming = cursor.table.following(row.cursor_at)
+                origin = cursor.table.opening(coming) if coming else row.cursor_at
                 row.covered = [(min(origin, row.cursor_at),) * 2]
             # What lies beyond the cursor is the tick's to fire.
             last = min(table.cursor_at(until), row.cursor_at)
@@ -59,7 +60,7 @@ def backfill(
                 due = table.due(instant)
                 while store.job_due(site.db, name, due):  # only if the delay has been edited
                     due += 0.001
-                ledger.add_job(row, what, due, start, end, table.label(instant))
+                ledger.add_job(cursor, due, start, end, table.label(instant))
         ledger.write(log, dry_run)
         return len(periods)
 

@@ -5,13 +5,14 @@ from collections.abc import Callable
 from itertools import islice, takewhile
 
 from minutely.firing import definitions
+from minutely.firing.cursors import Cursor
 from minutely.firing.ledger import MOST_DUE, Ledger, Outdated, deciding
 from minutely.schedule.timetable import Timetable
 from minutely.site.context import Context
 from minutely.state.ticks import TickHistory
 from minutely.store import holds
 from minutely.store import triggers as store
-from minutely.store.triggers import Skip, TriggerRow
+from minutely.store.triggers import Skip
 from minutely.times import MINUTE
 
 REASONS = {
@@ -28,6 +29,7 @@ MOST_COUNTED = 20_000  # skipped instants that a pass counts one by one, shared 
 
 
 def catch_up(site: Context, log: Callable[[str], object], history: TickHistory, dry_run: bool) -> None:
+    """Fire or skip all that is due, a ledger at a time, up to about PER_PASS."""
     try:
         for _ in range(1 if dry_run else 1 + PER_PASS // MOST_DUE):
             if not deciding(site, lambda ledger: _CatchUp(ledger, history).run(log, dry_run)):
@@ -41,55 +43,57 @@ class _CatchUp:
         self._ledger, self._now, self._last_tick = ledger, ledger.now, history.last
         self._max_lateness = history.max_lateness
         self._paused = holds.held(ledger.site.db, "trigger")
-        self._countable = max(60, MOST_COUNTED // max(1, len(ledger.rows)))
-        self._waiting = store.still_waiting(ledger.site.db, [*ledger.rows])
+        self._countable = max(60, MOST_COUNTED // max(1, len(ledger.cursors)))
+        self._waiting = store.still_waiting(ledger.site.db, [*ledger.cursors])
 
     def run(self, log: Callable[[str], object], dry_run: bool) -> bool:
         """Take the triggers in due order, one decision at a time. True if the ledger had no room for all."""
         ledger, declared = self._ledger, definitions.declared(self._ledger.site)
-        rows = [ledger.rows[name] for name in declared if name in ledger.rows]
-        rows += [row for name, row in sorted(ledger.rows.items()) if row.schedule and name not in declared]
-        queue = [(row.next_due_at, place) for place, row in enumerate(rows) if row.next_due_at is not None]
+        schedules = [name for name, cursor in ledger.cursors.items() if cursor.row.schedule]
+        names = dict.fromkeys([*declared, *sorted(schedules)])  # The order of those that are due together.
+        queue = [
+            (cursor.row.next_due_at, place, cursor)
+            for place, name in enumerate(names)
+            if (cursor := ledger.cursors.get(name)) and cursor.row.next_due_at is not None
+        ]
         heapq.heapify(queue)
         if queue and self._last_tick is not None and self._last_tick < queue[0][0] < self._now - 1.5 * MINUTE:
             ledger.silence = (self._last_tick, self._now)
         for _ in range(PER_PASS):
             if not queue or queue[0][0] > self._now:
                 break
-            place = heapq.heappop(queue)[1]
-            row = rows[place]
-            with ledger.changing(row):
-                if row.error is None:
-                    self._decide(row)
-                ledger.look_ahead(row)
-            if row.next_due_at is not None:
-                heapq.heappush(queue, (row.next_due_at, place))
+            _, place, cursor = heapq.heappop(queue)
+            with ledger.changing(cursor):
+                if cursor.row.error is None:
+                    self._decide(cursor)
+                cursor.look_ahead(self._now)
+            if cursor.row.next_due_at is not None:
+                heapq.heappush(queue, (cursor.row.next_due_at, place, cursor))
             if ledger.size >= PER_TRANSACTION:
                 ledger.write(log, dry_run)
         ledger.write(log, dry_run)
         return ledger.is_full and not (queue and queue[0][0] <= self._now)
 
-    def _decide(self, row: TriggerRow) -> None:
+    def _decide(self, cursor: Cursor) -> None:
         """Fire the trigger's next instant, or skip it and as many after it as share its reason."""
-        ledger, table = self._ledger, self._ledger.timetable(row.name)
-        what = ledger.definition(row.name)
+        ledger, row, table = self._ledger, cursor.row, cursor.table
         instant = table.following(row.cursor_at)
         if instant is None or (due := table.due(instant)) > self._now:
             return
         if not row.covered:
             row.covered = [(table.opening(instant),) * 2]  # so that the first job covers early skips too
         label = table.label(instant)
-        skip = self._lapsed(table, instant, what.catch_up)
+        skip = self._lapsed(table, instant, cursor.definition.catch_up)
         if skip is None and label and label == row.last_label:
             skip = Skip(row.name, instant, instant, 1, "repeat")
         if skip:
-            ledger.add_skip(row, skip, REASONS[skip.reason])
+            ledger.add_skip(cursor, skip, REASONS[skip.reason])
             row.cursor_at = skip.last_at
             return
         # Shortening a delay can bring a firing back onto the due time of one that has been made.
         if row.last_due_at is not None and due <= row.last_due_at:
             due = row.last_due_at + 0.001
-        ledger.add_job(row, what, due, row.covered[-1][1], instant, label)
+        ledger.add_job(cursor, due, row.covered[-1][1], instant, label)
         row.cursor_at, row.last_label = instant, label
 
     def _lapsed(self, table: Timetable, first: float, catch_up: str) -> Skip | None:

@@ -28,6 +28,7 @@ class Definition(NamedTuple):
     """None for a trigger in Python."""
 
     def fired(self, due: float | None, start: float, end: float, label: str) -> Fired:
+        """The job for one period."""
         key = None if self.settings and self.settings.overlap else f"trigger:{self.name}"
         return Fired(self.job, self.args, key, self.name, due, start, end, label)
 
@@ -52,8 +53,8 @@ def of_settings(name: str, each: TriggerSettings) -> Definition:
 
 
 def of_schedule(name: str, stored: str) -> Definition:
-    """Whatever was stored, it runs only a declared job."""
-    settings = convert(msgspec.json.decode(stored), TriggerSettings, f"triggers.{name}")
+    """Read a schedule that was made at run time. Whatever was stored, it runs only a declared job."""
+    settings = convert(msgspec.json.decode(stored), TriggerSettings)
     if settings.job is None:
         raise UsageError(f"The schedule {name} names no job.")
     return of_settings(name, settings)
@@ -88,18 +89,20 @@ def any_in_python(site: Context) -> bool:
 
 
 def digest(site: Context) -> str:
-    """Changes when any trigger may have. It is the same on hosts that share a database and a release.
-
-    What follows its dash changes when a schedule that was made at run time may have.
-    """
+    """Changes when any trigger may have. It is the same on hosts that share a database and a release."""
 
     def make() -> str:
         plan, config = site.plan, site.config
         build.forget_zones()  # They may be older than this plan.
         code = (plan.contents if site.shared else plan.stamp) if any_in_python(site) else ""
-        parts = [config.triggers, plan.zones, code], [config.timezone, config.calendars]
-        texts = (msgspec.json.encode(plain(part)) for part in parts)
+        of_declared, of_all = [config.triggers, plan.zones, code], [config.timezone, config.calendars]
+        texts = (msgspec.json.encode(plain(part)) for part in (of_declared, of_all))
         # Two checksums, since hashlib would add OpenSSL to the supervisor's memory.
         return "-".join(f"{crc32(text):08x}{crc32(text[::-1]):08x}" for text in texts)
 
     return site.plan.derive("triggers digest", make)
+
+
+def schedules_differ(one: str, other: str) -> bool:
+    """Whether what has changed between two digests bears on the schedules that were made at run time."""
+    return one.partition("-")[2] != other.partition("-")[2]

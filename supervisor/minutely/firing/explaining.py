@@ -7,22 +7,23 @@ from itertools import groupby, islice, takewhile
 from minutely import times
 from minutely.firing import definitions, timetables
 from minutely.firing.catch_up import REASONS
+from minutely.firing.definitions import Definition
 from minutely.outcomes import first_line
 from minutely.schedule import wall
 from minutely.site.context import Context
 from minutely.store import holds
 from minutely.store import triggers as store
 from minutely.store.jobs import Job
+from minutely.store.triggers import Rule
 
 MOST_IN_A_DAY = 1_500
 
 
 def why(site: Context, name: str, when: str | None) -> list[str]:
     """Lines on the last instant up to `when` (now by default), or on all those of a day if it is a date."""
-    definitions.find(site, name)
-    moment = definitions.moment(site, when)
+    what, moment = definitions.find(site, name), definitions.moment(site, when)
     with timetables.blaming(name):
-        story = _Story(site, name)
+        story = _Story(site, what)
         zones = f" ({story.table.zone}; the times below are in {site.zone})"
         lines = [
             f"{name}: {story.table.describe()}{zones if str(story.table.zone) != str(site.zone) else ''}"
@@ -35,6 +36,7 @@ def why(site: Context, name: str, when: str | None) -> list[str]:
 
 
 def last_result(site: Context, name: str) -> str:
+    """When a trigger last fired, and what became of that job."""
     row = store.row(site.db, name)
     if row is None or row.last_due_at is None:
         return "has not fired yet"
@@ -45,15 +47,15 @@ def last_result(site: Context, name: str) -> str:
 
 
 class _Story:
-    def __init__(self, site: Context, name: str) -> None:
-        self._site, self._name, self._now = site, name, site.time()
-        self._mark = store.row(site.db, name)
+    def __init__(self, site: Context, what: Definition) -> None:
+        name = what.name
+        self._site, self._what, self._name, self._now = site, what, name, site.time()
+        self._row = store.row(site.db, name)
         self._paused_since = holds.held(site.db, "trigger").get(name)
-        self._what = what = definitions.find(site, name)
         earlier = store.earlier_rules(site.db, name)
-        if self._mark and self._mark.timing not in ("", timetables.stored_timing(site, what)):
-            earlier.append((self._now, self._mark.timing))  # an edit that no tick has seen yet
-        self.table = timetables.with_history(timetables.timetable(site, what), earlier)
+        if self._row and self._row.timing not in ("", timetables.stored_timing(site, what)):
+            earlier.append(Rule(self._now, self._row.timing))  # an edit that no tick has seen yet
+        self.table = timetables.timetable(site, what, earlier)
         # Closures and exceptions are told by what the rule would give without them.
         self._candidates = self.table.unfiltered()
 
@@ -85,12 +87,13 @@ class _Story:
             return f"Paused since {self._time(self._paused_since)}. Go on with: tick resume {self._name}"
         if (settings := self._what.settings) and settings.at_boot:
             return "Next due after the next boot."
-        after = max(self.table.cursor_at(self._now), self._mark.cursor_at if self._mark else 0)
+        after = max(self.table.cursor_at(self._now), self._row.cursor_at if self._row else 0)
         coming = self.table.following(after)
         return "It fires no more." if coming is None else f"Next due {self._time(self.table.due(coming))}."
 
     def _fate(self, instant: float) -> str:
-        db, row = self._site.db, self._mark
+        """What became of one instant, or will."""
+        db, row = self._site.db, self._row
         job = store.job_reaching(db, self._name, instant)
         if job and job.due_at and job.period_end == instant:
             late = job.created_at - job.due_at

@@ -1,8 +1,9 @@
 """Schedules made at run time. Each is checked and given its cursor at once, so ticks read only those due."""
 
 import re
+import time
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from datetime import date, datetime, timedelta
 from typing import Any, NamedTuple, TypedDict
 
@@ -12,12 +13,14 @@ from minutely.config.base import convert, plain
 from minutely.config.schedule import CatchUp, CommandOverrides, Moment, TriggerSettings
 from minutely.config.sections import NAME, check_name
 from minutely.errors import UsageError
-from minutely.firing import definitions, timetables
-from minutely.firing.ledger import Ledger
+from minutely.firing import definitions
+from minutely.firing.cursors import Cursor
 from minutely.queue import arguments
 from minutely.schedule import build
 from minutely.site.context import Context
 from minutely.store import holds, schedules
+from minutely.store import triggers as store
+from minutely.store.triggers import TriggerRow
 
 
 class Keys(TypedDict, total=False):
@@ -51,22 +54,27 @@ class Schedule(NamedTuple):
 
 
 def put(site: Context, name: str, job: str, args: Mapping[str, Any] | None, keys: Mapping[str, Any]) -> None:
+    """Make a schedule, or replace the one of that name if it differs."""
     check_name("schedule", name)
     try:
-        text = _checked(site, name, job, args, keys)
+        new = _checked(site, name, job, args, keys)
     except UsageError as error:
-        cause = str(error).replace(f"triggers.{name}.", "").replace(f"triggers.{name}: ", "")
-        raise UsageError(f"The schedule {name} is refused: {cause}") from None
-    if schedules.definition(site.db, name) != text:
-        with site.db.transaction() as db:
-            Ledger(site, alone=name).define(name, text)
-            db.after_commit(site.ring)
+        raise UsageError(f"The schedule {name} is refused: {error}") from None
+    db = site.db
+    stored = schedules.definition(db, name)
+    if stored == new.schedule:
+        return
+    # A new one takes one statement, and so needs no savepoint.
+    with nullcontext() if stored is None and site.in_transaction else db.transaction():
+        if stored or not store.add(db, new):
+            _replace(site, new)
+        db.after_commit(site.ring)
 
 
 def _checked(
     site: Context, name: str, job: str, args: Mapping[str, Any] | None, keys: Mapping[str, Any]
-) -> str:
-    """The definition as it is stored, which is the same for any spelling of the same values."""
+) -> TriggerRow:
+    """The row of a new schedule. Its definition is the same for any spelling of the same values."""
     if name in definitions.declared(site):
         raise UsageError("tick.toml or the code has a trigger of that name.")
     for key in keys:
@@ -75,17 +83,37 @@ def _checked(
     spec = site.spec(job, exact=site.is_behind)
     given = {"from" if key == "from_" else key: value for key, value in keys.items() if value is not None}
     given |= {"job": job, "args": arguments.decode_args(job, arguments.encode_args(job, spec, args))}
-    settings = convert(given, TriggerSettings, f"triggers.{name}")
+    settings = convert(given, TriggerSettings)
     if settings.at_boot:
         raise UsageError("@reboot is only for tick.toml.")
     arguments.concurrency_key(job, spec, settings.args)
-    what = definitions.of_settings(name, settings)
-    build.require_firing(timetables.timetable(site, what).eras[-1], site.time())
-    stored = {key: value for key, value in plain(settings).items() if key in given and value not in (0, {})}
-    return msgspec.json.encode(stored, order="sorted").decode()
+    stored = {key: value for key in given if (value := getattr(settings, "from_" if key == "from" else key))}
+    now, text = site.time(), msgspec.json.encode(plain(stored), order="sorted").decode()
+    cursor = Cursor(site, TriggerRow(name, now, now, schedule=text, revision=time.time_ns()))
+    cursor.definition = definitions.of_settings(name, settings)
+    cursor.begin(now)
+    if cursor.row.next_at is None:
+        build.require_firing(cursor.table.eras[-1], now)
+    return cursor.row
+
+
+def _replace(site: Context, new: TriggerRow) -> None:
+    """Store a schedule whose name has a row. If that is a schedule's, this is an edit of it."""
+    db, row = site.db, store.row(site.db, new.name, locking=True)
+    if row and row.schedule:
+        row.schedule, row.revision = new.schedule, new.revision
+        cursor = Cursor(site, row, store.unfinished_rules(db, [row.name]).get(row.name, ()))
+        cursor.follow_edit(site.time())
+        cursor.store_retired_rules()
+        row.error = None
+    else:  # A trigger of that name was once declared, and what it owed is not this one's.
+        schedules.forget(db, new.name)
+        row = new
+    store.save(db, [row])
 
 
 def remove(site: Context, name: str) -> bool:
+    """Remove a schedule. Its row stays if a declared trigger has taken the name. False if there is none."""
     check_name("schedule", name)
     with site.db.transaction() as db:
         found = schedules.drop_definition(db, name)

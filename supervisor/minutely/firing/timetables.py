@@ -3,8 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-import msgspec
-
+from minutely.config.addresses import storable
 from minutely.errors import ConfigError, MinutelyError
 from minutely.firing import definitions
 from minutely.firing.definitions import Definition
@@ -14,6 +13,7 @@ from minutely.schedule.calendars import blame
 from minutely.schedule.timetable import Era, Timetable
 from minutely.schedule.wrappers import Between
 from minutely.site.context import Context
+from minutely.store.triggers import Rule
 
 
 class BrokenTrigger(MinutelyError):
@@ -36,45 +36,33 @@ def blaming(name: str) -> Iterator[None]:
 
 
 def describe_fault(error: BaseException) -> str:
-    text = str(error) if isinstance(error, MinutelyError) else f"{type(error).__name__}: {error}"
-    return text.encode(errors="replace").decode().replace("\0", "\ufffd")
+    return storable(str(error) if isinstance(error, MinutelyError) else f"{type(error).__name__}: {error}")
 
 
-def timetable(site: Context, what: Definition) -> Timetable:
-    """By the trigger's present rule alone."""
+def timetable(site: Context, what: Definition, earlier: Iterable[Rule] = ()) -> Timetable:
+    """By the trigger's present rule, once the `earlier` ones have ended."""
     name = what.name
+    eras = [build.stored_era(name, rule.timing)._replace(until=rule.until_at) for rule in earlier]
     if settings := what.settings:
-        rule = build.era(name, build.timing(site.config, name, settings))
-        return Timetable(name, [rule], settings.delay, settings.jitter)
+        eras.append(build.stored_era(name, stored_timing(site, what)))
+        return Timetable(name, eras, settings.delay, settings.jitter)
     if cause := site.plan.broken.get(site.plan.jobs[name].module or ""):
         raise MinutelyError(cause)
     from minutely.firing.asking import Remote
 
     remote = Remote(site, name)
     _, delay, jitter, between = remote.open()
-    return Timetable(name, [Era(Between(remote, *between) if between else remote, site.zone)], delay, jitter)
+    eras.append(Era(Between(remote, *between) if between else remote, site.zone))
+    return Timetable(name, eras, delay, jitter)
 
 
 def stored_timing(site: Context, what: Definition) -> str:
     """The rule as it is kept in the database; nothing for a Python trigger."""
-    name, settings = what.name, what.settings
-    return msgspec.json.encode(build.timing(site.config, name, settings)).decode() if settings else ""
-
-
-def owing(site: Context, instant: float | None) -> str:
-    """The stored form of a rule that gives only `instant`."""
-    return msgspec.json.encode(build.Timing(site.config.timezone, owed=instant)).decode()
-
-
-def with_history(present: Timetable, earlier: Iterable[tuple[float, str]]) -> Timetable:
-    eras = [
-        build.era(present.name, msgspec.json.decode(text, type=build.Timing), until)
-        for until, text in earlier
-    ]
-    return present.after_eras(eras)
+    return build.timing(site.config, what.settings) if what.settings else ""
 
 
 def check_config(site: Context) -> None:
+    """Raise a ConfigError that names the first calendar or trigger of tick.toml that cannot work."""
     for name in site.config.calendars:
         build.calendar(site.config, name)
     for name, settings in site.config.triggers.items():
@@ -87,5 +75,9 @@ def check_config(site: Context) -> None:
                 arguments.concurrency_key(job, spec, settings.args)
         elif not site.plan.broken:  # else it may be in the module that fails, which must stop no other
             raise ConfigError(f"triggers.{name}.job: there is no job {job!r}.{site.plan.hint(job)}")
+        try:
+            table = timetable(site, definitions.find(site, name))
+        except ConfigError as error:  # It begins with one of the trigger's keys.
+            raise ConfigError(f"triggers.{name}.{error}") from None
         with blame(f"triggers.{name}"):
-            build.require_firing(timetable(site, definitions.find(site, name)).eras[-1], site.time())
+            build.require_firing(table.eras[-1], site.time())

@@ -2,7 +2,6 @@
 
 from datetime import datetime
 from functools import lru_cache
-from math import inf
 
 import msgspec
 
@@ -35,13 +34,17 @@ class Timing(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 def calendar(config: Config, name: str) -> Calendar:
+    """The calendar of [calendars.NAME]."""
     return _calendar(name, msgspec.json.encode(_calendar_settings(config, name)), config.timezone)
 
 
-def timing(config: Config, name: str, settings: TriggerSettings) -> Timing:
-    with blame(f"triggers.{name}.calendar"):
-        days = None if settings.calendar is None else _calendar_settings(config, settings.calendar)
-    return Timing(
+def timing(config: Config, settings: TriggerSettings) -> str:
+    """A trigger's Timing, as it is stored."""
+    days = None
+    if settings.calendar is not None:
+        with blame("calendar"):
+            days = _calendar_settings(config, settings.calendar)
+    found = Timing(
         zone=settings.timezone or (days and days.timezone) or config.timezone,
         cron=settings.cron,
         every=None if settings.every is None else float(settings.every),
@@ -51,15 +54,31 @@ def timing(config: Config, name: str, settings: TriggerSettings) -> Timing:
         calendar_name=settings.calendar or "",
         calendar=days,
     )
+    return msgspec.json.encode(found).decode()
 
 
-def era(name: str, timing: Timing, until: float = inf) -> Era:
-    place = f"triggers.{name}"
-    with blame(f"{place}.timezone"):
+def timing_of_one(config: Config, instant: float | None) -> str:
+    """The stored Timing that gives only `instant`."""
+    return msgspec.json.encode(Timing(config.timezone, owed=instant)).decode()
+
+
+def stored_era(name: str, text: str) -> Era:
+    """`era` of a stored Timing. Triggers that are timed alike share one, unless their names are hashed."""
+    return _stored_era(name if "#" in text else "", text)
+
+
+@lru_cache(maxsize=2048)
+def _stored_era(name: str, text: str) -> Era:
+    return era(name, msgspec.json.decode(text, type=Timing))
+
+
+def era(name: str, timing: Timing) -> Era:
+    """The rule that a Timing describes, or a ConfigError that begins with the key that is wrong."""
+    with blame("timezone"):
         zone = times.find_zone(timing.zone)
     for key, bound in (("from", timing.start), ("until", timing.until)):
         if bound is not None:
-            with blame(f"{place}.{key}"):
+            with blame(key):
                 times.instant(bound, zone)
     days = None
     if timing.calendar is not None:
@@ -68,19 +87,19 @@ def era(name: str, timing: Timing, until: float = inf) -> Era:
     if is_reboot(timing.cron):
         trigger = _AtBoot()
     elif timing.cron is not None:
-        with blame(f"{place}.cron"):
+        with blame("cron"):
             trigger = Cron(timing.cron, name=name)
     elif timing.every is not None:
-        with blame(f"{place}.every"):
+        with blame("every"):
             trigger = Every(timing.every, anchor=timing.start)
     elif timing.at is not None:
-        with blame(f"{place}.at"):
+        with blame("at"):
             trigger = At(timing.at, days)
     if days and timing.at is None:
         trigger = During(trigger, days)
     if timing.start or timing.until:
         trigger = Between(trigger, timing.start, timing.until)
-    return Era(trigger, zone, until)
+    return Era(trigger, zone)
 
 
 def require_firing(rule: Era, now: float) -> None:
@@ -105,6 +124,7 @@ def forget_zones() -> None:
 
     ZoneInfo.clear_cache()
     _calendar.cache_clear()
+    _stored_era.cache_clear()
 
 
 @lru_cache(maxsize=64)

@@ -29,9 +29,6 @@ class Timetable:
         self.name, self.eras, self.delay, self.jitter = name, eras, delay, jitter
         self.zone = eras[-1].zone
 
-    def after_eras(self, earlier: Sequence[Era]) -> "Timetable":
-        return Timetable(self.name, [*earlier, self.eras[-1]], self.delay, self.jitter)
-
     def unfiltered(self) -> "Timetable":
         eras = [era._replace(trigger=protocol.unfiltered(era.trigger)) for era in self.eras]
         return Timetable(self.name, eras, self.delay, self.jitter)

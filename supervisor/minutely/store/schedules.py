@@ -1,7 +1,5 @@
 """Schedules made at run time: the rows of `triggers` that carry their own definition, in `schedule`."""
 
-from collections.abc import Collection
-
 import msgspec
 
 from minutely.store import holds
@@ -37,17 +35,8 @@ def _starting(db: Database, prefix: str) -> tuple[str, list[object]]:
     return "schedule IS NOT NULL AND name >= ? AND name < ?", [prefix, f"{prefix}\U0010ffff"]
 
 
-def among(db: Database, names: Collection[str]) -> list[str]:
-    """Those of these names that have a schedule. They have been checked, so they can be written as SQL."""
-    listed = ", ".join(f"'{name}'" for name in names)
-    return (
-        db.values(f"SELECT name FROM triggers WHERE name IN ({listed}) AND schedule IS NOT NULL")
-        if names
-        else []
-    )
-
-
 def drop_definition(db: Database, name: str) -> bool:
+    """Make a schedule's row an ordinary trigger's. False if it is none."""
     sql = "UPDATE triggers SET schedule = NULL, revision = 0 WHERE name = ? AND schedule IS NOT NULL"
     return db.execute(sql, (name,)) > 0
 

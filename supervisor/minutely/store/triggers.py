@@ -66,10 +66,10 @@ class TriggerRow(msgspec.Struct):
     """A row of `triggers`: how far one trigger has come."""
 
     name: str
-    next_due_at: float | None
-    next_at: float | None
     cursor_at: float  # every instant up to here has been fired or skipped
-    known_since: float
+    known_since: float  # `tick why` can tell nothing of the time before
+    next_at: float | None = None  # the first instant after the cursor
+    next_due_at: float | None = None  # the same with delay and jitter, or when to try a broken one again
     last_due_at: float | None = None
     last_label: str = ""
     timing: str = ""  # JSON; empty for a Python trigger
@@ -78,6 +78,13 @@ class TriggerRow(msgspec.Struct):
     revision: int = 0  # differs each time that is stored; 0 once tick.toml or the code has had the name
     # The spans that jobs' periods cover, in order. The next job's period starts where the last ends.
     covered: list[tuple[float, float]] = msgspec.field(default_factory=list)
+
+
+class Rule(msgspec.Struct):
+    """A rule that a trigger had before an edit."""
+
+    until_at: float
+    timing: str
 
 
 class Skip(NamedTuple):
@@ -99,6 +106,7 @@ class State(NamedTuple):
 
 _COLUMNS = TriggerRow.__struct_fields__
 _ROWS = f"SELECT {', '.join(_COLUMNS)} FROM triggers"
+_INSERT = f"INSERT INTO triggers ({', '.join(_COLUMNS)}) VALUES ({', '.join('?' for _ in _COLUMNS)})"
 _SKIPS = "SELECT name, first_at, last_at, count, reason FROM trigger_skips WHERE name = ?"
 _JOBS = f"SELECT {columns(Job)} FROM jobs WHERE trigger_name = ?"
 
@@ -135,7 +143,16 @@ def in_use(db: Database, since: float, first: Collection[str], limit: int) -> tu
 
 
 def _rows(db: Database, where: str, *params: object) -> dict[str, TriggerRow]:
-    return {row.name: row for row in map(_decoded, db.query(f"{_ROWS} WHERE {where}", params))}
+    found = {}
+    for *fields, covered in db.query(f"{_ROWS} WHERE {where}", params):
+        each = TriggerRow(*fields)
+        each.covered = msgspec.json.decode(covered, type=list[tuple[float, float]])
+        found[each.name] = each
+    return found
+
+
+def _values(of: TriggerRow) -> tuple[object, ...]:
+    return *msgspec.structs.astuple(of)[:-1], msgspec.json.encode(of.covered).decode()
 
 
 def revisions(db: Database, names: Sequence[str]) -> dict[str, int]:
@@ -145,22 +162,25 @@ def revisions(db: Database, names: Sequence[str]) -> dict[str, int]:
 
 
 def _for_names(db: Database, sql: str, names: Sequence[str]) -> Iterator[Row]:
+    """Run a query with `names` in place of its `{}`, a few hundred at a time."""
     for start in range(0, len(names), _NAMES_AT_ONCE):
         some = names[start : start + _NAMES_AT_ONCE]
         yield from db.query(sql.format(", ".join("?" * len(some))), some)
 
 
 def row(db: Database, name: str, locking: bool = False) -> TriggerRow | None:
-    found = db.query_one(f"{_ROWS} WHERE name = ? {db.words['for_update'] if locking else ''}", (name,))
-    return None if found is None else _decoded(found)
+    return _rows(db, f"name = ? {db.words['for_update'] if locking else ''}", name).get(name)
+
+
+def add(db: Database, new: TriggerRow) -> bool:
+    """Insert a row. False if there is one of that name."""
+    return db.execute(f"{_INSERT} ON CONFLICT (name) DO NOTHING", _values(new)) > 0
 
 
 def save(db: Database, changed: Iterable[TriggerRow]) -> None:
-    db.execute_many(
-        f"""INSERT INTO triggers ({", ".join(_COLUMNS)}) VALUES ({", ".join("?" for _ in _COLUMNS)})
-        ON CONFLICT (name) DO UPDATE SET {", ".join(f"{name} = excluded.{name}" for name in _COLUMNS[1:])}""",
-        [(*msgspec.structs.astuple(one)[:-1], msgspec.json.encode(one.covered).decode()) for one in changed],
-    )
+    """Insert or replace rows."""
+    replacing = ", ".join(f"{name} = excluded.{name}" for name in _COLUMNS[1:])
+    db.execute_many(f"{_INSERT} ON CONFLICT (name) DO UPDATE SET {replacing}", list(map(_values, changed)))
 
 
 def upcoming(db: Database, count: int, before: float = 1e18) -> list[tuple[str, float]]:
@@ -188,6 +208,12 @@ def still_waiting(db: Database, names: Sequence[str]) -> set[str]:
     return {name for (name,) in _for_names(db, sql, names)}
 
 
+def schedules_among(db: Database, names: Sequence[str]) -> list[str]:
+    """Those of these names that have a schedule that was made at run time."""
+    sql = "SELECT name FROM triggers WHERE name IN ({}) AND schedule IS NOT NULL"
+    return [name for (name,) in _for_names(db, sql, names)]
+
+
 def job_due(db: Database, name: str, due: float) -> Job | None:
     return db.row(Job, f"{_JOBS} AND due_at = ?", (name, due))
 
@@ -198,30 +224,31 @@ def job_reaching(db: Database, name: str, instant: float) -> Job | None:
     return db.row(Job, sql, (name, instant, instant))
 
 
-def earlier_rules(db: Database, name: str) -> list[tuple[float, str]]:
-    """Each with the time up to which it held, oldest first."""
+def earlier_rules(db: Database, name: str) -> list[Rule]:
+    """Oldest first."""
     sql = "SELECT until_at, timing FROM trigger_rules WHERE name = ? ORDER BY until_at"
-    return [(until, timing) for until, timing in db.query(sql, (name,))]
+    return db.rows(Rule, sql, (name,))
 
 
-def unfinished_rules(db: Database, names: Sequence[str]) -> dict[str, list[tuple[float, str]]]:
+def unfinished_rules(db: Database, names: Sequence[str]) -> dict[str, list[Rule]]:
     """By trigger, the earlier rules that may still owe something."""
-    found: dict[str, list[tuple[float, str]]] = {}
+    found: dict[str, list[Rule]] = {}
     sql = """SELECT r.name, until_at, r.timing FROM trigger_rules r JOIN triggers t ON t.name = r.name
         WHERE r.name IN ({}) AND until_at > cursor_at ORDER BY until_at"""
     for name, until, timing in _for_names(db, sql, names):
-        found.setdefault(name, []).append((until, timing))
+        found.setdefault(name, []).append(Rule(until, timing))
     return found
 
 
-def retire_rule(db: Database, of: TriggerRow, until: float, timing: str) -> None:
+def retire_rule(db: Database, of: TriggerRow, rule: Rule) -> None:
     """Keep a rule that was edited. The oldest are forgotten, and with them what can be told of their time."""
     db.execute(
         """INSERT INTO trigger_rules (name, until_at, timing) VALUES (?, ?, ?)
         ON CONFLICT (name, until_at) DO NOTHING""",
-        (of.name, until, timing),
+        (of.name, rule.until_at, rule.timing),
     )
-    if spent := [end for end, _ in earlier_rules(db, of.name)[:-KEPT_RULES] if end <= of.cursor_at]:
+    oldest = earlier_rules(db, of.name)[:-KEPT_RULES]
+    if spent := [each.until_at for each in oldest if each.until_at <= of.cursor_at]:
         db.execute("DELETE FROM trigger_rules WHERE name = ? AND until_at <= ?", (of.name, spent[-1]))
         of.known_since = max(of.known_since, spent[-1])
 
@@ -265,9 +292,3 @@ def add_silence(db: Database, started_at: float, ended_at: float) -> None:
 def silence_around(db: Database, moment: float) -> tuple[float, float] | None:
     sql = "SELECT started_at, ended_at FROM trigger_silences WHERE started_at < ? AND ended_at > ?"
     return next(((start, end) for start, end in db.query(sql, (moment, moment))), None)
-
-
-def _decoded(stored: Row) -> TriggerRow:
-    found = TriggerRow(**stored)
-    found.covered = msgspec.json.decode(stored["covered"], type=list[tuple[float, float]])
-    return found

@@ -104,7 +104,7 @@ class Import:
         try:
             build.require_firing(build.era("", build.Timing(zone, cron=line.schedule)), time.time())
         except UsageError as error:
-            raise UsageError(re.sub(r"^triggers\.\.\w+: ", "", str(error))) from None
+            raise UsageError(re.sub(r"^(cron|timezone): ", "", str(error))) from None
         return {
             "cron": line.schedule,
             "timezone": zone,
