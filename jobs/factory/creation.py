@@ -4,19 +4,23 @@ import json
 from datetime import date
 from pathlib import Path
 
+from jinja2 import StrictUndefined, Template
+
 from jobs.factory import simulation
 from jobs.factory.intake.folders import make_folders
 from jobs.factory.records import changing
 from jobs.factory.settings import FactorySettings
-from jobs.factory.templates import render
 from minutely import Site, create_site
 
 
 def config_text(timezone: str, since: date | None) -> str:
     """The tick.toml of the default plant: a real one from the day `since`, or else a simulated one."""
     settings = FactorySettings()
-    return render(
-        "tick.toml.jinja",
+    text = Path(__file__).with_name("tick.toml.jinja").read_text("utf-8")
+    template: Template = Template(
+        text, undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True
+    )
+    return template.render(
         settings=settings,
         simulated=since is None,
         since=since,

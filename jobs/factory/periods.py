@@ -7,12 +7,12 @@ from datetime import date, datetime, timedelta
 from jobs.factory.kinds import KINDS, Kind
 from jobs.factory.plant import settings_of
 from jobs.factory.reports import Report, find_reports
+from jobs.workbook.periods import NOT_A_DATE, WEEK, period_holding
 from minutely import DAY, Period, Site, UsageError, instant
-
-_WEEK = re.compile(r"([0-9]{4})-?[Ww]([0-9]{1,2})")
 
 
 def trigger_of(site: Site, kind: Kind) -> str | None:
+    """The kind's usual trigger."""
     return next(iter(_triggers(site, kind)), None)
 
 
@@ -44,22 +44,13 @@ def period_at(site: Site, kind: Kind, trigger: str | None, moment: float) -> Per
     )
     if row and row["period_start"] <= moment:
         return find_reports(site, "id = ?", row["id"])[0].period
-    if trigger not in site.config.triggers or trigger is None:
-        return None
-    # With a delay, the next firings may still belong to periods that have ended.
-    after = datetime.fromtimestamp(moment, site.zone)
-    while firings := site.preview(trigger, after=after, count=1):
-        after, period = firings[0]
-        if period.end.timestamp() > moment:
-            return period if period.start.timestamp() <= moment else None
-    return None
+    return period_holding(site, trigger, moment) if trigger and trigger in site.config.triggers else None
 
 
 def period_before(site: Site, report: Report) -> Period | None:
-    if week := _WEEK.fullmatch(report.label):
-        return _week(
-            site, report.kind, date.fromisocalendar(int(week[1]), int(week[2]), 1) - timedelta(weeks=1)
-        )
+    if week := WEEK.fullmatch(report.label):
+        monday = date.fromisocalendar(int(week[1]), int(week[2]), 1)
+        return _week(site, report.kind, monday - timedelta(weeks=1))
     trigger = report.trigger_name or trigger_for(site, report.kind, report.period)
     return period_at(site, report.kind, trigger, report.period_start - 0.001)
 
@@ -74,7 +65,7 @@ def _week(site: Site, kind: Kind, monday: date) -> Period:
 def periods_named(site: Site, kind: Kind, when: str) -> list[Period]:
     """The periods for a month, a week, a day or a time. A day without a report gives the next."""
     text = re.sub(r"_([0-9]{2})([0-9]{2})$", r"T\1:\2", when.strip())
-    if week := _WEEK.fullmatch(text):
+    if week := WEEK.fullmatch(text):
         if KINDS[kind].settles:
             raise UsageError("Compensation is settled by the month. Write it like 2027-01.")
         year, number = int(week[1]), int(week[2])
@@ -85,9 +76,7 @@ def periods_named(site: Site, kind: Kind, when: str) -> list[Period]:
     try:
         start = instant(f"{text}-01" if whole_month else text, site.zone)
     except UsageError:
-        raise UsageError(
-            f"{when!r} is not a date. Write 2027-01, 2027-W01, 2027-01-09 or 2027-01-09T06:00."
-        ) from None
+        raise UsageError(f"{when!r} {NOT_A_DATE}") from None
     if not 1902 <= start.year <= 2198:
         raise UsageError(f"{when!r} is not between the years 1902 and 2198.")
     if whole_month and (month := _labelled(site, kind, text, start.timestamp() + 14 * DAY)):

@@ -4,10 +4,7 @@ Each step can be repeated. Closing finds the period closed, the file is built fr
 the last step commits together with the job's completion.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from hashlib import sha256
-from pathlib import Path
 from typing import NamedTuple
 
 from jobs import workbook
@@ -18,18 +15,7 @@ from jobs.factory.periods import period_at, periods_named, trigger_for, trigger_
 from jobs.factory.plant import check_plant, settings_of
 from jobs.factory.reports import Report, versions
 from jobs.factory.unpaid import set_problems
-from minutely import (
-    Attachment,
-    Fail,
-    FileInUse,
-    MinutelyError,
-    Period,
-    Site,
-    Snooze,
-    Transaction,
-    current,
-    put_in_place,
-)
+from minutely import Attachment, Fail, MinutelyError, Period, Site, Transaction, current
 
 
 class Built(NamedTuple):
@@ -38,16 +24,9 @@ class Built(NamedTuple):
     said: workbook.Report
 
 
-@contextmanager
-def _waiting_for_open_files() -> Iterator[None]:
-    try:
-        yield
-    except FileInUse as error:
-        raise Snooze("1m", str(error)) from None
-
-
-@_waiting_for_open_files()
+@workbook.waiting_for_open_files()
 def run(kind: Kind) -> dict[str, object]:
+    """Close and mail the job's period. Run by hand, it only writes a preview."""
     job = current()
     site, period = job.site, job.period
     if job.by_hand or period is None or job.trigger is None:
@@ -63,9 +42,9 @@ def run(kind: Kind) -> dict[str, object]:
     return _deliver(site, closing.close(site, kind, period, job.trigger))
 
 
-@_waiting_for_open_files()
+@workbook.waiting_for_open_files()
 def revise(report_id: int) -> dict[str, object]:
-    """Changes that arrive before this job runs share one revision, and ones that cancel out make none."""
+    """Make and mail one revision for all the changes so far, unless they cancel out."""
     site = current().site
     return _deliver(site, closing.close_revision(site, report_id))
 
@@ -94,7 +73,10 @@ def fetch(site: Site, report: Report) -> bool:
     path = site.reports / report.path
     if path.exists():
         return False
-    _write(path, _sound_workbook(site, report))
+    from jobs.workbook.writing import replacing  # It loads openpyxl.
+
+    with replacing(path) as file:
+        file.write(_sound_workbook(site, report))
     return True
 
 
@@ -159,10 +141,3 @@ def _sound_workbook(site: Site, report: Report) -> bytes:
     if content is None or sha256(content).hexdigest() != report.sha256:
         raise MinutelyError(f"The database's copy of {report.path} is missing or altered. Restore a backup.")
     return content
-
-
-def _write(path: Path, content: bytes) -> None:
-    path.parent.mkdir(exist_ok=True)
-    temporary = path.with_name(f".{path.name}.tmp")
-    temporary.write_bytes(content)
-    put_in_place(temporary, path)

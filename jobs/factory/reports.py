@@ -11,6 +11,7 @@ from jobs.factory.rota import Rota
 from jobs.factory.settings import folded
 from jobs.factory.shapes import StoredShape
 from jobs.factory.snapshots import Snapshot
+from jobs.workbook.periods import in_file_name
 from minutely import Period, find_zone
 
 
@@ -103,4 +104,4 @@ def versions(db: Reader, kind: Kind, start: float, end: float) -> list[Report]:
 def file_stem(kind: Kind, period: Period) -> str:
     """`incident/2027-01-09_0600`. A period of a cron trigger has no label, and is named for its start."""
     label = period.label or f"{period.start:%Y-%m-%dT%H:%M}"
-    return f"{kind}/{label.replace('T', '_').replace(':', '')}"
+    return f"{kind}/{in_file_name(label)}"

@@ -3,25 +3,20 @@
 import re
 from datetime import date, datetime, time, timedelta
 
+from jobs.workbook.periods import NOT_A_DATE, WEEK, period_holding
 from minutely import Period, Site, UsageError, instant
 
 
 def period_at(site: Site, name: str, moment: datetime) -> Period:
-    # With a delay, the next firings may still belong to periods that have ended.
-    after = moment
-    while firings := site.preview(name, after=after, count=1):
-        after, period = firings[0]
-        if period.end.timestamp() > moment.timestamp():
-            if period.start.timestamp() <= moment.timestamp():
-                return period
-            break
+    if period := period_holding(site, name, moment.timestamp()):
+        return period
     raise UsageError(f"No period of {name} holds {moment:%Y-%m-%d %H:%M}. See `tick schedule {name}`.")
 
 
 def period_named(site: Site, name: str, when: str) -> Period:
     """A time gives the period that holds it, and a day the one that holds its end."""
     try:
-        if week := re.fullmatch(r"([0-9]{4})-?[Ww]([0-9]{1,2})", when):
+        if week := WEEK.fullmatch(when):
             first, days = date.fromisocalendar(int(week[1]), int(week[2]), 1), 7
         elif re.fullmatch(r"[0-9]{4}-[0-9]{2}", when):
             first, days = date.fromisoformat(f"{when}-01"), 30
@@ -30,9 +25,7 @@ def period_named(site: Site, name: str, when: str) -> Period:
         else:
             first, days = instant(when, site.zone).date(), 0
     except ValueError:
-        raise UsageError(
-            f"{when!r} is not a date. Write 2027-01, 2027-W01, 2027-01-09 or 2027-01-09T06:00."
-        ) from None
+        raise UsageError(f"{when!r} {NOT_A_DATE}") from None
     if not days:
         return period_at(site, name, instant(when, site.zone))
     period = period_at(site, name, datetime.combine(first + timedelta(days // 2), time(23, 59), site.zone))

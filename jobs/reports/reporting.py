@@ -8,15 +8,14 @@ from jobs.reports import app
 from jobs.reports.databases import rows_of
 from jobs.reports.periods import period_at, period_named
 from jobs.reports.settings import ReportSettings
+from jobs.workbook.periods import in_file_name
 from minutely import (
     Attachment,
     ConfigError,
     Fail,
-    FileInUse,
     MinutelyError,
     Period,
     Site,
-    Snooze,
     Transaction,
     UsageError,
     current,
@@ -32,6 +31,7 @@ class Built(NamedTuple):
     content: workbook.Report
 
 
+@workbook.waiting_for_open_files()
 def run(name: str) -> dict[str, object]:
     """The job. Its mail is queued as it completes, so that a retry cannot send a second."""
     job = current()
@@ -40,8 +40,6 @@ def run(name: str) -> dict[str, object]:
             built = on_demand(job.site, name, None)
             return {"preview": str(built.path), "records": built.records}
         built = _build(job.site, name, job.period)
-    except FileInUse as error:
-        raise Snooze("1m", str(error)) from None
     except UsageError as error:
         raise Fail(str(error)) from None
     if built.records or _settings(job.site, name).when_empty == "send":
@@ -99,9 +97,9 @@ def _build(site: Site, name: str, period: Period, mark: str = "") -> Built:
         note = f"The period has not ended. These are the records as of {site.now():%Y-%m-%d %H:%M}."
         content = content._replace(notes=[note, *content.notes])
     label = period.label or _start_label(period)
-    stem = label.replace("T", "_").replace(":", "") + f"_{mark.replace(' ', '-')}" * bool(mark)
+    stem = in_file_name(label) + (f"_{mark.replace(' ', '-')}" if mark else "")
     path = site.reports / name / f"{stem}.xlsx"
-    subject = f"{title} {label.replace('T', ' ')}" + f" ({mark})" * bool(mark)
+    subject = f"{title} {label.replace('T', ' ')}" + (f" ({mark})" if mark else "")
     return Built(name, path, workbook.write(content, path), subject, content)
 
 

@@ -4,12 +4,14 @@ This is public: see docs/workbooks.md. Importing it is cheap: openpyxl is loaded
 """
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from jobs.workbook.content import Column, Currency, Figure, Kind, Listing, Report, Row, Table, Value
 from jobs.workbook.letter import Letter, compose
+from jobs.workbook.periods import period_in_words
 from jobs.workbook.tabulation import EXCEL_ROWS, from_rows
-from jobs.workbook.words import period_in_words
+from minutely import FileInUse, Snooze
 
 __all__ = [
     "Column",
@@ -27,6 +29,7 @@ __all__ = [
     "from_rows",
     "period_in_words",
     "read_records",
+    "waiting_for_open_files",
     "write",
 ]
 
@@ -39,6 +42,15 @@ def write(report: Report, path: Path, *, sheet_rows: int = EXCEL_ROWS) -> int:
     from jobs.workbook import writing
 
     return writing.write(report, path, sheet_rows)
+
+
+@contextmanager
+def waiting_for_open_files() -> Iterator[None]:
+    """In a job: try again in a minute, without using an attempt, if another program holds a file open."""
+    try:
+        yield
+    except FileInUse as error:
+        raise Snooze("1m", str(error)) from None
 
 
 def read_records(source: Path | bytes) -> Iterator[tuple[Value, ...]]:

@@ -1,12 +1,8 @@
-"""The colours, fonts and page set-up that the sheets share."""
+"""The colours and fonts that the sheets share."""
 
 from typing import Any
 
 from openpyxl.styles import Alignment, Border, Font, PatternFill, Side
-from openpyxl.worksheet.page import PageMargins
-from openpyxl.worksheet.properties import PageSetupProperties
-
-from jobs.workbook.streaming import Sheet
 
 NAVY, GREY, RULE, TINT, AMBER = "1F3A5F", "5B6675", "C5CCD6", "EEF2F7", "FFE9B3"
 BARS = ("2F6DB5", "AAB6C5", "E0A030", "4E9A75")
@@ -54,13 +50,3 @@ LOOKS = {
     "long cell": _look(border=_THIN),
     "total": _look(bold=True, fill=TINT, border=_THIN),
 }
-
-
-def set_page(sheet: Sheet, *, one_page: bool, landscape: bool = False) -> None:
-    """One page wide on A4. Fitting also makes it right on US Letter."""
-    sheet.sheet_properties.pageSetUpPr = PageSetupProperties(fitToPage=True)
-    sheet.page_setup.paperSize = 9
-    sheet.page_setup.orientation = "landscape" if landscape else "portrait"
-    sheet.page_setup.fitToWidth, sheet.page_setup.fitToHeight = 1, int(one_page)
-    sheet.page_margins = PageMargins(0.6, 0.6, 0.6 if one_page else 0.85, 0.6 if one_page else 0.8, 0.4, 0.4)
-    sheet.print_options.horizontalCentered = True

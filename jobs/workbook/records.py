@@ -1,21 +1,17 @@
 """The Records sheets, and other lists of rows."""
 
-import pickle
-from collections.abc import Iterator, Sequence
-from itertools import islice
-from typing import IO
+from collections.abc import Sequence
 
-from openpyxl import Workbook
 from openpyxl.utils import get_column_letter
 from openpyxl.worksheet.header_footer import HeaderFooterItem
 
 from jobs.workbook import values
 from jobs.workbook.content import Listing, Report, Value
-from jobs.workbook.looks import LINE_HEIGHT, LOOKS, set_page
-from jobs.workbook.streaming import Sheet
+from jobs.workbook.looks import LINE_HEIGHT
+from jobs.workbook.spool import Batch, Spool, in_batches
+from jobs.workbook.streaming import Book, Sheet
 from jobs.workbook.values import Stored
 
-_CELLS_AT_ONCE = 5000
 # In widths of a digit. Past _LANDSCAPE a printed sheet gets too small to read, so its text is wrapped sooner.
 _PADDING, _FILTER_BUTTON, _WIDEST, _WIDEST_IF_CROWDED, _PORTRAIT, _LANDSCAPE = 3, 3, 60, 36, 105, 150
 
@@ -23,18 +19,15 @@ _PADDING, _FILTER_BUTTON, _WIDEST, _WIDEST_IF_CROWDED, _PORTRAIT, _LANDSCAPE = 3
 class Records:
     """A sheet's widths come before its rows, so the rows are measured on their way to a scratch file."""
 
-    def __init__(self, report: Report, listing: Listing, scratch: IO[bytes]) -> None:
-        self.count = self._batches = 0
-        self._report, self._scratch, self._name, self._columns = report, scratch, *listing[:2]
+    def __init__(self, report: Report, listing: Listing, spool: Spool) -> None:
+        self._report, self._spool, self._name, self._columns = report, spool, listing.name, listing.columns
         self._headers = [values.clean(column.header) for column in listing.columns]
         self._needed = [0.0] * len(listing.columns)
         self._decimals = [column.decimals for column in listing.columns]
         self._wrapped: set[int] = set()
-        rows = iter(listing.rows)
-        while batch := list(islice(rows, min(1000, _CELLS_AT_ONCE // len(self._headers) + 1))):
-            self.count, self._batches = self.count + len(batch), self._batches + 1
-            columns = zip(range(len(self._headers)), zip(*batch, strict=True), strict=True)
-            pickle.dump([self._measured(*each) for each in columns], scratch)
+        for rows in in_batches(listing.rows, len(self._headers)):
+            columns = zip(range(len(self._headers)), zip(*rows, strict=True), strict=True)
+            spool.add([self._measured(*each) for each in columns])
         self._widths = self._fitted(self._headers, _WIDEST)
         if sum(self._widths) > _LANDSCAPE:
             words = [max(header.split(), key=len, default="") for header in self._headers]
@@ -60,17 +53,13 @@ class Records:
         )
         return [round(min(width, widest)) for width in widths]
 
-    def _stored_batches(self) -> Iterator[list[Sequence[Stored]]]:
-        self._scratch.seek(0)
-        for _ in range(self._batches):
-            yield pickle.load(self._scratch)
-
-    def add_to(self, book: Workbook, sheet_rows: int) -> None:
-        batches, room = self._stored_batches(), sheet_rows - 1
-        columns: list[Sequence[Stored]] = [()]
-        for number, done in enumerate(range(0, self.count or 1, room), 1):
+    def add_to(self, book: Book, sheet_rows: int) -> None:
+        """Write the rows, on as many sheets as they need."""
+        batches, count, room = iter(self._spool), self._spool.rows, sheet_rows - 1
+        columns: Batch = [()]
+        for number, done in enumerate(range(0, count or 1, room), 1):
             sheet = Sheet(book, self._name if number == 1 else f"{self._name} {number}")
-            left = min(room, self.count - done)
+            left = min(room, count - done)
             sheet.auto_filter.ref = sheet.extent = f"A1:{get_column_letter(len(self._headers))}{left + 1}"
             styles = self._begin(sheet)
             while left:
@@ -80,7 +69,7 @@ class Records:
                 left -= len(part[0])
 
     def _heights(self, columns: list[Sequence[Stored]]) -> Sequence[float]:
-        """LibreOffice does not always make room for wrapped text by itself."""
+        """Of each row, or 0 for the usual. LibreOffice does not always make room for wrapped text."""
         lines = [
             [values.lines(str(value), self._widths[at] - _PADDING) for value in columns[at]]
             for at in self._wrapped
@@ -93,13 +82,12 @@ class Records:
         for at, (column, width) in enumerate(zip(self._columns, self._widths, strict=True)):
             sheet.column_dimensions[get_column_letter(at + 1)].width = width
             shown_as = values.number_format(column.kind, self._report.currency, self._decimals[at])
-            look = LOOKS["long cell" if at in self._wrapped else "cell"]
-            styles.append(sheet.style(number_format=shown_as, **look))
+            styles.append(sheet.style("long cell" if at in self._wrapped else "cell", shown_as))
             lines = max(lines, values.lines(self._headers[at], width - _FILTER_BUTTON))
         sheet.freeze_panes = "A2"
-        set_page(sheet, one_page=False, landscape=sum(self._widths) > _PORTRAIT)
-        _label_pages(sheet, self._report, empty=not self.count)
-        sheet.write([sheet.style(**LOOKS["header"])] * len(styles), self._headers, 7 + LINE_HEIGHT * lines)
+        sheet.set_page(one_page=False, landscape=sum(self._widths) > _PORTRAIT)
+        _label_pages(sheet, self._report, empty=not self._spool.rows)
+        sheet.write([sheet.style("header")] * len(styles), self._headers, 7 + LINE_HEIGHT * lines)
         return styles
 
 

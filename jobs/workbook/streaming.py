@@ -1,6 +1,7 @@
 """openpyxl's write-only mode, made quicker, repeatable and free of named temporary files.
 
 openpyxl writes all but the rows, whose XML is made here a column at a time, several times as fast.
+So is that of merged cells, and workbooks with the same styles share the work on their stylesheet.
 Everything that leans on openpyxl's private parts is here, and is why its minor version is pinned.
 """
 
@@ -9,21 +10,26 @@ import shutil
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
-from functools import partial
+from functools import lru_cache, partial
 from io import BytesIO
 from itertools import count, repeat
-from tempfile import SpooledTemporaryFile
 from typing import IO, TYPE_CHECKING, Any, cast
 from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
 
 from openpyxl import Workbook
 from openpyxl.cell import Cell
+from openpyxl.styles.stylesheet import write_stylesheet
 from openpyxl.utils import get_column_letter
 from openpyxl.utils.datetime import WINDOWS_EPOCH
 from openpyxl.worksheet._writer import WorksheetWriter
-from openpyxl.worksheet.cell_range import CellRange
+from openpyxl.worksheet.page import PageMargins
+from openpyxl.worksheet.properties import PageSetupProperties
 from openpyxl.writer.excel import ExcelWriter
+from openpyxl.xml.constants import ARC_STYLE
+from openpyxl.xml.functions import tostring
 
+from jobs.workbook.looks import LOOKS
+from jobs.workbook.spool import scratch_file
 from jobs.workbook.values import Stored, escape
 
 if TYPE_CHECKING:
@@ -38,9 +44,37 @@ _DAY = timedelta(days=1)
 _TALLEST = 409  # points, in Excel
 
 
-def scratch_file() -> IO[bytes]:
-    """In memory while small, and then a file without a name, which a killed process cannot leave behind."""
-    return SpooledTemporaryFile(max_size=1 << 20)
+Style = tuple[str, str]  # a key of LOOKS, and a number format
+
+
+class Book(Workbook):
+    def __init__(self) -> None:
+        super().__init__(write_only=True)
+        self.styles: dict[Style, int] = {}  # each with its number in the stylesheet
+
+    def write(self, file: IO[bytes]) -> None:
+        self.properties.created = self.properties.modified = _NO_TIME
+        with ZipFile(file, "w") as archive:
+            ExcelWriter(self, cast(ZipFile, _Archive(archive, _stylesheet(*self.styles)))).write_data()
+
+    def discard(self) -> None:
+        """Close what the sheets hold open."""
+        for sheet in cast(list[Sheet], self.worksheets):
+            for stream in filter(None, [sheet._rows, sheet._writer, sheet._outline.rows]):
+                with suppress(Exception):  # After a failure, closing may fail in the same way again.
+                    stream.close()
+
+
+@lru_cache(32)
+def _stylesheet(*styles: Style) -> bytes:
+    """It numbers them from 1. Making it takes a third of the time that a short report needs."""
+    book = Workbook()
+    for look, number_format in styles:
+        cell = Cell(book.worksheets[0], 1, 1)
+        for name, part in {"number_format": number_format, **LOOKS[look]}.items():
+            setattr(cell, name, part)
+        cell.style_id  # noqa: B018  # Asking for it adds the style to the book.
+    return cast(bytes, tostring(write_stylesheet(book)))
 
 
 class _SheetWriter(WorksheetWriter):
@@ -49,30 +83,40 @@ class _SheetWriter(WorksheetWriter):
 
 
 class _Outline(BytesIO):
-    """A sheet's XML without its rows, which are in `rows`."""
+    """A sheet's XML without its rows and merged cells, which are kept beside it."""
 
     def __init__(self) -> None:
         super().__init__()
         self.rows = scratch_file()
+        self.merges: list[str] = []
 
 
 class Sheet(WriteOnlyWorksheet):
     extent: str
     _writer: Any
     _rows: Any
+    _styles: dict[Style, int]
 
     def __init__(self, book: Any, title: str) -> None:
         super().__init__(book, title)
         book._add_sheet(self)
-        self._outline = _Outline()
+        self._outline, self._styles = _Outline(), book.styles
         self._written = 0
 
-    def style(self, **parts: Any) -> int:
-        """The number by which cells have this font, fill, border, alignment and number format."""
-        cell = Cell(self, 1, 1)
-        for name, part in parts.items():
-            setattr(cell, name, part)
-        return cell.style_id
+    def style(self, look: str, number_format: str = "General") -> int:
+        """The number by which cells have this look and number format."""
+        return self._styles.setdefault((look, number_format), len(self._styles) + 1)
+
+    def set_page(self, *, one_page: bool, landscape: bool = False) -> None:
+        """One page wide on A4. Fitting also makes it right on US Letter."""
+        self.sheet_properties.pageSetUpPr = PageSetupProperties(fitToPage=True)
+        self.page_setup.paperSize = 9
+        self.page_setup.orientation = "landscape" if landscape else "portrait"
+        self.page_setup.fitToWidth, self.page_setup.fitToHeight = 1, int(one_page)
+        self.page_margins = PageMargins(
+            0.6, 0.6, 0.6 if one_page else 0.85, 0.6 if one_page else 0.8, 0.4, 0.4
+        )
+        self.print_options.horizontalCentered = True
 
     def write(self, styles: Sequence[int], values: Sequence[Stored], height: float = 0) -> None:
         """Add a row of values, each in its style."""
@@ -99,14 +143,8 @@ class Sheet(WriteOnlyWorksheet):
         return self.extent
 
     def merge(self, row: int, first: int, last: int) -> None:
-        self.merged_cells.ranges.add(CellRange(min_row=row, max_row=row, min_col=first, max_col=last))
-
-    def discard(self) -> None:
-        # After a failure, closing may fail in the same way again.
-        for stream in self._rows, self._writer, self._outline.rows:
-            if stream is not None:
-                with suppress(Exception):
-                    stream.close()
+        cells = f"{get_column_letter(first)}{row}:{get_column_letter(last)}{row}"
+        self._outline.merges.append(f'<mergeCell ref="{cells}"/>')
 
     def _get_writer(self) -> None:
         if self._writer is None:
@@ -134,15 +172,18 @@ def _content(value: Stored) -> str:
 class _Archive:
     """Takes what openpyxl gives it, and records neither the time nor the host."""
 
-    def __init__(self, archive: ZipFile) -> None:
-        self._archive = archive
+    def __init__(self, archive: ZipFile, stylesheet: bytes) -> None:
+        self._archive, self._stylesheet = archive, stylesheet
         self.namelist = archive.namelist
 
     def writestr(self, name: str, data: str | bytes) -> None:
-        self._archive.writestr(self._entry(name), data)
+        self._archive.writestr(self._entry(name), self._stylesheet if name == ARC_STYLE else data)
 
     def write(self, outline: _Outline, name: str) -> None:
         head, tail = re.split(rb"<sheetData ?/>|<sheetData></sheetData>", outline.getvalue())
+        if outline.merges:  # They would follow a filter, but no sheet has both.
+            merges = f'<mergeCells count="{len(outline.merges)}">{"".join(outline.merges)}</mergeCells>'
+            tail = merges.encode() + tail
         entry = self._entry(name)
         entry.file_size = outline.rows.tell()  # tells zipfile whether it needs 64-bit sizes
         outline.rows.seek(0)
@@ -156,9 +197,3 @@ class _Archive:
         entry = ZipInfo(name, _NO_TIME.timetuple()[:6])
         entry.compress_type, entry.create_system = ZIP_DEFLATED, 0
         return entry
-
-
-def save(book: Workbook, file: IO[bytes]) -> None:
-    book.properties.created = book.properties.modified = _NO_TIME
-    with ZipFile(file, "w") as archive:
-        ExcelWriter(book, cast(ZipFile, _Archive(archive))).write_data()

@@ -1,27 +1,26 @@
 """The Summary sheet: one page for a manager, or more if one would be too small to read."""
 
 from collections.abc import Iterator, Sequence
-from functools import cache
+from decimal import Decimal
 from itertools import accumulate, pairwise, starmap
 from math import ceil
 from typing import NamedTuple
 
-from openpyxl import Workbook
 from openpyxl.drawing.spreadsheet_drawing import AnchorMarker, TwoCellAnchor
 from openpyxl.utils import get_column_letter
 from openpyxl.worksheet.pagebreak import Break
 
 from jobs.workbook import values
 from jobs.workbook.chart import Cells, bar_chart
-from jobs.workbook.content import Figure, Kind, Report, Table, Value
-from jobs.workbook.looks import LINE_HEIGHT, LOOKS, TEXT_SIZE, set_page
-from jobs.workbook.streaming import Sheet
-from jobs.workbook.tables import fitted
+from jobs.workbook.content import Column, Figure, Kind, Report, Row, Table, Value
+from jobs.workbook.looks import LINE_HEIGHT, LOOKS, TEXT_SIZE
+from jobs.workbook.streaming import Book, Sheet
 from jobs.workbook.values import Stored
 
 _COLUMN_WIDTH, _FIGURES_ACROSS, _MOST_NOTES = 15, 3, 10
 _LONGEST_NAME, _LONGEST_LINE = 60, 240
 _MOST_BARS = 15
+_ROWS_ON_PAGE, _MOST_ROWS, _FEWEST_ROWS, _MOST_IF_WHOLE = 24, 12, 3, 400
 # How many points of height fit an A4 page for each digit of its width, and how many are still legible on one.
 _PAGE_SHAPE, _TALLEST_PAGE = 7.8, 1120
 
@@ -49,8 +48,8 @@ class _Line(NamedTuple):
         return zip(self.boxes, starmap(range, edges), strict=True)
 
 
-def add_summary(book: Workbook, report: Report, *, empty: bool) -> None:
-    tables = fitted(report.tables)
+def add_summary(book: Book, report: Report, *, empty: bool) -> None:
+    tables = _fitted(report.tables)
     page = _Page(Sheet(book, "Summary"), report, max([6, *(len(table.columns) + 1 for table in tables)]))
     for banner in filter(None, [report.warning, report.marker]):
         page.text(banner, "banner", 8)
@@ -77,6 +76,30 @@ def add_summary(book: Workbook, report: Report, *, empty: bool) -> None:
         if left_out := len(report.notes) - len(kept):
             page.text(f"… and {left_out:,} more lines.", "aside")
     page.write()
+
+
+def _fitted(tables: Sequence[Table]) -> list[Table]:
+    """The tables that have rows, cut to fit one page. The longest are shortened first."""
+    tables = [table for table in tables if table.rows]
+    most, lengths = _MOST_ROWS, [len(table.rows) for table in tables if not table.whole]
+    while most > _FEWEST_ROWS and sum(min(most, length) for length in lengths) > _ROWS_ON_PAGE:
+        most -= 1
+    return [_shortened(table, _MOST_IF_WHOLE if table.whole else most) for table in tables]
+
+
+def _shortened(table: Table, most: int) -> Table:
+    if len(table.rows) <= most:
+        return table
+    kept, tail = table.rows[: most - 1], table.rows[most - 1 :]
+    sums = [_sum(table, column, index, tail) for index, column in enumerate(table.columns) if index]
+    return table._replace(rows=[*kept, [f"{len(tail):,} others", *sums]])
+
+
+def _sum(table: Table, column: Column, index: int, rows: Sequence[Row]) -> Value:
+    if column.kind in ("text", "time", "date", "number", "change") or column.header in table.not_summed:
+        return None
+    numbers = [Decimal(str(value)) for row in rows if isinstance(value := row[index], int | float | Decimal)]
+    return sum(numbers) if numbers else None
 
 
 def _shares(whole: int, parts: int) -> list[tuple[int, int]]:
@@ -187,18 +210,13 @@ class _Page:
         sheet.sheet_view.showGridLines = False
         sheet.print_area = sheet.extent = f"A1:{get_column_letter(self._columns)}{len(self._lines)}"
         heights = []
-
-        @cache
-        def styled(look: str, shown_as: str) -> int:
-            return sheet.style(number_format=shown_as, **LOOKS[look])
-
         for number, line in enumerate(self._lines, 1):
             cells: list[int] = []
             row: list[Stored] = []
             height = 0.0  # spreadsheets do not fit a row to merged cells
             for box, columns in line.placed():
                 shown_as = values.number_format(box.kind, currency, box.decimals, padded=box.look != "figure")
-                cells += [styled(box.look, shown_as)] * box.span
+                cells += [sheet.style(box.look, shown_as)] * box.span
                 row += [box.value] + [None] * (box.span - 1)
                 if box.span > 1:
                     sheet.merge(number, columns[0] + 1, columns[-1] + 1)
@@ -213,7 +231,7 @@ class _Page:
         """Tables are cut to fit one page. With some that are kept whole, it may break between them."""
         may_cut = not any(table.whole and table.rows for table in self._report.tables)
         one_page, used = may_cut or sum(heights) <= max(page, _TALLEST_PAGE), 0.0
-        set_page(self._sheet, one_page=one_page)
+        self._sheet.set_page(one_page=one_page)
         for first, last in () if one_page else pairwise([0, *self._sections, len(heights)]):
             height = sum(heights[first:last])
             if used + height > page >= height:

@@ -1,28 +1,24 @@
 """A report from plain rows, such as a query's: the kinds of its columns, its sums and its groups."""
 
 import json
-import pickle
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
 from datetime import date, datetime
 from decimal import Decimal
-from itertools import islice
-from tempfile import SpooledTemporaryFile
-from typing import IO, Any
+from typing import Any
 
 from jobs.workbook.content import Column, Figure, Kind, Report, Row, Table
+from jobs.workbook.spool import Batch, Spool, in_batches
 from minutely import UsageError, suggestion
 
 EXCEL_ROWS = 1_048_576
 MOST_GROUPS = 10_000
-_CELLS_AT_ONCE = 5000
 _NONE = type(None)
 _PLAIN = {_NONE, str, int, float, Decimal, date, datetime}
 _NUMBER = re.compile(r" *-?[0-9]+(\.[0-9]+)? *")
 _DAY = re.compile(r"[0-9]{4}-[0-9]{2}(-[0-9]{2})?")
-
-Batch = list[Sequence[Any]]  # some rows, as columns
 
 
 def from_rows(
@@ -42,19 +38,18 @@ def from_rows(
     """
     grouped = [_position("group_by", name, headers) for name in group_by]
     summed = [_position("sums", name, headers) for name in sums]
-    scratch = SpooledTemporaryFile(max_size=1 << 20)  # noqa: SIM115
+    spool, survey = Spool(), _Survey(headers, grouped, summed)
     try:
-        batches = _spool(rows, len(headers), scratch)
-        survey = _Survey(headers, grouped, summed)
-        for batch in _batches(scratch, batches):
+        _fill(spool, rows, len(headers))
+        for batch in spool:
             survey.add(_as_cells(batch, headers, summed))
     except BaseException:
-        scratch.close()
+        spool.close()
         raise
 
     def again() -> Iterator[Row]:
-        with scratch:
-            for batch in _batches(scratch, batches):
+        with closing(spool):
+            for batch in spool:
                 yield from zip(*_as_cells(batch, headers, summed), strict=True)
 
     return survey.report(title, again())._replace(**more)
@@ -71,12 +66,10 @@ def _position(key: str, name: str, headers: Sequence[str]) -> int:
     return found[0]
 
 
-def _spool(rows: Iterable[Sequence[Any]], width: int, scratch: IO[bytes]) -> int:
+def _fill(spool: Spool, rows: Iterable[Sequence[Any]], width: int) -> None:
     """Little is done for each row here, so that the source is soon let go, and too many are soon refused."""
-    rest, count, batches = iter(rows), 0, 0
-    while some := list(islice(rest, _CELLS_AT_ONCE // width + 1)):
-        count, batches = count + len(some), batches + 1
-        if count >= EXCEL_ROWS:
+    for some in in_batches(rows, width):
+        if spool.rows + len(some) >= EXCEL_ROWS:
             raise UsageError(
                 f"There are more rows than the {EXCEL_ROWS:,} that a sheet of Excel holds with its header. "
                 "Select fewer, or add them up with GROUP BY."
@@ -84,15 +77,7 @@ def _spool(rows: Iterable[Sequence[Any]], width: int, scratch: IO[bytes]) -> int
         if set(map(len, some)) != {width}:
             raise UsageError(f"Each row must have {width} values, one for each header.")
         columns = zip(*some, strict=True)
-        pickle.dump(
-            [each if set(map(type, each)) <= _PLAIN else list(map(_plain, each)) for each in columns], scratch
-        )
-    return batches
-
-
-def _batches(scratch: IO[bytes], count: int) -> Iterator[Batch]:
-    scratch.seek(0)
-    return (pickle.load(scratch) for _ in range(count))
+        spool.add([each if set(map(type, each)) <= _PLAIN else list(map(_plain, each)) for each in columns])
 
 
 def _plain(value: Any) -> Any:
@@ -103,13 +88,13 @@ def _plain(value: Any) -> Any:
         return int(value) if isinstance(value, int) else float(value)
     if isinstance(value, bytes | memoryview):
         return value.hex()
-    return (
-        json.dumps(value, ensure_ascii=False, default=str) if isinstance(value, dict | list) else str(value)
-    )
+    if isinstance(value, dict | list):
+        return json.dumps(value, ensure_ascii=False, default=str)
+    return str(value)
 
 
 def _as_cells(batch: Batch, headers: Sequence[str], summed: list[int]) -> Batch:
-    """SQLite has no exact decimals, so programs keep amounts there as text."""
+    """The batch with numbers in its summed columns. SQLite has no decimals, so amounts may come as text."""
 
     def number(value: Any, header: str) -> Any:
         if isinstance(value, str) and _NUMBER.fullmatch(value):

@@ -2,49 +2,47 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from errno import EDQUOT, ENOSPC
 from pathlib import Path
 from tempfile import mkstemp
 from typing import IO
 
-from openpyxl import Workbook
-
 from jobs.workbook.content import Listing, Report
 from jobs.workbook.records import Records
-from jobs.workbook.streaming import Sheet, save, scratch_file
+from jobs.workbook.spool import Spool
+from jobs.workbook.streaming import Book
 from jobs.workbook.summary import add_summary
 from jobs.workbook.values import one_line
 from minutely import MinutelyError, Unavailable, put_in_place
 
 
 def write(report: Report, path: Path, sheet_rows: int) -> int:
-    book = Workbook(write_only=True)
+    book = Book()
     book.properties.creator = "Minutely"
     book.properties.title = one_line(f"{report.title}, {report.period}".strip(", "), 200)
     try:
-        with scratch_file() as scratch:
-            records = Records(report, Listing("Records", report.columns, report.rows), scratch)
-            add_summary(book, report, empty=not records.count)
+        with closing(Spool()) as spool:
+            records = Records(report, Listing("Records", report.columns, report.rows), spool)
+            add_summary(book, report, empty=not spool.rows)
             records.add_to(book, sheet_rows)
         for listing in report.listings:
-            with scratch_file() as scratch:
-                Records(report, listing, scratch).add_to(book, sheet_rows)
-        with _replacing(path) as file:
-            save(book, file)
+            with closing(Spool()) as more:
+                Records(report, listing, more).add_to(book, sheet_rows)
+        with replacing(path) as file:
+            book.write(file)
     except OSError as error:
         # A full disk is the host's trouble and costs the job no attempt.
         failure = Unavailable if error.errno in (ENOSPC, EDQUOT) else MinutelyError
         raise failure(f"{path} cannot be written: {error.strerror or error}.") from error
     finally:
-        for sheet in book.worksheets:
-            if isinstance(sheet, Sheet):
-                sheet.discard()
-    return records.count
+        book.discard()
+    return spool.rows
 
 
 @contextmanager
-def _replacing(path: Path) -> Iterator[IO[bytes]]:
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """A file to write, which takes the place of `path` once it is whole."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     # Private to the user, and named as the engine expects of what a killed process leaves behind.
     descriptor, temporary = mkstemp(prefix=f".{path.name}.", suffix=".tmp", dir=path.parent)

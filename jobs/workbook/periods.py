@@ -1,8 +1,28 @@
-"""A period in words."""
+"""A report's period: finding it, naming its file, and spelling it out."""
 
+import re
 from datetime import date, datetime, time, timedelta
 
-from minutely import Period
+from minutely import Period, Site
+
+WEEK = re.compile(r"([0-9]{4})-?[Ww]([0-9]{1,2})")
+NOT_A_DATE = "is not a date. Write 2027-01, 2027-W01, 2027-01-09 or 2027-01-09T06:00."
+
+
+def period_holding(site: Site, trigger: str, moment: float) -> Period | None:
+    """The period of a trigger that holds an instant, if any does."""
+    # With a delay, the next firings may still belong to periods that have ended.
+    after = datetime.fromtimestamp(moment, site.zone)
+    while firings := site.preview(trigger, after=after, count=1):
+        after, period = firings[0]
+        if period.end.timestamp() > moment:
+            return period if period.start.timestamp() <= moment else None
+    return None
+
+
+def in_file_name(label: str) -> str:
+    """`2027-01-09_0600` for `2027-01-09T06:00`."""
+    return label.replace("T", "_").replace(":", "")
 
 
 def period_in_words(period: Period) -> str:
