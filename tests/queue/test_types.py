@@ -2,6 +2,7 @@
 
 import enum
 import json
+import sys
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
@@ -18,6 +19,7 @@ import pytest
 from minutely import UsageError
 from minutely.queue import arguments
 from minutely.queue.signatures import Signature
+from minutely.site import loading
 from minutely.site.plan import JobSpec
 
 NAN = float("nan")
@@ -63,6 +65,24 @@ class Model(pydantic.BaseModel):
 
 class Login(pydantic.BaseModel):
     password: pydantic.SecretStr
+
+
+class Priced(pydantic.BaseModel):
+    model_config = pydantic.ConfigDict(strict=True)
+    price: Decimal = pydantic.Field(alias="Price")
+    ratio: float
+    extra: Any
+
+
+class Order(msgspec.Struct):
+    lines: list[Priced]
+    total: Decimal
+
+
+@dataclass
+class Visit:
+    first: date | str
+    others: list[date | str]
 
 
 class Opaque:
@@ -138,7 +158,7 @@ def test_a_value_and_a_result_arrive_as_they_were(annotation, value):
         (dict[int, int], {"17": "4"}, {17: 4}),
         (list[int], (1, 2), [1, 2]),
         (set[int], [1], {1}),
-        (str | Path, "a", Path("a")),
+        (int | Path, "a", Path("a")),
         (..., (1, (2,)), [1, [2]]),
         (..., Name("x"), "x"),
     ],
@@ -146,6 +166,58 @@ def test_a_value_and_a_result_arrive_as_they_were(annotation, value):
 )
 def test_conversion_is_lax(annotation, value, back):
     assert repr(through(annotation, value)) == repr(back)
+
+
+@pytest.mark.parametrize(
+    ("annotation", "value"),
+    [
+        (date | str, "2027-01-04"),
+        (date | str, date(2027, 1, 4)),
+        (Decimal | str, "00123"),
+        (Decimal | str | None, Decimal(123)),
+        (int | date | str, "7"),
+        (bytes | str, "abcd"),
+        (str | Path, "a"),
+        (str | Path, Path("a")),
+        (str | Name, Name("x")),
+        (Color | str, "red"),
+        (Color | str, Color.RED),
+        (set[UUID | str], {UUID(int=1)}),
+        (dict[int, date | str], {1: "2027-01-04", 2: date(2027, 1, 4)}),
+        (Visit, Visit(date(2027, 1, 4), ["2027-01-04", date(2027, 1, 4)])),
+    ],
+)
+def test_where_text_is_allowed_it_stays_text_and_nothing_else_becomes_text(annotation, value):
+    signed = signature(annotation)
+    for back in (through(annotation, value), signed.decode_result(signed.encode_result(value))):
+        assert (repr(back), type(back)) == (repr(value), type(value))
+
+
+def test_a_union_with_text_through_a_worker(make_site):
+    source = """
+        from datetime import date
+        from minutely import job
+
+        @job(concurrency_key="day:{day}")
+        def echo(day: date | str) -> date | str:
+            return day
+    """
+    box, day = make_site(jobs={"days": source}), date(2027, 1, 4)
+    loading.import_all(box.site.plan)
+    echo = sys.modules["jobs.days"].echo
+    by_name = box.site.job(box.site.enqueue("echo", {"day": str(day)}))
+    handles = [echo.enqueue(day), echo.enqueue(str(day)), by_name]
+    box.drain()
+    assert [handle.wait(0) for handle in handles] == [day, str(day), str(day)]
+    assert {job["concurrency_key"] for job in box.jobs()} == {"day:2027-01-04"}
+
+
+def test_a_long_number_reaches_the_decimal_of_a_model_whole():
+    line = '{"Price": 12345678901234567.89, "ratio": 0.10000000000000001, "extra": 0.20000000000000001}'
+    text = f'{{"it": {{"lines": [{line}], "total": 9.990000000000000001}}}}'
+    priced = Priced(Price=Decimal("12345678901234567.89"), ratio=0.1, extra=0.2)
+    assert receive(signature(Order), text)["it"] == Order([priced], Decimal("9.990000000000000001"))
+    assert receive(signature(Priced | Line), f'{{"it": {line}}}')["it"] == priced
 
 
 def test_a_time_in_the_repeated_hour_keeps_its_instant():

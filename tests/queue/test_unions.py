@@ -1,6 +1,7 @@
 """A value arrives as the class that it was given as, or is refused."""
 
 from dataclasses import make_dataclass
+from datetime import date
 from decimal import Decimal
 from enum import Enum
 
@@ -32,6 +33,8 @@ def there_and_back(annotation, value):
         (Basket, Basket(Decimal(1), (Gift(1, "x"),))),
         (Card | Gift | None, None),
         (float | Decimal, 0.5),
+        (list[float | Decimal], [Decimal("9.990000000000000001"), 0.5]),
+        (int | bytes, b"\xd7m\xf8"),  # In Base64, that is 1234.
     ],
 )
 def test_the_member_that_was_given_is_taken(annotation, value):
@@ -46,6 +49,7 @@ def test_the_member_that_was_given_is_taken(annotation, value):
         (Card, Refund(5), "as Card, not as Refund"),
         (list[Card], [Prepaid(5)], "as Card, not as Prepaid"),
         (Sent, Paid.NO, "as Sent, not as Paid"),
+        (set, {date(2027, 1, 4)}, "with another value"),
         (bytes, "abcd", "as bytes, not as str"),
         (dict, {"order": {"price": Decimal(1)}}, "its 'price' would arrive as str, not as Decimal"),
     ],

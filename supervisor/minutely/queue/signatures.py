@@ -34,12 +34,14 @@ class Signature:
             arguments.check_names(self._name, spec, args)
         for key, value in args.items():
             if type(value) is not self._unconverted.get(key):
+                read = self._reader(key)
                 try:
-                    values.require_intact(value, self._reader(key)(values.write(value)))
+                    stored = args[key] = values.marked(value, read) if self._is_ambiguous else value
+                    values.require_intact(value, read(values.write(stored)))
                 except FAULTS as error:
                     self._refuse(key, value is None, error)
         try:
-            return arguments.within_limit(self._name, values.write(args))
+            return arguments.within_limit(values.write(args), "The args of {} are", self._name)
         except UnicodeError as error:
             raise UsageError(f"The args of {self._name} are not JSON: {error}.") from None
 
@@ -53,6 +55,11 @@ class Signature:
                     args[key] = self._reader(key)(raw[key])
                 except FAULTS as error:
                     self._refuse(key, args[key] is None, error)
+
+    def encode_result(self, result: object) -> str:
+        if self._is_ambiguous:
+            result = values.marked(result, self._result_reader)
+        return arguments.encode_result(self._name, result)
 
     def decode_result(self, text: str) -> Any:
         try:
@@ -89,6 +96,10 @@ class Signature:
     def _unconverted(self) -> dict[str, type]:
         """The annotations whose values JSON holds as they are. Most are such, and need no second look."""
         return {key: hint for key, hint in self._hints.items() if hint in (int, str, bool)}
+
+    @cached_property
+    def _is_ambiguous(self) -> bool:
+        return any(map(values.is_ambiguous, self._hints.values()))
 
     @cached_property
     def _rest(self) -> str:

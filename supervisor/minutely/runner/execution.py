@@ -145,7 +145,7 @@ class Executor:
         if job in self.interrupted:
             raise Interrupted
         try:
-            result.result = None if returned is None else arguments.encode_result(job.name, returned)
+            result.result = None if returned is None else self._signatures[job.name].encode_result(returned)
         except UsageError as error:
             raise Fail(error) from None
 

@@ -24,7 +24,7 @@ from minutely.config.environment import read_env_file, read_text, redact
 from minutely.config.schedule import TriggerSettings
 from minutely.config.sections import DEFAULT_MODULES, CommandSettings, Config, JobOptions
 from minutely.errors import ConfigError, UsageError, suggestion
-from minutely.queue import arguments
+from minutely.queue.values import FAULTS, read_plain, write
 from minutely.runner import service, vetting
 from minutely.schedule import zone_rules
 from minutely.site import installation, loading, modules, plan
@@ -277,6 +277,7 @@ def _users_files() -> list[str]:
 def _spec(declared: Declaration) -> JobSpec:
     parameters = vetting.parameters(declared.function)
     named = [p for p in parameters or () if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
+    in_key = [p for p in named if f"{{{p.name}" in (declared.options.concurrency_key or "")]
     # A decorator may supply or rename arguments, so the wrapped function's signature proves nothing.
     open_ended = hasattr(declared.function, "__wrapped__")
     takes_any = open_ended or parameters is None or any(p.kind == p.VAR_KEYWORD for p in parameters)
@@ -285,11 +286,19 @@ def _spec(declared: Declaration) -> JobSpec:
         module=declared.module,
         required=frozenset(p.name for p in named if p.default is p.empty and not open_ended),
         accepted=None if takes_any else frozenset(p.name for p in named),
-        defaults=arguments.key_defaults(declared.options.concurrency_key, named),
+        defaults={p.name: _as_given(p.default) for p in in_key if p.default is not p.empty},
         scheduled=declared.trigger is not None,
         catch_up=declared.catch_up,
         events=declared.events,
     )
+
+
+def _as_given(default: object) -> Any:
+    """A parameter's default, as it would be stored if it were given."""
+    try:
+        return read_plain(write(default))
+    except FAULTS:
+        return None  # A mark such as object(), which stands for "not given".
 
 
 def main(root: str, crashed_modules: str) -> None:
