@@ -40,9 +40,13 @@ def flaky(context, last):
 async def hopeless():
     raise Fail("No such order.")
 
+@task(attempts=1)
+def missing():
+    Note.objects.get(text="absent")
+
 @task
-def unfit():
-    return {1}
+def unfit(nan=False):
+    return [float("nan")] if nan else {1}
 
 @task(key="p:{id}:{kind}", concurrency_key="p:{id}")
 @transaction.atomic
@@ -82,6 +86,7 @@ def test_arguments_options_results_and_signals(make_project):
         awaited = async_to_sync(acount.aenqueue)("x")
         saved, failed = flaky.enqueue(False), flaky.enqueue(True)
         gave_up, odd = hopeless.enqueue(), unfit.enqueue()
+        absent, nan = missing.enqueue(), unfit.enqueue(True)
         first, second, other = keyed.enqueue(7, n=1), keyed.enqueue(7, n=2), keyed.using(key="{x}").enqueue(7)
         moved, handle = foreign.using(backend="default").enqueue(), ours.enqueue(2)
         assert (plain.status, plain.attempts, first.id) == ("READY", 0, second.id) and other.id != first.id
@@ -95,7 +100,7 @@ def test_arguments_options_results_and_signals(make_project):
             assert pickle.loads(pickle.dumps(keyed.using(once=True))).given == {"once": True}
         Site(".").job(int(cancelled.id)).cancel()
         tick("--wait")
-        for each in (plain, awaited, saved, failed, gave_up, odd, first, moved, cancelled):
+        for each in (plain, awaited, saved, failed, gave_up, odd, first, moved, cancelled, absent):
             each.refresh()
 
         assert plain.return_value == [1, [2], ["c"], {"first": "again"}]
@@ -117,12 +122,13 @@ def test_arguments_options_results_and_signals(make_project):
         assert [each.exception_class for each in gave_up.errors] == [Fail]
         assert "in hopeless" in gave_up.errors[0].traceback
         assert [each.exception_class for each in odd.errors] == [TypeError]
+        assert [each.exception_class for each in absent.errors] == [Note.DoesNotExist]
         assert cancelled.status == "FAILED"
         assert cancelled.errors[0].exception_class.__name__ == "CancelledError"
 
         start = ["task_enqueued Backend READY 0", "task_started Backend RUNNING 0"]
         assert heard(plain) == heard(awaited) == [*start, "task_finished Backend SUCCESSFUL 0"]
-        assert heard(gave_up) == [*start, "task_finished Backend FAILED 1"]
+        assert heard(gave_up) == heard(nan) == [*start, "task_finished Backend FAILED 1"]
         assert heard(failed)[3:] == ["task_started Backend RUNNING 2", "task_finished Backend FAILED 3"]
         for id in ("999", "x", "", "9" * 30, str(handle.id)):
             assert "DoesNotExist" in refusal(default_task_backend.get_result, id)

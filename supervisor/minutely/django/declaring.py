@@ -7,7 +7,7 @@ from minutely import UsageError, job
 from minutely.django import calls
 from minutely.django.contract import base
 from minutely.django.results import AnyTask
-from minutely.django.running import Runner
+from minutely.django.running import job_function
 
 DECLARED: dict[str, AnyTask] = {}
 """By module path, as their modules were imported."""
@@ -42,7 +42,7 @@ def declare(task: AnyTask) -> None:
     if name in DECLARED and DECLARED[name].func is task.func:
         return
     options = {key: value for key, value in getattr(task, "declared", {}).items() if key not in _OF_ENQUEUE}
-    function: Any = Runner(task).function()
+    function: Any = job_function(task)
     function.__signature__ = calls.job_signature(task.func, task.takes_context)
     job(name=name, queue=task.queue_name, priority=int(task.priority), **options)(function)
     DECLARED[name] = task

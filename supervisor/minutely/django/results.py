@@ -1,15 +1,18 @@
 """Django's TaskResult, from the rows of `jobs` and `attempts`."""
 
 import re
+from contextlib import suppress
 from copy import copy
 from datetime import UTC, datetime
+from functools import lru_cache
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import msgspec
 from asgiref.sync import sync_to_async
 from django.conf import settings
 
-from minutely import Row, Site
+from minutely import Row, RunningJob, Site
 from minutely.django import calls
 from minutely.django.contract import base, exceptions
 
@@ -25,11 +28,25 @@ _STAND_INS = {
     "killed": "builtins.ChildProcessError",
     "cancelled": "concurrent.futures.CancelledError",
 }
+_JOBS = """SELECT id, name, args, state, queue, priority, run_at, attempts, forgiven, claim, created_at,
+    started_at, finished_at, result FROM jobs"""
 
 if TYPE_CHECKING:
     _Result = base.TaskResult[Any]
 else:
     _Result = base.TaskResult
+
+
+class Error(base.TaskError):
+    """Django's own cannot find a class that is inside another, such as `User.DoesNotExist`."""
+
+    @property
+    def exception_class(self) -> type[BaseException]:
+        with suppress(AttributeError, ValueError):
+            found = resolve_name(self.exception_class_path)
+            if isinstance(found, type) and issubclass(found, BaseException):
+                return found
+        return super().exception_class
 
 
 class _Undoable(_Result):
@@ -54,11 +71,17 @@ def mark_undoable(site: Site, result: Result) -> None:
 
 
 def stored(site: Site, id: int) -> Row | None:
-    return site.query_one(
-        """SELECT id, name, args, state, queue, priority, run_at, attempts, forgiven, claim, created_at,
-        started_at, finished_at, result FROM jobs WHERE id = ?""",
-        (id,),
-    )
+    return site.query_one(f"{_JOBS} WHERE id = ?", (id,))
+
+
+def running(job: RunningJob) -> Row:
+    """The job's own row. Jobs that were claimed together are read together."""
+    return _claimed(job.site, job.claim).pop(job.id, None) or stored(job.site, job.id)
+
+
+@lru_cache(maxsize=1)
+def _claimed(site: Site, claim: int) -> dict[int, Row]:
+    return {row["id"]: row for row in site.query(f"{_JOBS} WHERE state = 'running' AND claim = ?", (claim,))}
 
 
 def history(site: Site, id: int) -> list[Row]:
@@ -78,7 +101,7 @@ def of_job(site: Site, job: Row, task: AnyTask, alias: str) -> Result:
     attempts = [*ended, job] if is_running else ended
     errors = [_error(each) for each in ended if each["outcome"] != "returned"]
     if job["state"] == "cancelled" and not (ended and ended[-1]["outcome"] == "cancelled"):
-        errors.append(base.TaskError(exception_class_path=_STAND_INS["cancelled"], traceback="Cancelled."))
+        errors.append(Error(exception_class_path=_STAND_INS["cancelled"], traceback="Cancelled."))
     args, kwargs = calls.unpack(msgspec.json.decode(job["args"]))
     result: Result = base.TaskResult(
         task=_as_enqueued(task, job, alias),
@@ -113,14 +136,14 @@ def _as_enqueued(task: AnyTask, job: Row, alias: str) -> AnyTask:
     return amend(copy(task), queue_name=queue, priority=priority, run_after=run_after, backend=alias)
 
 
-def _error(attempt: Row) -> "base.TaskError":
+def _error(attempt: Row) -> base.TaskError:
     text = attempt["error"] or ""
     if path := _STAND_INS.get(attempt["outcome"]):
         text = f"{text}\n{attempt['output'] or ''}".strip()  # It says where the task stood.
     elif found := re.match(r"([\w.<>]+)(?::[^\n]*)?\n\n(.*)", text, re.DOTALL):
         # The exception as Python prints it, and then the traceback.
         path, text = found[1] if "." in found[1] else f"builtins.{found[1]}", f"{found[2]}\n"
-    return base.TaskError(exception_class_path=path or "minutely.Fail", traceback=text)
+    return Error(exception_class_path=path or "minutely.Fail", traceback=text)
 
 
 def _time(seconds: float | None) -> datetime | None:

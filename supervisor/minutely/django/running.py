@@ -1,7 +1,8 @@
 """One attempt at a task, in the worker: its context, its signals and its result."""
 
+import json
 from collections.abc import Callable
-from functools import cached_property
+from functools import cache
 from inspect import iscoroutinefunction
 from traceback import format_exception
 from typing import Any
@@ -11,62 +12,60 @@ from django.utils import timezone
 
 from minutely import Fail, MinutelyError, RunningJob, Snooze, current
 from minutely.django import results
-from minutely.django.contract import base, normalize_json, signals, task_backends
+from minutely.django.contract import BaseTaskBackend, base, normalize_json, signals, task_backends
 from minutely.django.project import our_alias
 from minutely.django.results import AnyTask, Status
 
+_refuse_nan = json.JSONEncoder(allow_nan=False).encode
 
-class Runner:
-    """Makes the function of a task's job."""
 
-    def __init__(self, task: AnyTask) -> None:
-        self.task = task
+def job_function(task: AnyTask) -> Callable[..., Any]:
+    """The function of a task's job. It reads the arguments from the job's row."""
 
-    @cached_property
-    def alias(self) -> str:
-        is_ours = hasattr(self.task.get_backend(), "site_folder")
-        return self.task.backend if is_ours else our_alias() or self.task.backend
+    def run(**_):  # type: ignore[no-untyped-def]
+        attempt = Attempt(task, current())
+        try:
+            return attempt.succeed(attempt.call())
+        except Exception as error:
+            attempt.fail(error)
+            raise
 
-    @cached_property
-    def sender(self) -> type:
-        return type(task_backends[self.alias])
+    async def run_async(**_):  # type: ignore[no-untyped-def]
+        # Receivers of the signals are plain code, which may make queries.
+        attempt = await sync_to_async(Attempt)(task, current())
+        try:
+            return await sync_to_async(attempt.succeed)(await attempt.call())
+        except Exception as error:
+            await sync_to_async(attempt.fail)(error)
+            raise
 
-    def function(self) -> Callable[..., Any]:
-        def run(**_):  # type: ignore[no-untyped-def]
-            attempt = Attempt(self, current())
-            try:
-                return attempt.succeed(attempt.call())
-            except Exception as error:
-                attempt.fail(error)
-                raise
+    return run_async if iscoroutinefunction(task.func) else run
 
-        async def run_async(**_):  # type: ignore[no-untyped-def]
-            # Receivers of the signals are plain code, which may make queries.
-            attempt = await sync_to_async(Attempt)(self, current())
-            try:
-                return await sync_to_async(attempt.succeed)(await attempt.call())
-            except Exception as error:
-                await sync_to_async(attempt.fail)(error)
-                raise
 
-        return run_async if iscoroutinefunction(self.task.func) else run
+@cache
+def _our_backend(alias: str) -> BaseTaskBackend:
+    """That one if it is ours. A task of another backend has come to the first of ours."""
+    is_ours = hasattr(task_backends[alias], "site_folder")
+    backend: BaseTaskBackend = task_backends[alias if is_ours else our_alias() or alias]
+    return backend
 
 
 class Attempt:
-    def __init__(self, runner: Runner, job: RunningJob) -> None:
-        self._runner, self._job = runner, job
-        self._row = results.stored(job.site, job.id)
-        self._result = results.of_job(job.site, self._row, runner.task, runner.alias)
-        signals.task_started.send_robust(runner.sender, task_result=self._result)
+    def __init__(self, task: AnyTask, job: RunningJob) -> None:
+        backend = _our_backend(task.backend)
+        self._job, self._sender, self._row = job, type(backend), results.running(job)
+        self._result = results.of_job(job.site, self._row, task, backend.alias)
+        signals.task_started.send_robust(self._sender, task_result=self._result)
 
     def call(self) -> Any:
-        task, result = self._runner.task, self._result
-        context = [base.TaskContext(task_result=result)] if task.takes_context else []
-        return task.func(*context, *result.args, **result.kwargs)
+        result = self._result
+        context = [base.TaskContext(task_result=result)] if result.task.takes_context else []
+        return result.task.func(*context, *result.args, **result.kwargs)
 
     def succeed(self, returned: object) -> object:
         try:
             value = normalize_json(returned)
+            _refuse_nan(value)  # As the engine would, but only after the signal had told of a success.
         except (TypeError, ValueError) as error:
             raise _Unfit from error
         self._finish(Status.SUCCESSFUL, _return_value=value)
@@ -79,10 +78,9 @@ class Attempt:
         own = error.__cause__ if isinstance(error, _Unfit) and error.__cause__ else error
         path = "minutely.Fail" if type(own) is Fail else f"{type(own).__module__}.{type(own).__qualname__}"
         traceback = "".join(format_exception(own))
-        assert self._row
         is_last = self._job.attempt - self._row["forgiven"] >= self._job.site.spec(self._job.name).attempts
         if is_last or isinstance(error, Fail):
-            self._result.errors.append(base.TaskError(exception_class_path=path, traceback=traceback))
+            self._result.errors.append(results.Error(exception_class_path=path, traceback=traceback))
             self._finish(Status.FAILED)
         if isinstance(error, Fail | MinutelyError):  # Of these, the engine keeps only the message.
             first = f"{path.removeprefix('builtins.')}: {own}".splitlines()[0]
@@ -91,7 +89,7 @@ class Attempt:
     def _finish(self, status: Status, **values: object) -> None:
         results.amend(self._result, status=status, finished_at=timezone.now(), **values)
         # A receiver's fault is logged, and must not make the task run again.
-        signals.task_finished.send_robust(self._runner.sender, task_result=self._result)
+        signals.task_finished.send_robust(self._sender, task_result=self._result)
 
 
 class _Unfit(Fail):

@@ -1,8 +1,10 @@
 """Imported first in each process that runs jobs: it starts Django, and tends its connections."""
 
 import os
+import time
 from collections.abc import Iterable, Iterator
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import django
 from asgiref.sync import SyncToAsync
@@ -13,6 +15,10 @@ from django.db.backends.signals import connection_created
 
 from minutely import Fail, RunningJob, around
 from minutely.django.project import IN_SANDBOX, is_under_test
+
+TRUSTED_SECONDS = 0.1
+"""A connection that was tried so lately is not tried again, since that takes as long as a small task."""
+_trusted_until: WeakKeyDictionary[BaseDatabaseWrapper, float] = WeakKeyDictionary()
 
 # An async job's queries run in this pool's one thread, which has connections of its own.
 _ASYNC_QUERIES = SyncToAsync.single_thread_executor
@@ -47,10 +53,11 @@ def _tend(before: bool) -> None:
         if each.in_atomic_block:  # A job has left it open, and Django would keep the dead connection.
             each.close()
             del connections[each.alias]
-        else:
+            continue
+        if before and each.connection is not None and (now := time.monotonic()) > _trusted_until.get(each, 0):
             # This makes Django try it. A worker may have been idle through a restart of the server.
-            each.errors_occurred |= before and each.connection is not None
-            each.close_if_unusable_or_obsolete()
+            each.errors_occurred, _trusted_until[each] = True, now + TRUSTED_SECONDS
+        each.close_if_unusable_or_obsolete()
 
 
 def _share(wrappers: Iterable[BaseDatabaseWrapper]) -> None:
