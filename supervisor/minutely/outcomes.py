@@ -47,6 +47,8 @@ class AttemptResult(msgspec.Struct, array_like=True, tag=1, gc=False):
     """No retry can help."""
     holds_queue: bool = False
     """Its whole queue is to wait for `delay`."""
+    awaits_sync: bool = False
+    """A power cut could undo its final transaction, and yet leave this note of it."""
 
 
 class RetryState(NamedTuple):

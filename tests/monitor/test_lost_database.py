@@ -46,7 +46,7 @@ def test_a_lost_database_is_not_taken_for_a_new_site(make_site, tick, how, made_
 
 @pytest.mark.sqlite_only
 def test_an_open_site_accepts_no_job_into_a_deleted_file_and_follows_its_return(make_site, monkeypatch):
-    monkeypatch.setattr("minutely.store.db.sqlite.MEASURE_EVERY", 0)
+    monkeypatch.setattr("minutely.store.db.sqlite.IDENTIFY_EVERY", 0)
     site = make_site(jobs=JOBS).site
     site.enqueue("quick")
     site.close()

@@ -12,7 +12,6 @@ import pytest
 from minutely import MinutelyError, Site
 from minutely.store.db import sqlite
 from minutely.testing import Sandbox
-from minutely.ticking import inline
 from process_support import JOBS, lines, open_gate, quiet_tick, reaches, started
 from support import wait_until
 
@@ -116,7 +115,7 @@ def test_a_reader_left_open_holds_nothing_up_and_the_wal_shrinks_after_it(make_s
         db.execute("BEGIN").execute("SELECT * FROM jobs").fetchall()
         sandbox.site.enqueue_many("write", [{"size": 100_000}] * 60)
         sandbox.drain()
-        assert wal.stat().st_size > 2 * sqlite.CHECKPOINT_BYTES
+        assert wal.stat().st_size > 1200 * 4096
         db.execute("ROLLBACK")
         sandbox.site.enqueue_many("write", [{"size": 100_000}] * 60)
         sandbox.drain()
@@ -205,16 +204,10 @@ def test_a_full_disk_is_told_and_loses_nothing(small_disk):
         assert_each_written_once(sandbox)
 
 
-def test_only_a_commit_that_does_no_more_than_claim_goes_unsynced(make_site, monkeypatch):
-    sandbox, commits, real_commit = with_ledger(make_site(jobs=WRITER)), [], sqlite.Sqlite.commit
-    sandbox.tick()
-
-    def commit(db):
-        job = db.run("SELECT state, committed FROM jobs").fetchall()[0]
-        commits.append((*job, db.run("PRAGMA synchronous").fetchall()[0][0] >= 2))
-        real_commit(db)
-
-    monkeypatch.setattr(sqlite.Sqlite, "commit", commit)
-    sandbox.site.enqueue("write")
-    inline.run_ready(sandbox.site)
-    assert commits == [("waiting", 0, True), ("running", 0, False), ("running", 1, True), ("done", 1, True)]
+def test_the_wal_is_checkpointed_by_what_it_holds_and_not_by_its_size(make_site, monkeypatch):
+    site, checkpoints, real = make_site(jobs=JOBS).site, [], sqlite.Sqlite._checkpoint
+    monkeypatch.setattr(sqlite, "MEASURE_EVERY", 0)
+    monkeypatch.setattr(sqlite.Sqlite, "_checkpoint", lambda db: checkpoints.append(n := real(db)) or n)
+    for _ in range(150):
+        site.enqueue("quick", {"n": "x" * 50_000})
+    assert len(checkpoints) >= 3 and all(600 <= pages < 650 for pages in checkpoints)

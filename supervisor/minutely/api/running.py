@@ -1,10 +1,12 @@
 """What a job knows about itself while it runs."""
 
+import sys
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from datetime import datetime
 from functools import cached_property
+from types import CodeType
 from typing import Any
 
 from minutely.api.handles import Handle
@@ -16,7 +18,9 @@ from minutely.schedule.periods import Period
 from minutely.site.context import Claim, calling_job
 from minutely.store import claims, steps, waits
 from minutely.store.db.connection import LOCK_TIMEOUT
-from minutely.store.db.database import lock_timeout
+
+CALLERS_OF_JOBS: set[CodeType] = set()
+"""The worker's own functions, to which a job's function returns."""
 
 
 class RunningJob(Claim):
@@ -26,6 +30,8 @@ class RunningJob(Claim):
     _committed = False
     _in_final = False
     _has_checkpointed = False
+    awaits_sync = False
+    """For the worker: a power cut could still undo its final transaction."""
 
     @cached_property
     def _origin(self) -> claims.Origin:
@@ -89,31 +95,47 @@ class RunningJob(Claim):
             if not steps.save(db, self.id, self.claim, text, text != self._first_saved, not_final):
                 raise MinutelyError(f"Job {self.id} was cancelled or taken over, so it saves no checkpoint.")
 
-    @contextmanager
-    def transaction(self) -> Iterator[Transaction]:
+    def transaction(self) -> AbstractContextManager[Transaction]:
         """Open the final transaction. Once it commits the job is never run again, whatever happens next.
 
         One that holds a checkpoint is not the final one.
         """
-        if self._committed or self.site.in_transaction:
+        from minutely.api.last_block import is_last_block
+
+        # Code that follows the block may rely on its commit, say by deleting what was imported.
+        caller = sys._getframe(1)
+        is_last = (
+            not self.site.db.shared
+            and caller.f_back is not None
+            and caller.f_back.f_code in CALLERS_OF_JOBS
+            and is_last_block(caller.f_code, caller.f_lineno)
+        )
+        return self._final_transaction(synced=not is_last)
+
+    @contextmanager
+    def _final_transaction(self, synced: bool) -> Iterator[Transaction]:
+        """One that is not `synced` reaches the disk with the job's result, and shares that with its batch."""
+        site, db = self.site, self.site.db
+        if self._committed or site.in_transaction:
             raise UsageError("A job has one final transaction, and it cannot be inside another.")
-        with ExitStack() as stack:
-            # Waiting for another writer must not run into the timeout, which would use up an attempt.
-            with lock_timeout(min(LOCK_TIMEOUT, (self.deadline - time.monotonic()) / 2)):
-                tx = stack.enter_context(self.site.transaction())
+        # Waiting for another writer must not run into the timeout, which would use up an attempt.
+        patience = min(LOCK_TIMEOUT, (self.deadline - time.monotonic()) / 2)
+        with (opened := db.transaction(synced, patience)):
             _require_running(self)
-            if not claims.mark_committed(self.site.db, self.id, self.claim):
+            if not claims.mark_committed(db, self.id, self.claim):
                 raise MinutelyError(
                     f"Job {self.id} was cancelled or taken over, or has committed already, "
                     "so it commits nothing."
                 )
             self._in_final = True
             try:
-                yield tx
+                yield Transaction(site, opened)
             finally:
                 self._in_final = False
-            is_final = not self._has_checkpointed or steps.is_committed(self.site.db, self.id)
-        self._committed = is_final
+            is_final = not self._has_checkpointed or steps.is_committed(db, self.id)
+        self._committed, self.awaits_sync = is_final, is_final and not synced
+        if not (synced or is_final):
+            db.sync()
 
 
 def current() -> RunningJob:

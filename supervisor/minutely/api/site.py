@@ -166,6 +166,9 @@ class Site(Context, Access):
     def _do(self, act: Callable[["Site"], T]) -> T:
         return act(self)
 
+    def _send(self, act: Callable[["Site"], T]) -> T:
+        return act(self._destination())
+
     def _destination(self) -> "Site":
         if sandboxes() and all(self.state != sandbox.state for sandbox in SANDBOXES):
             return SANDBOXES[-1]

@@ -81,13 +81,15 @@ def enqueue_encoded(
     """`enqueue`, for args that have been checked and written as JSON."""
     now = site.time()
     queue, priority, run_at = _placing(site, spec, now, options)
-    shared_key = _key(options.get("concurrency_key") or None)
-    expires_at, after = _expiry(spec, run_at, options), _after(site, options) if options else None
+    expires_at, shared_key, after, once = _expiry(spec, run_at, options), None, None, 0
+    if options or key is not None:
+        shared_key = _key(options.get("concurrency_key") or None)
+        after, once = _after(site, options), _once(key, options)
     if site.is_behind and key is None and _awaits_routing(name, options):
         queue, priority = UNROUTED, options.get("priority") or 0
     elif spec.concurrency_key and not shared_key:
         shared_key = _key(arguments.concurrency_key(name, spec, arguments.decode_args(name, text)))
-    once, fields = _once(key, options), (name, text, queue, priority, run_at, now, shared_key, expires_at)
+    fields = name, text, queue, priority, run_at, now, shared_key, expires_at
     job = NewJob(*fields) if key is None else KeyedJob(*fields, key, once)
     if FRAMEWORKS and (outers := outer.transactions(site)):
         write, reserve = partial(_store, site, job, after, notify), partial(_reserve, site.db, job, after)

@@ -26,6 +26,10 @@ def settle(site: Context, results: Sequence[AttemptResult]) -> None:
     """Record results. One whose claim no longer stands, or that is recorded already, changes nothing."""
     with site.db.transaction() as db:
         watching.tell_watchers(site)
+        if undone := claims.uncommitted(db, [result.job_id for result in results if result.awaits_sync]):
+            results = [
+                replace(each, outcome="unstarted") if each.job_id in undone else each for each in results
+            ]
         pacing.note_starts(site, results)
         if returned := [result for result in results if result.outcome == "returned"]:
             claims.finish(db, returned)

@@ -11,7 +11,7 @@ from types import CoroutineType
 from typing import TYPE_CHECKING, Any
 from weakref import WeakSet
 
-from minutely.api.running import RunningJob
+from minutely.api.running import CALLERS_OF_JOBS, RunningJob
 from minutely.api.site import Site
 from minutely.errors import MinutelyError, UsageError
 from minutely.outcomes import POSTPONE_SECONDS, AttemptResult
@@ -144,6 +144,7 @@ class Executor:
     def _keep(self, job: RunningJob, returned: object, result: AttemptResult) -> None:
         if job in self.interrupted:
             raise Interrupted
+        result.awaits_sync = job.awaits_sync
         try:
             result.result = None if returned is None else self._signatures[job.name].encode_result(returned)
         except UsageError as error:
@@ -210,6 +211,9 @@ class Executor:
         if len(text) > ERROR_LIMIT:
             text = f"{text[: ERROR_LIMIT // 2]}\n[cut]\n{text[-ERROR_LIMIT // 2 :]}"
         return text or None
+
+
+CALLERS_OF_JOBS.update((Executor._call.__code__, Executor.arun.__code__))
 
 
 def _awaited(coroutine: "CoroutineType[Any, Any, object]") -> object:

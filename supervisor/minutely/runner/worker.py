@@ -4,7 +4,7 @@ import os
 import sys
 import time
 from collections.abc import Callable, Collection, Sequence
-from contextlib import closing, nullcontext, suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -26,8 +26,7 @@ from minutely.site.context import Claim
 from minutely.slots import logs
 from minutely.slots.journal import Journal, Start
 from minutely.slots.paths import SlotPaths
-from minutely.store import hosts
-from minutely.store.db.database import lock_timeout
+from minutely.store import claims, hosts
 from minutely.store.events import Event
 from minutely.store.lanes import ReadyJob
 from minutely.system import bell, identity, locks, signals
@@ -188,10 +187,7 @@ class Worker:
                 # Asked before the write lock is ours, and again only if that took a while.
                 wanted, asked_at = may_go_on(), time.monotonic()
                 # A claim alone need not wait for the disk: if it is lost, its jobs are waiting again.
-                with (
-                    lock_timeout(SHARED_PATIENCE) if self._flights else nullcontext(),
-                    site.db.transaction(synced=bool(results)) as db,
-                ):
+                with site.db.transaction(bool(results), SHARED_PATIENCE if self._flights else None) as db:
                     if time.monotonic() - asked_at > 0.002:
                         wanted = may_go_on()
                     if self._keeper:
@@ -202,6 +198,8 @@ class Worker:
                     if self._crew:
                         self._record_flights()
                     batch = self._claim_batch() if wanted and not self.told_to_end else ()
+                    if batch and not (results or db.shared) and claims.any_committed(db):
+                        db.after_commit(db.sync)  # No job may act on what a power cut could undo.
                 self._timeouts = []
                 return batch
             except Unavailable:

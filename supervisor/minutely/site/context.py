@@ -25,6 +25,8 @@ from minutely.system import bell
 from minutely.system.files import is_local, private_folder, read_file, remove_file, replace_file
 
 RECHECK_SECONDS = 1
+UNHEARD_SECONDS = 0.002
+"""After a ring that nobody heard, a burst rings no more for so long. A process takes longer to get ready."""
 
 
 class Closable(Protocol):
@@ -73,6 +75,7 @@ class Context:
         self.supervisor_bell = str(self.state / SUPERVISOR_BELL)
         self.has_workers = False
         """Whether one heard the last ring."""
+        self._unheard_until = 0.0
         self._plan, self._pinned = plan, plan is not None
         self.is_behind = self._settings_are_behind = False
         """Whether an edit has been noticed that no survey has read yet."""
@@ -258,7 +261,8 @@ class Context:
 
     def ring(self) -> bool:
         """Tell running processes, on any host, to look at the queue. True if our own supervisor heard."""
-        self.announce()
+        if (self._db or self).shared:
+            self.announce()
         return self.ring_here()
 
     def announce(self) -> None:
@@ -267,8 +271,11 @@ class Context:
                 hosts.announce(self.db)
 
     def ring_here(self) -> bool:
-        self.has_workers = bell.ring(self.workers_bell)
-        return bell.ring(self.supervisor_bell)
+        if (now := time.monotonic()) < self._unheard_until:
+            return False
+        self.has_workers, heard = bell.ring(self.workers_bell), bell.ring(self.supervisor_bell)
+        self._unheard_until = 0 if heard or self.has_workers else now + UNHEARD_SECONDS
+        return heard
 
     def redact(self, text: str) -> str:
         """`text` without the site's secrets."""

@@ -95,6 +95,17 @@ def mark_committed(db: Database, id: int, claim: int) -> bool:
     return db.execute(db.render(sql), (id, claim)) > 0
 
 
+def uncommitted(db: Database, ids: Sequence[int]) -> set[int]:
+    """Those of these jobs that lack the mark of a final transaction."""
+    sql = f"SELECT id FROM jobs WHERE id IN ({', '.join(map(str, ids))}) AND committed = 0"
+    return set(db.values(sql)) if ids else set()
+
+
+def any_committed(db: Database) -> bool:
+    """Whether any job has made its final transaction, and is yet to be recorded."""
+    return bool(db.value("SELECT 1 FROM jobs WHERE state = 'running' AND committed = 1 LIMIT 1"))
+
+
 def progress(db: Database, result: AttemptResult) -> Progress | None:
     """Lock the job, if the claim still stands."""
     sql = f"""SELECT name, unique_key, attempts - forgiven AS used, committed, cancelling,

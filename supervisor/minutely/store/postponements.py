@@ -48,5 +48,4 @@ def try_writing(db: Database) -> None:
     """Commit a write that changes nothing, to see whether the queue can be written."""
     with db.transaction():
         db.execute("UPDATE jobs SET attempts = attempts WHERE id < 0")
-        if not db.shared:  # Without WAL, only a changed page makes the commit wait for readers.
-            db.execute(f"PRAGMA user_version = {db.value('PRAGMA user_version')}")
+        db.sync()  # Without WAL, only a changed page makes the commit wait for readers.

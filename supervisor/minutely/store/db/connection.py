@@ -6,12 +6,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from threading import RLock, get_ident
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 from weakref import WeakSet
 
 from minutely.errors import MinutelyError, Unavailable
 from minutely.problems import DATABASE
 
+T = TypeVar("T")
 Row = Any
 """A row of a user's own query, indexed by position or by column name."""
 Params = Sequence[object]
@@ -34,6 +35,10 @@ class Down(DatabaseUnavailable):
 
 class Refused(DatabaseUnavailable):
     """The server is well, but ended one statement or transaction. In a job, that is the job's own fault."""
+
+
+class MustQueue(Exception):
+    """Other writers are at work, and only a transaction can wait for its turn among them."""
 
 
 def lost(name: str) -> DatabaseUnavailable:
@@ -84,8 +89,9 @@ class Connection(ABC):
     @abstractmethod
     def commit(self) -> None: ...
 
-    def revive(self) -> None:  # noqa: B027
-        """Replace a lost connection, before a write that commits by itself and so cannot be sent again."""
+    def write_alone(self, act: "Callable[[Connection], T]") -> T:
+        """Call `act`, which runs one statement, with no transaction around it."""
+        raise MustQueue
 
     @abstractmethod
     def insert(self, sql: str, params: Params) -> int: ...

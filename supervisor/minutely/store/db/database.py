@@ -17,7 +17,7 @@ from weakref import WeakSet
 from msgspec import Struct
 
 from minutely.errors import Unavailable, UsageError
-from minutely.store.db.connection import LOCK_TIMEOUT, Connection, Params, Row
+from minutely.store.db.connection import LOCK_TIMEOUT, Connection, MustQueue, Params, Row
 from minutely.store.db.dialect import translate
 
 T = TypeVar("T")
@@ -136,7 +136,7 @@ class Database:
 
     def execute(self, sql: str, params: Params = ()) -> int:
         """Run a statement that writes, and return how many rows it changed."""
-        return int(self._write(lambda connection: connection.run(sql, params).rowcount, self.shared))
+        return int(self._write(lambda connection: connection.run(sql, params).rowcount, True))
 
     def execute_many(self, sql: str, rows: Iterable[Params]) -> int:
         with nullcontext() if _joined(self.scope) else self.transaction():  # The rows may come from a query.
@@ -150,16 +150,11 @@ class Database:
 
     def insert(self, sql: str, params: Params = ()) -> int:
         """Run an INSERT into a table with an `id`, and return the new id, or 0 if nothing was inserted."""
-        return self._write(lambda connection: connection.insert(sql, params))
+        return self._write(lambda connection: connection.insert(sql, params), not self.shared)
 
     def write_alone(self, sql: str, params: Params) -> int:
         """On a server, run a write that commits by itself, and return the first value that it gives."""
-
-        def write(connection: Connection) -> int:
-            connection.revive()
-            return int(connection.run(sql, params).fetchone()[0])
-
-        return self._write(write, commits_itself=True)
+        return int(self._write(lambda connection: connection.run(sql, params).fetchone()[0], True))
 
     def insert_many(
         self, table: str, same: Mapping[str, object], column: str, values: Sequence[str]
@@ -171,12 +166,19 @@ class Database:
         """Until this transaction ends, hold back every other that takes the same lock."""
         self.use(lambda connection: connection.lock(name))
 
-    def transaction(self, synced: bool = True) -> "OpenTransaction":
+    def transaction(self, synced: bool = True, patience: float | None = None) -> "OpenTransaction":
         """A context manager for a write transaction. Inside another of the caller's, it is a savepoint.
 
-        One that is not `synced` may be undone by a power cut, until the next synced one commits.
+        On SQLite, one that is not `synced` may be undone by a power cut, until the next synced one commits.
+        A server syncs each, because it can crash while we carry on. `patience` is its `lock_timeout`.
         """
-        return OpenTransaction(self, synced)
+        return OpenTransaction(self, synced, patience)
+
+    def sync(self) -> None:
+        """Make sure of all that has been committed so far, by anyone."""
+        if not self.shared:
+            with self.transaction():  # A commit is synced only if it has written a page.
+                self.execute(f"PRAGMA user_version = {self.value('PRAGMA user_version')}")
 
     def after_commit(self, action: Callable[[], object]) -> None:
         """Call `action`, once, when the caller's transaction has committed."""
@@ -199,28 +201,23 @@ class Database:
             if not joined:
                 self._give_back(connection)
 
-    def _write(self, act: Callable[[Connection], T], commits_itself: bool = False) -> T:
-        """On a server one statement commits by itself, so a process that freezes is left with no locks."""
-        if (commits_itself or _joined(self.scope)) and not self.read_only_reason:
+    def _write(self, act: Callable[[Connection], T], is_one_statement: bool = False) -> T:
+        """One statement commits by itself. That is quick, and a process that freezes keeps no locks."""
+        if not self.read_only_reason:
+            if connection := _joined(self.scope):
+                with connection.mutex:
+                    return act(connection)
+            if is_one_statement:
+                connection = self._borrow()
+                try:
+                    with connection.mutex:
+                        return connection.write_alone(act)
+                except MustQueue:
+                    pass
+                finally:
+                    self._give_back(connection)
+        with self.transaction():
             return self.use(act)
-        if self.shared or self.read_only_reason or self.name in _writers:
-            with self.transaction():
-                return self.use(act)
-        # No other code runs meanwhile that could join it, so it needs no owner.
-        connection = self._borrow()
-        with connection.mutex:
-            try:
-                connection.begin(True)
-                connection.depth, connection.thread = 1, get_ident()
-                done = act(connection)
-                connection.commit()
-            except BaseException:
-                connection.rollback()
-                raise
-            finally:
-                connection.depth = 0
-                self._give_back(connection)
-        return done
 
     def _borrow(self) -> Connection:
         try:
@@ -240,10 +237,10 @@ class Database:
 
 
 class OpenTransaction:
-    __slots__ = ("_nested", "_synced", "connection", "db", "is_undone", "outer", "owner")
+    __slots__ = ("_nested", "_patience", "_synced", "connection", "db", "is_undone", "outer", "owner")
 
-    def __init__(self, db: Database, synced: bool = True) -> None:
-        self.db, self._synced, self.is_undone = db, synced, False
+    def __init__(self, db: Database, synced: bool = True, patience: float | None = None) -> None:
+        self.db, self._synced, self._patience, self.is_undone = db, synced, patience, False
         self.connection: Connection | None = None
         """None once it has ended."""
 
@@ -277,6 +274,8 @@ class OpenTransaction:
                 "transaction, make the call on its `tx`."
             )
         connection = db._borrow()
+        if self._patience is not None:
+            connection.timeout = self._patience
         with connection.mutex:
             try:
                 connection.begin(self._synced)

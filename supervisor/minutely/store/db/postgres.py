@@ -7,7 +7,7 @@ nothing in the session: no setting, cursor, prepared statement or LISTEN.
 import itertools
 import selectors
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
 
@@ -23,6 +23,7 @@ from minutely.store.db.connection import (
     Params,
     Refused,
     Row,
+    T,
 )
 from minutely.store.db.postgres_url import Address
 
@@ -219,14 +220,15 @@ class Postgres(Connection):
             )
         self.run("COMMIT")
 
-    def revive(self) -> None:
-        if self._driver is None or self._pooled:
-            return
-        with selectors.DefaultSelector() as selector:  # A server that ends a session says so unasked.
-            selector.register(self._driver.fileno(), selectors.EVENT_READ)
-            is_in_doubt = selector.select(0) or time.monotonic() - self._answered_at > TRUSTED_SECONDS
-        if is_in_doubt:
-            self.run("SELECT 1")
+    def write_alone(self, act: Callable[[Connection], T]) -> T:
+        """It cannot be sent again, so a lost connection is replaced first."""
+        if self._driver is not None and not self._pooled:
+            with selectors.DefaultSelector() as selector:  # A server that ends a session says so unasked.
+                selector.register(self._driver.fileno(), selectors.EVENT_READ)
+                is_in_doubt = selector.select(0) or time.monotonic() - self._answered_at > TRUSTED_SECONDS
+            if is_in_doubt:
+                self.run("SELECT 1")
+        return act(self)
 
     def insert(self, sql: str, params: Params) -> int:
         rows = self.run(f"{sql.rstrip().rstrip(';')}\nRETURNING id", params).fetchall()

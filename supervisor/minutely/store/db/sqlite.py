@@ -3,7 +3,7 @@
 import os
 import sqlite3
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
@@ -11,14 +11,26 @@ from typing import Any
 
 from minutely.errors import MinutelyError, Unavailable
 from minutely.store.db import dialect
-from minutely.store.db.connection import Busy, Connection, DatabaseUnavailable, Params, Row, lost
+from minutely.store.db.connection import (
+    Busy,
+    Connection,
+    DatabaseUnavailable,
+    MustQueue,
+    Params,
+    Row,
+    T,
+    lost,
+)
 from minutely.system.locks import Lock
 
 OLDEST = (3, 26, 0)
 # Other programs checkpoint at 1,000 pages, and without the write lock. We get there first.
-CHECKPOINT_BYTES = 600 * 4096
-# Asking for the WAL's size makes Linux date the next write finely, which slows it.
-MEASURE_EVERY = 0.003
+CHECKPOINT_PAGES = 600
+KEPT_WAL_BYTES = 750 * 4096
+# Seconds between looks at the WAL, which grows faster while commits are not synced, and at the file.
+MEASURE_EVERY, MEASURE_UNSYNCED_EVERY, IDENTIFY_EVERY = 0.004, 0.001, 0.01
+# Handing the write lock over leaves it unused for a while, so a writer may keep it for so long.
+TURN = 0.002
 # A process that stands frozen at the turnstile is passed after this long.
 TURNSTILE_TIMEOUT = 0.25
 # A file up to this size is checked for damage in a few milliseconds, so it needs no suspicion.
@@ -42,10 +54,10 @@ class Sqlite(Connection):
         require_version()
         self.path = path
         self._local = local
-        self._relaxed = False
+        self._relaxed, self._waits = False, True
         self._wal = f"{path}-wal"
-        self._checkpoint_at = CHECKPOINT_BYTES
-        self._measure_at = self._identify_at = 0.0
+        self._checkpoint_at = CHECKPOINT_PAGES
+        self._measure_at = self._identify_at = self._turn_ends = 0.0
         self._inode: int | None = None
         self._turnstile: Lock | None = None
         self._checkpointer: sqlite3.Connection | None = None
@@ -65,7 +77,7 @@ class Sqlite(Connection):
             connection.execute("PRAGMA fullfsync = ON")  # On macOS, fsync leaves data in the drive's cache.
             connection.execute("PRAGMA foreign_keys = ON")
             connection.execute("PRAGMA wal_autocheckpoint = 0")
-            connection.execute(f"PRAGMA journal_size_limit = {CHECKPOINT_BYTES}")
+            connection.execute(f"PRAGMA journal_size_limit = {KEPT_WAL_BYTES}")
         except BaseException:
             connection.close()
             raise
@@ -78,6 +90,8 @@ class Sqlite(Connection):
             except sqlite3.DatabaseError as error:
                 if _code(error) != sqlite3.SQLITE_BUSY:
                     raise self._explained(error) from None
+            if not self._waits:
+                raise MustQueue
             waiting_since = waiting_since or time.monotonic()
             if _pause(waiting_since) > self.timeout:
                 raise Busy(
@@ -123,7 +137,7 @@ class Sqlite(Connection):
             self._disconnect()
             if inode is None:
                 raise lost(self.name)
-        self._inode, self._identify_at = inode, time.monotonic() + MEASURE_EVERY
+        self._inode, self._identify_at = inode, time.monotonic() + IDENTIFY_EVERY
 
     def check(self, thorough: bool) -> None:
         """Reading the whole file takes long, so a large one is read only once someone has met damage."""
@@ -149,53 +163,85 @@ class Sqlite(Connection):
         return DatabaseUnavailable(f"Cannot use {self.path}: {error}.", cure) if cure else error
 
     def begin(self, synced: bool) -> None:
-        """Whoever holds the turnstile writes next, so a writer that has just committed must queue."""
-        if self._turnstile is None:
-            self._turnstile = Lock(Path(f"{self.path}-turn"))
-        # Without WAL, a commit that is not synced could corrupt the file.
-        if (relaxed := self._local and not synced) != self._relaxed:
-            self.run(f"PRAGMA synchronous = {'NORMAL' if relaxed else 'EXTRA'}")
-            self._relaxed = relaxed
-        waiting_since = 0.0
-        while not self._turnstile.take():
+        """Whoever holds the turnstile writes next, so a writer whose turn is over must queue."""
+        self._set_syncing(synced)
+        if time.monotonic() < self._turn_ends:
+            try:
+                self._at_once(lambda _: self.run("BEGIN IMMEDIATE"))
+                return
+            except MustQueue:
+                pass
+        turnstile, waiting_since = self._turnstile or self._open_turnstile(), 0.0
+        while not turnstile.take():
             waiting_since = waiting_since or time.monotonic()
             if _pause(waiting_since) > min(TURNSTILE_TIMEOUT, self.timeout):
                 break
         try:
             self.run("BEGIN IMMEDIATE", (), waiting_since)
         finally:
-            self._turnstile.release()
+            turnstile.release()
+        self._turn_ends = time.monotonic() + TURN
+
+    def write_alone(self, act: Callable[[Connection], T]) -> T:
+        self._set_syncing(True)
+        if (now := time.monotonic()) >= self._turn_ends:
+            turnstile = self._turnstile or self._open_turnstile()
+            if not turnstile.take():
+                raise MustQueue
+            turnstile.release()
+            self._turn_ends = now + TURN
+        done = self._at_once(act)
+        self._checkpoint_if_due()
+        return done
+
+    def _at_once(self, act: Callable[[Connection], T]) -> T:
+        self._waits = False
+        try:
+            return act(self)
+        finally:
+            self._waits = True
+
+    def _set_syncing(self, synced: bool) -> None:
+        # Without WAL, a commit that is not synced could corrupt the file.
+        if (relaxed := self._local and not synced) != self._relaxed:
+            self.run(f"PRAGMA synchronous = {'NORMAL' if relaxed else 'EXTRA'}")
+            self._relaxed = relaxed
+
+    def _open_turnstile(self) -> Lock:
+        self._turnstile = Lock(Path(f"{self.path}-turn"))
+        return self._turnstile
 
     def commit(self) -> None:
         self.run("COMMIT")
+        self._checkpoint_if_due()
+
+    def _checkpoint_if_due(self) -> None:
         if (now := time.monotonic()) < self._measure_at:
             return
-        self._measure_at = now + MEASURE_EVERY
-        try:
-            size = os.stat(self._wal).st_size
-        except OSError:
-            return
-        if size <= CHECKPOINT_BYTES:
-            self._checkpoint_at = CHECKPOINT_BYTES
-        elif size > self._checkpoint_at:
+        self._measure_at = now + (MEASURE_UNSYNCED_EVERY if self._relaxed else MEASURE_EVERY)
+        if not _wal_holds(self._wal, CHECKPOINT_PAGES):
+            self._checkpoint_at = CHECKPOINT_PAGES
+        elif _wal_holds(self._wal, self._checkpoint_at):
             # A reader left open can make this futile, so wait for more before trying again.
-            self._checkpoint_at = size + CHECKPOINT_BYTES // 8
-            self._checkpoint()
+            self._checkpoint_at = max(self._checkpoint_at, self._checkpoint()) + CHECKPOINT_PAGES // 8
 
-    def _checkpoint(self) -> None:
-        """In most SQLite releases, a checkpoint that overlaps a write can corrupt the file.
+    def _checkpoint(self) -> int:
+        """Copy the WAL into the file, and return how many pages it held.
 
-        No checkpoint mode insists on the write lock, so one connection holds it while another works.
+        In most SQLite releases, a checkpoint that overlaps a write can corrupt the file. No checkpoint mode
+        insists on the write lock, so one connection holds it while another works.
         """
         timeout, self.timeout, self.depth = self.timeout, TURNSTILE_TIMEOUT, 0
         with suppress(Unavailable, sqlite3.Error):
             try:
                 self.begin(synced=True)
                 self._checkpointer = self._checkpointer or self._open()
-                self._checkpointer.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
+                ((_, pages, _),) = self._checkpointer.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
+                return int(pages)
             finally:
                 self.timeout = timeout
                 self._driver.rollback()
+        return 0
 
     def insert(self, sql: str, params: Params) -> int:
         cursor = self.run(sql, params)
@@ -291,6 +337,22 @@ def require_version() -> str:
         cause = f"This Python has SQLite {sqlite3.sqlite_version}, and Minutely needs 3.26 or newer."
         raise MinutelyError(cause, "Use a Python that is linked to a newer one.")
     return sqlite3.sqlite_version
+
+
+def _wal_holds(path: str, pages: int) -> bool:
+    """The file's size would not tell, since it is written over from the start after each checkpoint.
+
+    A page is current if the 24 bytes before it repeat the salt of the file's header, which has 32.
+    """
+    with suppress(OSError):
+        file = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))  # `open` would slow the next write.
+        try:
+            header = os.read(file, 32)
+            os.lseek(file, 32 + pages * (24 + int.from_bytes(header[8:12])), os.SEEK_SET)
+            return len(header) == 32 and os.read(file, 24)[8:16] == header[16:24]
+        finally:
+            os.close(file)
+    return False
 
 
 def _code(error: sqlite3.Error) -> int:
