@@ -1,8 +1,7 @@
 """Durations, instants and zones as people write and read them."""
 
 import re
-from datetime import UTC, datetime, timedelta, tzinfo
-from math import isfinite
+from datetime import UTC, date, datetime, timedelta, tzinfo
 
 from minutely.errors import UsageError, suggestion
 
@@ -39,7 +38,7 @@ def seconds(duration: str | float | timedelta) -> float:
             length = sum(float(number) * _UNITS[unit] for number, unit in parts)
     elif isinstance(duration, int | float) and not isinstance(duration, bool):
         length = duration
-    if not (0 <= length <= LONGEST and isfinite(length)):
+    if not 0 <= length <= LONGEST:
         raise UsageError(f"{duration!r} is not a duration. Write it like 90s, 10m, 1h30m, 7d or PT10M.")
     return float(length)
 
@@ -71,6 +70,7 @@ def refuse_months(rule: object) -> None:
 
 
 def interval(length: str | float | timedelta) -> float:
+    """`seconds`, for the time between two firings."""
     refuse_months(length)
     return seconds(length)
 
@@ -99,13 +99,16 @@ def find_zone(name: str) -> tzinfo:
         raise UsageError(f"{name!r} is not a time zone.{hint}") from None
 
 
-def instant(when: str | datetime, zone: tzinfo) -> datetime:
-    """An aware time in `zone`. One without an offset is taken as the zone's wall time."""
+def instant(when: str | date, zone: tzinfo) -> datetime:
+    """An aware time in `zone`. One without an offset is the zone's wall time, and a date is its 00:00."""
     try:
-        moment = datetime.fromisoformat(when.strip()) if isinstance(when, str) else when
+        if isinstance(when, datetime):
+            moment = when
+        else:
+            moment = datetime.fromisoformat(when.isoformat() if isinstance(when, date) else str.strip(when))
         # By way of UTC, so that a wall time in a skipped hour becomes one that exists.
         return (moment if moment.tzinfo else moment.replace(tzinfo=zone)).astimezone(UTC).astimezone(zone)
-    except (ValueError, OverflowError):
+    except (ValueError, OverflowError, TypeError):
         raise UsageError(f"{when!r} is not a time. Write it like 2027-01-31T18:00.") from None
 
 

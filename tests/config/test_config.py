@@ -1,10 +1,12 @@
 import stat
 import subprocess
 import sys
+from datetime import UTC, date, datetime
+from pathlib import Path
 
 import pytest
 
-from minutely import ConfigError, Site, UsageError, times
+from minutely import ConfigError, Settings, Site, UsageError, times
 from minutely.config.base import convert
 from minutely.config.environment import read_env_file
 from minutely.config.sections import Config
@@ -56,12 +58,27 @@ def test_a_folder_that_is_no_site_is_named_and_left_alone(tmp_path):
             {"services": {"a": {"command": "x", "max_memory": "lots"}}},
             "services.a.max_memory: 'lots' is not a size",
         ),
+        ({"workers": {"max_memory": True}}, "workers.max_memory: True is not a size"),
         ({"mail": {"transport": "smpt"}}, "mail.transport: 'smpt' is not allowed. Did you mean 'smtp'?"),
     ],
 )
 def test_a_wrong_setting_is_named(values, message):
     with pytest.raises(ConfigError, match=message):
         convert(values, Config)
+
+
+def test_a_setting_of_a_type_that_cannot_be_read_is_not_taken_for_a_size():
+    class Own(Settings, frozen=True):
+        folder: Path
+
+    with pytest.raises(ConfigError, match=r"own\.folder: no setting can have the type Path"):
+        convert({"folder": "1GB"}, Own, "own")
+
+
+def test_a_date_is_its_midnight_and_a_number_is_no_time():
+    assert times.instant(date(2027, 1, 4), UTC) == datetime(2027, 1, 4, tzinfo=UTC)
+    with pytest.raises(UsageError, match="20270104 is not a time"):
+        times.instant(20270104, UTC)
 
 
 @pytest.mark.parametrize(

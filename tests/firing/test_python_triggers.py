@@ -2,6 +2,7 @@ import psutil
 import pytest
 
 from minutely import MinutelyError
+from minutely.monitor import health
 from schedule_support import NOTE, PLANT, dues, fired, periods, problems, tick_at, trigger
 
 MODULE = """
@@ -61,6 +62,31 @@ def test_a_broken_trigger_is_named_and_stops_no_other(make_site, rule, cause):
     tick_at(sandbox, "2027-01-04T01:00")
     assert [job["trigger_name"] for job in fired(sandbox)] == ["sound"]
     assert cause in problems(sandbox.site)["trigger:broken:mine"]
+
+
+@pytest.mark.parametrize(
+    ("options", "parameters", "cause"),
+    [
+        ("catch_up='All'", "", "with catch_up='All'. Write"),
+        ("catch_up=True", "", "with catch_up=True. Write"),
+        ("", "day, *more, n=0, **rest", "cannot give it the argument 'day'"),
+    ],
+)
+def test_a_declaration_that_could_not_fire_as_written_is_named(make_site, options, parameters, cause):
+    source = f"from minutely import *\n@job(trigger=Every('1h'), {options})\ndef mine({parameters}): pass"
+    sandbox = make_site(trigger("sound", 'cron = "@hourly"'), jobs={**NOTE, "mine": source})
+    tick_at(sandbox, "2027-01-04T00:30", "2027-01-04T01:00")
+    assert [job["trigger_name"] for job in fired(sandbox)] == ["sound"]
+    assert cause in " ".join(map(str, health.problems(sandbox.site).values()))
+
+
+def test_any_label_can_be_stored_and_a_date_is_a_bound(make_site):
+    bounded = "Between(Cron('@hourly'), __import__('datetime').date(2027, 1, 5))"
+    rule = f"type('Odd', (Except,), {{'label': lambda *_: 'a\\0\\ud800'}})({bounded}, lambda at: False)"
+    sandbox = site_with(make_site, rule)
+    tick_at(sandbox, "2027-01-05T00:00")
+    assert [job["period_label"] for job in fired(sandbox)] == ["a\ufffd\ufffd"]
+    assert dues(sandbox) == ["01-05 00:00"]
 
 
 def test_a_preview_of_a_broken_trigger_names_it(make_site):

@@ -23,6 +23,10 @@ class Mailbox(NamedTuple):
         """Equal for two spellings of one mailbox."""
         return self.address.lower()
 
+    @property
+    def domain(self) -> str:
+        return self.address.partition("@")[2]
+
 
 class Recipients(NamedTuple):
     to: tuple[Mailbox, ...] = ()

@@ -1,6 +1,8 @@
 """The base of every section of tick.toml, and the check that names a wrong key or value."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import msgspec
@@ -40,9 +42,20 @@ def convert(values: object, kind: type[T], place: str = "") -> T:
         raise ConfigError(f"{place}: {cause}" if place else cause) from None
 
 
+@contextmanager
+def blame(place: str) -> Iterator[None]:
+    """Name the key of tick.toml in a complaint about its value, unless that names one already."""
+    try:
+        yield
+    except ConfigError:
+        raise
+    except UsageError as error:
+        raise ConfigError(f"{place}: {error}") from None
+
+
 def _in_plain_words(cause: str) -> str:
     """msgspec speaks of JSON's types, and leaves the full stop to us."""
-    if match := re.match(r"Expected `([^`]+)`, got `(\w+)`( - at)?", cause):
+    if match := re.match(r"Expected `([^`]+)`, got `([\w.]+)`( - at)?", cause):
         wanted = " or ".join(_KINDS.get(kind, kind) for kind in match[1].split(" | ") if kind != "null")
         cause = f"{'each item' if match[3] else 'it'} must be {wanted}, not {_KINDS.get(match[2], match[2])}"
     cause = re.sub(r"^Object missing required field (`\w+`)", r"it needs the key \1", cause)
@@ -55,15 +68,18 @@ def plain(settings: object) -> Any:
 
 
 def read_value(kind: type, value: Any) -> object:
+    """Read a setting of one of our own types, for msgspec."""
     if kind is Duration:
         return Duration(seconds(value))
     if kind is Timeout:
         return Timeout(LONGEST if value == "never" else seconds(value))
     if kind is Interval:
         return Interval(interval(value))
-    if kind is Size and isinstance(value, int) and value > 0:
+    if kind is not Size:
+        raise UsageError(f"no setting can have the type {kind.__name__}. Declare it with a type of TOML's.")
+    if isinstance(value, int) and not isinstance(value, bool) and value > 0:
         return Size(value)
-    if kind is Size and (match := re.fullmatch(r"([1-9][0-9]*) ?([kmg])i?b?", str(value).lower())):
+    if match := re.fullmatch(r"([1-9][0-9]*) ?([kmg])i?b?", str(value).lower()):
         return Size(int(match[1]) * 1024 ** (1 + "kmg".index(match[2])))
     raise UsageError(f"{value!r} is not a size. Write it like 512KB, 200MB or 1GB.")
 
@@ -74,9 +90,6 @@ def _explain(value: Any, kind: Any, place: str) -> None:
 
     def below(key: str) -> str:
         return f"{place}.{key}" if place else key
-
-    def check(inner: object, annotation: Any, key: str) -> None:
-        convert(inner, annotation, below(key))
 
     if isinstance(kind, types.UnionType):
         for member in kind.types:
@@ -93,13 +106,13 @@ def _explain(value: Any, kind: Any, place: str) -> None:
         for key, inner in value.items():
             if key not in fields:
                 raise ConfigError(f"{below(key)}: unknown key.{suggestion(key, fields)}")
-            check(inner, fields[key], key)
+            convert(inner, fields[key], below(key))
     elif isinstance(kind, types.DictType) and isinstance(value, dict):
         for key, inner in value.items():
             if isinstance(kind.value_type, types.StructType | types.CustomType):
-                check(inner, kind.value_type.cls, key)
+                convert(inner, kind.value_type.cls, below(key))
             elif isinstance(kind.value_type, types.StrType):
-                check(inner, str, key)
+                convert(inner, str, below(key))
             else:
                 _explain(inner, kind.value_type, below(key))
     elif isinstance(kind, types.ListType) and isinstance(value, list):

@@ -5,11 +5,11 @@ import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from minutely.config.mail import KEY_VARIABLE, PASSWORD_VARIABLE
 from minutely.errors import ConfigError
 
 SECRET_NAME = "KEY|PASS|SECRET|TOKEN|_PWD"
 """What is found in the name of a variable that holds a secret."""
-_SECRETS = ("SENDGRID_API_KEY", "SMTP_PASSWORD")
 
 
 def read_text(path: Path) -> str:
@@ -47,7 +47,7 @@ def read_env_file(root: Path) -> tuple[dict[str, str], str | None]:
 
 def site_variables(root: Path, passed: Iterable[str]) -> dict[str, str]:
     """.env, over those of our own variables that a site may use."""
-    names = {*_SECRETS, *passed}
+    names = {KEY_VARIABLE, PASSWORD_VARIABLE, *passed}
     inherited = {
         name: value for name, value in os.environ.items() if name in names or name.startswith("TICK_")
     }
@@ -55,6 +55,7 @@ def site_variables(root: Path, passed: Iterable[str]) -> dict[str, str]:
 
 
 def child_environment(root: Path, passed: Iterable[str]) -> dict[str, str]:
+    """The whole environment of a job or a service."""
     from minutely.system.spawning import base_environment
 
     return base_environment() | exportable(site_variables(root, passed))

@@ -4,8 +4,7 @@ import re
 from typing import Literal
 
 from minutely.config.addresses import Recipients, mailboxes
-from minutely.config.base import Settings, Size
-from minutely.errors import UsageError
+from minutely.config.base import Settings, Size, blame
 from minutely.times import MINUTE, Duration
 
 KEY_VARIABLE = "SENDGRID_API_KEY"
@@ -31,10 +30,8 @@ class MailingList(Settings, frozen=True):
 
     def _check_addresses(self, *keys: str) -> None:
         for key in keys:
-            try:
+            with blame(key):
                 mailboxes(getattr(self, key))
-            except UsageError as error:
-                raise ValueError(f"{key}: {error}") from None
 
 
 class MailSettings(MailingList, frozen=True):
@@ -85,7 +82,7 @@ class MailSettings(MailingList, frozen=True):
     def sendgrid_is_local(self) -> bool:
         return re.fullmatch(_LOOPBACK_URL, self.sendgrid_host, re.ASCII) is not None
 
-    @property
-    def sendmail_arguments(self) -> list[str]:
-        command = self.sendmail_command
-        return [command] if isinstance(command, str) else command
+
+def as_arguments(command: str | list[str]) -> list[str]:
+    """A command that is run with no shell. Text is the name of a program."""
+    return [command] if isinstance(command, str) else command

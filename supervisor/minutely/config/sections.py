@@ -23,6 +23,7 @@ def check_name(kind: str, name: object) -> None:
 
 
 def check_range(section: object, **ranges: tuple[float, float | None]) -> None:
+    """Refuse any of these keys that is not from its least to its most, which may be None."""
     for key, (least, most) in ranges.items():
         value = getattr(section, key)
         if value is not None and not (least <= value and (most is None or value <= most)):
@@ -43,6 +44,8 @@ class WorkerSettings(Settings, frozen=True):
 
 
 class Rate(NamedTuple):
+    """At most `starts` jobs in any `period` seconds."""
+
     starts: int
     period: float
 

@@ -7,6 +7,7 @@ from itertools import islice
 from minutely import times
 from minutely.errors import UsageError
 from minutely.firing import clock_check, definitions
+from minutely.firing.timetables import blaming, timetable
 from minutely.problems import Problem
 from minutely.schedule.periods import Firing
 from minutely.site.context import Context
@@ -16,14 +17,6 @@ from minutely.store import holds
 from minutely.store import triggers as store
 
 MOST_LISTED = 100_000
-
-
-def check(site: Context) -> None:
-    """Refuse, by name, a calendar or a trigger of tick.toml that cannot work."""
-    if site.config.calendars or site.config.triggers:
-        from minutely.firing.timetables import check_config
-
-        check_config(site)
 
 
 def fire(
@@ -49,8 +42,6 @@ def is_due(site: Context) -> bool:
 
 def preview(site: Context, name: str, after: datetime | str | None = None, count: int = 5) -> list[Firing]:
     """The next firings by the trigger's present rule, whatever has been fired, skipped or paused."""
-    from minutely.firing.timetables import blaming, timetable
-
     if not 0 <= count <= MOST_LISTED:
         raise UsageError(f"The count must be from 0 to {MOST_LISTED:,}, not {count}.")
     what = definitions.find(site, name)

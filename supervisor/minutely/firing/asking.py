@@ -48,6 +48,7 @@ class Asker:
 
     @staticmethod
     def of(site: Context) -> "Asker":
+        """The site's own, made anew after an edit or a fork."""
         asker = site.kept.get(Asker)
         if not (isinstance(asker, Asker) and asker.plan is site.plan and asker._pid == os.getpid()):
             asker = site.kept[Asker] = Asker(site)
@@ -85,6 +86,8 @@ class Asker:
 
 
 class _Process:
+    """The answering process, with a thread that reads its answers so that waiting for one can time out."""
+
     def __init__(self, root: Path, passed: list[str]) -> None:
         command = python_command("minutely.runner.answering", str(root))
         try:

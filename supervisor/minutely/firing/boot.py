@@ -15,6 +15,8 @@ from minutely.system.files import read_file, replace_file
 
 
 class Boot(msgspec.Struct):
+    """The boot in which the site last ticked."""
+
     id: str
     seen_at: float
     """The due time of its jobs. It is stored before they are, so that a kill in between doubles none."""
@@ -22,7 +24,10 @@ class Boot(msgspec.Struct):
 
 
 def fire(site: Context, log: Callable[[str], object], dry_run: bool) -> None:
-    """Only the holder of the supervisor's slot may call this. A trigger added later waits for a boot."""
+    """Fire the @reboot triggers, unless they have for this boot. One that is added later waits for the next.
+
+    Only the holder of the supervisor's slot may call this.
+    """
     path, boot, every = site.state / BOOT, None, definitions.declared(site)
     with suppress(FileNotFoundError, msgspec.MsgspecError):
         boot = msgspec.json.decode(read_file(path), type=Boot)
@@ -36,7 +41,8 @@ def fire(site: Context, log: Callable[[str], object], dry_run: bool) -> None:
             log(f"trigger {name}: skipped this boot because the trigger is paused")
         elif dry_run:
             log(f"trigger {name}: would fire for this boot")
-        elif name in every and not triggers.job_due(site.db, name, now := boot.seen_at):
+        elif name in every and not triggers.job_due(site.db, name, boot.seen_at):
+            now = boot.seen_at
             (job_id,) = enqueue_fired(site, [every[name].fired(now, now, now, "")])
             log(f"trigger {name}: fired job {job_id}, for this boot")
     if boot.owed and not dry_run:

@@ -125,11 +125,12 @@ def remove(site: Context, name: str) -> bool:
     return found
 
 
-def listed(site: Context, prefix: str, limit: int = 2**62) -> list[Schedule]:
+def listed(site: Context, prefix: str) -> list[Schedule]:
+    """Those whose names start with `prefix`, by name."""
     if prefix and not re.fullmatch(NAME, prefix):
         return []
     paused, zone, found = holds.held(site.db, "trigger"), site.zone, []
-    for row in schedules.starting(site.db, prefix, limit):
+    for row in schedules.starting(site.db, prefix):
         keys: dict[str, Any] = {}
         with suppress(ValueError):
             keys = msgspec.json.decode(row.schedule, type=dict[str, Any])

@@ -4,12 +4,12 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from minutely.config.addresses import storable
+from minutely.config.base import blame
 from minutely.errors import ConfigError, MinutelyError
 from minutely.firing import definitions
 from minutely.firing.definitions import Definition
 from minutely.queue import arguments
 from minutely.schedule import build
-from minutely.schedule.calendars import blame
 from minutely.schedule.timetable import Era, Timetable
 from minutely.schedule.wrappers import Between
 from minutely.site.context import Context
@@ -17,7 +17,7 @@ from minutely.store.triggers import Rule
 
 
 class BrokenTrigger(MinutelyError):
-    """A trigger's own code has failed."""
+    """A trigger's rule cannot be built, or its own code has failed."""
 
     def __init__(self, name: str, cause: str) -> None:
         super().__init__(f"Trigger {name} cannot tell when it is due: {cause}.")

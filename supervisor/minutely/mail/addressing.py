@@ -42,10 +42,12 @@ def recipients(
 
 
 def envelope(settings: MailSettings, everyone: Recipients, reached: Iterable[str] = ()) -> Envelope:
-    sender = mailbox(settings.sender) if settings.sender else PLACEHOLDER_SENDER
-    return Envelope(sender, everyone, distinct(everyone, without=reached))
+    return Envelope(_sender(settings), everyone, distinct(everyone, without=reached))
 
 
 def new_message_id(settings: MailSettings) -> str:
-    sender = mailbox(settings.sender) if settings.sender else PLACEHOLDER_SENDER
-    return f"<{os.urandom(16).hex()}@{sender.address.partition('@')[2]}>"
+    return f"<{os.urandom(16).hex()}@{_sender(settings).domain}>"
+
+
+def _sender(settings: MailSettings) -> Mailbox:
+    return mailbox(settings.sender) if settings.sender else PLACEHOLDER_SENDER

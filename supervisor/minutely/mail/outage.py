@@ -26,6 +26,7 @@ NO_RECIPIENT = "mail:recipients:"
 
 
 def backoff(failures: int) -> float:
+    """How long one mail waits for recipients whom the server has put off."""
     return float(min(FIRST_WAIT << min(failures - 1, 10), LONGEST_WAIT))
 
 
@@ -34,6 +35,7 @@ def stuck(key: str, detail: str, cure: str = "") -> Problem:
 
 
 def current(site: Context) -> holds.Hold | None:
+    """The hold under which all mail waits, if the server is failing."""
     return holds.find(site.db, "backoff", QUEUE)
 
 
@@ -57,10 +59,8 @@ def begin_or_extend(site: Context, delivery: Delivery) -> float:
 
 def report_if_late(site: Context, reason: str) -> None:
     if not {BLOCKED, OVERDUE} & problems.standing(site.db).keys() and _any_late(site):
-        cause, cure = (
-            f"Mail has waited for over an hour. {reason}",
-            "It is kept and tried again; see `tick mail list`.",
-        )
+        cause = f"Mail has waited for over an hour. {reason}"
+        cure = "It is kept and tried again; see `tick mail list`."
         problems.report(site.db, Problem(OVERDUE, cause, cure), site.time())
 
 
@@ -81,7 +81,7 @@ def try_again(site: Context) -> None:
 
 
 def forget_if_idle(site: Context) -> None:
-    """Once the mail that they are about has been cancelled, no try will clear its problems."""
+    """Clear the problems of mail if none waits. Once it has been cancelled, no try would."""
     if problems.standing(site.db, PROBLEMS):
         with site.db.transaction() as db:
             if not mails.any_waiting(db, float("inf")):

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import msgspec
 
 from minutely.config.addresses import Recipients, distinct, mailboxes, one_line, storable
+from minutely.config.mail import as_arguments
 from minutely.errors import ConfigError, UsageError
 from minutely.mail import addressing, outage, transports
 from minutely.mail.message import Attachment, Message
@@ -14,7 +15,7 @@ from minutely.mail.outage import JOB
 from minutely.queue import enqueueing, outer
 from minutely.site.context import Context
 from minutely.store import mails, reservations
-from minutely.store.mails import File, Mail
+from minutely.store.mails import Body, File, Mail
 
 Addresses = str | Sequence[str] | None
 
@@ -52,7 +53,7 @@ def queue(
     from hashlib import sha256
 
     if mailing_list not in (None, *site.config.mail.lists) and not site.in_transaction:
-        site.refresh()
+        site.refresh()  # The list may have just been added.
     settings = site.config.mail
     # Mail for a list that exists now must not reach the wider circle if that list goes.
     or_default = or_default and mailing_list not in settings.lists
@@ -73,15 +74,14 @@ def queue(
         File(name, kind, location, sha256(content).hexdigest(), None if name in large else content)
         for name, content, kind, location in files
     ]
-    recipients = named and msgspec.json.encode(named).decode()
+    body = Body(named and msgspec.json.encode(named).decode(), message.text, message.html)
 
     def write(id: int) -> int:
         with site.db.transaction() as db:
             id = mails.add(
                 db, id, message.message_id, message.subject, mailing_list, or_default, message.created_at
             )
-            mails.add_body(db, id, recipients, message.text, message.html)
-            mails.add_attachments(db, id, stored)
+            mails.add_content(db, id, body, stored)
             mails.set_job(db, id, enqueueing.enqueue(site, JOB, {"mail_id": id}, None, {}, site.ring))
         return id
 
@@ -113,6 +113,7 @@ def _text(what: str, value: object, longest: int) -> str:
 def named_recipients(
     to: Addresses, cc: Addresses, bcc: Addresses, mailing_list: str | None
 ) -> Recipients | None:
+    """Those whom the caller names, checked. None if it names nobody."""
     if mailing_list is not None and _text("mailing_list", mailing_list, 255) != one_line(mailing_list):
         raise UsageError(f"{mailing_list!r} is not the name of a mailing list.")
     named = distinct(Recipients(mailboxes(to), mailboxes(cc), mailboxes(bcc)))
@@ -127,6 +128,7 @@ def named_recipients(
 
 
 def _checked(attachments: list[Attachment]) -> list[Attachment]:
+    """The files as they are stored, each with a name that is one line, and a content type."""
     if len(attachments) > MOST_ATTACHMENTS:
         raise UsageError(f"A mail may have {MOST_ATTACHMENTS} attachments. Put the files in one archive.")
     files: dict[str, Attachment] = {}
@@ -206,6 +208,7 @@ def trouble(site: Context, mail: Mail) -> str | None:
 
 
 def summary(site: Context) -> dict[str, object]:
+    """The outbox, for `tick status`."""
     counts, down = mails.counts(site.db), outage.current(site)
     return {
         "transport": site.config.mail.transport,
@@ -245,7 +248,7 @@ def check_settings(site: Context) -> list[str]:
         if near := get_close_matches(name, known - set(settings.lists), n=1, cutoff=0.8):
             faults.append(f"No mail has used [mail.lists.{name}]. Did you mean [mail.lists.{near[0]}]?")
     if settings.transport == "sendmail":
-        program = settings.sendmail_arguments[0]
+        program = as_arguments(settings.sendmail_command)[0]
         if not (which(program) or which(site.root / program)):
             faults.append(f"{program} cannot be run. Set mail.sendmail_command to this host's sendmail.")
     if settings.smtp_ca_file and not (site.root / settings.smtp_ca_file).is_file():

@@ -14,6 +14,7 @@ INTERRUPTED = "The try was interrupted before its outcome was recorded."
 
 
 def send(mail_id: int) -> None:
+    """Make one try. The job is then done, is snoozed until the next try, or fails for good."""
     running = calling_job()
     assert running
     site = running.site
@@ -64,12 +65,13 @@ def send(mail_id: int) -> None:
 
 
 def _unanswered(site: Context, mail_id: int) -> int:
-    """Tries that a killed worker left open do not count: the job's attempts bound those."""
+    """How many tries got no reply. Those of a killed worker do not count: the job's attempts bound them."""
     tries = mails.tries(site.db, mail_id)
     return sum(each.outcome == "unknown" and each.detail != INTERRUPTED for each in tries)
 
 
 def _try(site: Context, message: Message, envelope: Envelope) -> tuple[int, Delivery]:
+    """Record a try and then make it. Gives its number and its outcome."""
     with site.db.transaction():
         number = mails.begin_try(site.db, message.id, site.config.mail.transport, INTERRUPTED, site.time())
     return number, transports.send(site, message, envelope)

@@ -21,7 +21,7 @@ VERDICTS = {
 
 
 def send(site: Context, to: tuple[str, ...], mailing_list: str | None) -> tuple[Envelope, Delivery]:
-    """Raises a MinutelyError unless every recipient was accepted."""
+    """Send the test mail. Raises a MinutelyError unless every recipient was accepted."""
     settings = site.config.mail
     named = Recipients(mailboxes(to)) if to else None
     envelope = addressing.envelope(settings, addressing.recipients(settings, named, mailing_list))

@@ -23,16 +23,18 @@ from minutely.site.plan import IMPORT_TIMEOUT, Plan
 
 
 class Triggers:
+    """The triggers of the job modules. Each is made anew when it is opened."""
+
     def __init__(self, site: Site) -> None:
         self._site = site
         self._made: dict[str, Trigger] = {}
 
     def answer(self, name: str, filtered: bool, now: float | None, method: str, moment: float) -> object:
         self._site.frozen_at, zone = now, self._site.zone
-        if method == "open" or name not in self._made:
-            opened = self._open(name)
-            if method == "open":
-                return opened
+        if method == "open":
+            return self._open(name)
+        if name not in self._made:  # It was opened in a process that has ended since.
+            self._open(name)
         trigger = self._made[name] if filtered else protocol.unfiltered(self._made[name])
         if method == "label":
             return protocol.label(trigger, datetime.fromtimestamp(moment, zone))

@@ -17,13 +17,13 @@ from typing import Any
 
 import msgspec
 
-from minutely import firing
 from minutely.api.site import Site
 from minutely.config.base import convert, plain
 from minutely.config.environment import read_env_file, read_text, redact
 from minutely.config.schedule import TriggerSettings
 from minutely.config.sections import DEFAULT_MODULES, CommandSettings, Config, JobOptions
 from minutely.errors import ConfigError, UsageError, suggestion
+from minutely.firing.timetables import check_config
 from minutely.queue.values import FAULTS, read_plain, write
 from minutely.runner import service, vetting
 from minutely.schedule import zone_rules
@@ -109,7 +109,7 @@ class Survey:
                 section = convert(values.get(name, {}), app.settings, name)
                 if app.check:
                     app.check(found.config, section)
-            firing.check(Site(self.root, plan=found))
+            check_config(Site(self.root, plan=found))
         except UsageError as error:
             raise ConfigError(
                 f"{self.root / 'tick.toml'}: {str(error).removeprefix('tick.toml: ')}"

@@ -5,9 +5,10 @@ import inspect
 import sys
 from collections.abc import Callable
 from types import ModuleType
-from typing import Any
+from typing import Any, get_args
 
 from minutely.api.jobs import Job
+from minutely.config.schedule import CatchUp
 from minutely.site.declarations import Declaration
 
 _DEEPEST_WRAPPING = 12
@@ -41,6 +42,11 @@ def fault(declared: Declaration) -> str | None:
         return f" in the class {owner}, of which a worker has no instance. Declare a function that makes one"
     if unnamed := [each.name for each in needed if each.kind == each.POSITIONAL_ONLY]:
         return f", whose argument {unnamed[0]!r} cannot be passed by name. Remove the / from its parameters"
+    named = [each.name for each in needed if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
+    if declared.trigger is not None and named:
+        return f" with a trigger, which cannot give it the argument {named[0]!r}. Give that a default"
+    if declared.catch_up not in (None, *get_args(CatchUp)):
+        return f' with catch_up={declared.catch_up!r}. Write "all", "latest" or "none"'
     return None
 
 

@@ -6,11 +6,12 @@ from functools import lru_cache
 import msgspec
 
 from minutely import times
+from minutely.config.base import blame
 from minutely.config.schedule import CalendarSettings, Moment, TriggerSettings, is_reboot
 from minutely.config.sections import Config
 from minutely.errors import UsageError, suggestion
 from minutely.schedule import protocol
-from minutely.schedule.calendars import Calendar, blame
+from minutely.schedule.calendars import Calendar
 from minutely.schedule.cron import Cron
 from minutely.schedule.protocol import Trigger
 from minutely.schedule.rules import At, Every
@@ -146,6 +147,8 @@ class _AtBoot:
 
 
 class _Once:
+    """Fires at one instant, or never."""
+
     def __init__(self, instant: float | None) -> None:
         self._instant = instant
 

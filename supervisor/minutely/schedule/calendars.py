@@ -1,13 +1,12 @@
 """Working days and shifts."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from datetime import date, datetime, tzinfo
 from functools import lru_cache
 from typing import NamedTuple
 
+from minutely.config.base import blame
 from minutely.config.schedule import CalendarSettings
-from minutely.errors import ConfigError, UsageError
 from minutely.schedule import wall
 from minutely.schedule.closures import check_region, public_holidays, read_dates
 from minutely.schedule.shifts import DAY_NAMES, read_week, read_weekdays
@@ -72,7 +71,8 @@ class Calendar:
         return list(self._shifts(day))
 
     def shift_at(self, instant: datetime) -> Shift | None:
-        wall.zone_of(instant)
+        """The shift in progress at the aware `instant`, if any."""
+        wall.zone_of(instant)  # It refuses a naive time.
         day, moment = instant.astimezone(self.zone).date(), instant.timestamp()
         for shift in self._shifts(day - wall.ONE_DAY) + self._shifts(day):
             if shift.start.timestamp() <= moment < shift.end.timestamp():
@@ -114,10 +114,14 @@ class Calendar:
         return twin
 
     def _extra_weekdays(self) -> set[int]:
+        """The weekdays on which a date of `open` may fall."""
         if any(dates.yearly for dates in self._open):
             return set(range(7))
-        ranges = [[date.fromisoformat(end).toordinal() for end in dates[:2]] for dates in self._open]
-        return {(day - 1) % 7 for first, last in ranges for day in range(first, last + 1)[:7]}
+        found = set()
+        for dates in self._open:
+            first, last = date.fromisoformat(dates.first), date.fromisoformat(dates.last)
+            found |= {(first.weekday() + step) % 7 for step in range(min(7, (last - first).days + 1))}
+        return found
 
     def _lay_out(self, day: date) -> tuple[Shift, ...]:
         week = self._week[day.weekday()] if self.is_open(day) else []
@@ -127,14 +131,3 @@ class Calendar:
 
     def _at(self, day: date, second: int) -> datetime:
         return datetime.fromtimestamp(wall.reached(day, second, self.zone), self.zone)
-
-
-@contextmanager
-def blame(place: str) -> Iterator[None]:
-    """Name the key of tick.toml in a complaint about its value."""
-    try:
-        yield
-    except ConfigError:
-        raise
-    except UsageError as error:
-        raise ConfigError(f"{place}: {error}") from None

@@ -42,9 +42,9 @@ class Cron:
     def _days_from(self, start: date) -> Iterator[date]:
         day, month, weekday = self._fields[2:]
         for year in range(start.year, start.year + HORIZON // (365 * DAY)):
-            for number in month.values[
-                bisect_right(month.values, start.month - 1) if year == start.year else 0 :
-            ]:
+            for number in month.values:
+                if (year, number) < (start.year, start.month):
+                    continue
                 first = date(year, number, 1)
                 days = cron_fields.days_of(day, weekday, first)
                 for found in days[bisect_right(days, (start - first).days) :]:

@@ -153,4 +153,5 @@ def _special_day(index: int, term: str, first: date) -> int:
 
 
 def _alone(index: int, term: str, others: str) -> str:
+    """The expression `others`, with `term` as its field `index`."""
     return " ".join(term if place == index else other for place, other in enumerate(others.split()))

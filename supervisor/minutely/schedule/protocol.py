@@ -3,6 +3,7 @@
 from datetime import datetime, tzinfo
 from typing import Protocol
 
+from minutely.config.addresses import storable
 from minutely.errors import UsageError
 from minutely.times import DAY
 
@@ -62,7 +63,7 @@ def preceding(trigger: Trigger, instant: float, zone: tzinfo) -> float | None:
 
 
 def label(trigger: Trigger, instant: datetime) -> str:
-    return str(trigger.label(instant)) if hasattr(trigger, "label") else ""
+    return storable(str(trigger.label(instant))) if hasattr(trigger, "label") else ""
 
 
 def unfiltered(trigger: Trigger) -> Trigger:

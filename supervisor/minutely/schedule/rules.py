@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from datetime import UTC, date, datetime, timedelta
-from typing import get_args
+from typing import NamedTuple
 
 from minutely import times
 from minutely.config.schedule import CalendarSettings, Moment
@@ -20,6 +20,14 @@ _WORDS = {
     "first working day": "at the start of each month's first open day",
     "last working day": "at the end of each month's last open day",
 }
+
+
+class _Mark(NamedTuple):
+    """A firing of `At`, and the day that it belongs to."""
+
+    at: datetime
+    label: str
+    day: date
 
 
 class Every:
@@ -51,22 +59,20 @@ class At:
 
     def __init__(self, moment: Moment, calendar: Calendar | None = None) -> None:
         if moment not in _WORDS:
-            raise UsageError(
-                f"{moment!r} is not a moment of a calendar.{suggestion(moment, get_args(Moment))}"
-            )
+            raise UsageError(f"{moment!r} is not a moment of a calendar.{suggestion(moment, _WORDS)}")
         if moment.startswith("shift") and not (calendar and calendar.has_shifts):
             raise UsageError(f"{moment!r} needs a calendar that has shifts")
         self._moment, self._calendar = moment, calendar
 
     def next_after(self, instant: datetime) -> datetime | None:
         after = instant.timestamp()
-        return next((at for at, _, _ in self._marks_from(instant) if at.timestamp() > after), None)
+        return next((mark.at for mark in self._marks_from(instant) if mark.at.timestamp() > after), None)
 
     def describe(self) -> str:
         return _WORDS[self._moment] + (f", by calendar {self._calendar.name}" if self._calendar else "")
 
     def label(self, instant: datetime) -> str:
-        return self._mark_at(instant)[1]
+        return self._mark_at(instant).label
 
     def unfiltered(self) -> "At":
         if self._calendar and self._moment in ("shift start", "shift end", "day end"):
@@ -76,23 +82,23 @@ class At:
     def excuse(self, instant: datetime) -> str | None:
         if not self._calendar or (twin := self.unfiltered()) is self:
             return None
-        closure = self._calendar.closure(twin._mark_at(instant)[2])
+        closure = self._calendar.closure(twin._mark_at(instant).day)
         return closure and f"{self._calendar.name} is {closure}"
 
-    def _mark_at(self, instant: datetime) -> tuple[datetime, str, date]:
+    def _mark_at(self, instant: datetime) -> _Mark:
         # From a second earlier, since a midnight ends the day before.
         marks = self._marks_from((instant.astimezone(UTC) - timedelta(seconds=1)).astimezone(instant.tzinfo))
         return next(
-            (mark for mark in marks if mark[0].timestamp() >= instant.timestamp()),
-            (instant, "", instant.date()),
+            (mark for mark in marks if mark.at.timestamp() >= instant.timestamp()),
+            _Mark(instant, "", instant.date()),
         )
 
-    def _marks_from(self, instant: datetime) -> Iterator[tuple[datetime, str, date]]:
-        """Each firing from about `instant` on, with its label and the day that it belongs to."""
+    def _marks_from(self, instant: datetime) -> Iterator[_Mark]:
+        """Each firing from about `instant` on."""
         calendar = self._calendar or Calendar("", CalendarSettings(), wall.zone_of(instant))
         for day in calendar.days_around(instant):
             for at, label in self._marks(calendar, day):
-                yield at, label, day
+                yield _Mark(at, label, day)
 
     def _marks(self, calendar: Calendar, day: date) -> list[tuple[datetime, str]]:
         match self._moment:

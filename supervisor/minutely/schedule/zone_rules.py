@@ -8,6 +8,7 @@ from datetime import UTC, datetime, timedelta
 from importlib.util import find_spec
 from zoneinfo import TZPATH
 
+from minutely.config.schedule import CalendarSettings, TriggerSettings
 from minutely.config.sections import Config
 from minutely.errors import UsageError
 from minutely.times import DAY, find_zone
@@ -17,8 +18,9 @@ _FROM, _UNTIL = (int(datetime(year, 1, 1, tzinfo=UTC).timestamp()) for year in (
 
 
 def names(config: Config) -> list[str]:
-    zoned = [*config.triggers.values(), *config.calendars.values()]
-    return sorted({config.timezone, *filter(None, (getattr(each, "timezone", None) for each in zoned))})
+    """The zones that tick.toml names."""
+    zoned: list[TriggerSettings | CalendarSettings] = [*config.triggers.values(), *config.calendars.values()]
+    return sorted({each.timezone or config.timezone for each in zoned} | {config.timezone})
 
 
 def files(zones: Iterable[str]) -> list[str]:

@@ -56,6 +56,7 @@ TABLES = [
         detail TEXT NOT NULL,
         PRIMARY KEY (mail_id, address)
     )""",
+    # A later migration drops it.
     """CREATE TABLE mail_outage (
         id BIGINT PRIMARY KEY CHECK (id = 1),
         failures BIGINT NOT NULL,
@@ -122,7 +123,7 @@ class Recipient(msgspec.Struct):
 def add(
     db: Database, id: int, message_id: str, subject: str, list_name: str | None, or_default: bool, now: float
 ) -> int:
-    """`id` is one that was reserved, or 0 for the next."""
+    """Insert a mail, and return its id. `id` is one that was reserved, or 0 for the next."""
     names = "message_id, subject, mailing_list, or_default, created_at"
     values = (message_id, subject, list_name, int(or_default), now)
     if id:
@@ -130,14 +131,9 @@ def add(
     return db.insert(f"INSERT INTO mails ({names}) VALUES (?, ?, ?, ?, ?)", values)
 
 
-def add_body(db: Database, mail_id: int, named_recipients: str | None, text: str, html: str | None) -> None:
-    db.execute(
-        "INSERT INTO mail_bodies (mail_id, named_recipients, plain, html) VALUES (?, ?, ?, ?)",
-        (mail_id, named_recipients, text, html),
-    )
-
-
-def add_attachments(db: Database, mail_id: int, files: Iterable[File]) -> None:
+def add_content(db: Database, mail_id: int, body: Body, files: Iterable[File]) -> None:
+    sql = "INSERT INTO mail_bodies (mail_id, named_recipients, plain, html) VALUES (?, ?, ?, ?)"
+    db.execute(sql, (mail_id, *msgspec.structs.astuple(body)))
     db.execute_many(
         """INSERT INTO mail_attachments (mail_id, number, filename, content_type, location, sha256, content)
         VALUES (?, ?, ?, ?, ?, ?, ?)""",
@@ -227,7 +223,7 @@ def end_try(db: Database, mail_id: int, number: int, outcome: str, detail: str) 
 
 
 def _trim_tries(db: Database, mail_id: int, outcome: str) -> None:
-    """By outcome, so that days of refused connections cannot push out the record of a lost reply."""
+    """Keep the last few of each outcome, so that days of refused connections cannot hide a lost reply."""
     same = "mail_tries WHERE mail_id = ? AND outcome = ?"
     db.execute(
         f"DELETE FROM {same} AND number NOT IN (SELECT number FROM {same} ORDER BY number DESC LIMIT ?)",
@@ -251,7 +247,7 @@ def note_result(db: Database, mail_id: int, error: str | None, provider_id: str 
 
 
 def mark_sent(db: Database, mail_id: int, now: float) -> None:
-    """The attachments' bytes are dropped, and their digests stay."""
+    """Record that it has gone. The attachments' bytes are dropped, and their digests stay."""
     db.execute("UPDATE mails SET sent_at = ?, error = NULL WHERE id = ?", (now, mail_id))
     db.execute("UPDATE mail_attachments SET content = NULL WHERE mail_id = ?", (mail_id,))
 

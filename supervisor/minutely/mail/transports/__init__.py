@@ -1,4 +1,4 @@
-"""One module for each transport. Its `send(site, message, envelope)` makes one try and gives an Delivery."""
+"""One module for each transport. Its `send(site, message, envelope)` makes one try and gives a Delivery."""
 
 from collections.abc import Sequence
 from importlib import import_module

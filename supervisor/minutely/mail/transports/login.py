@@ -4,6 +4,7 @@ import smtplib
 import subprocess
 
 from minutely.config.environment import child_environment
+from minutely.config.mail import as_arguments
 from minutely.errors import ConfigError
 from minutely.mail.transports import in_base64, password
 from minutely.site.context import Context
@@ -18,7 +19,7 @@ def fetch_token(site: Context) -> str | None:
     settings = site.config.mail
     if not (command := settings.smtp_token_command):
         return None
-    program, *arguments = [command] if isinstance(command, str) else command
+    program, *arguments = as_arguments(command)
     try:
         done = subprocess.run(
             [program, *arguments],

@@ -5,7 +5,7 @@ import re
 import subprocess
 from tempfile import TemporaryFile
 
-from minutely.config.mail import HANDOVER_TIMEOUT, KEY_VARIABLE, PASSWORD_VARIABLE
+from minutely.config.mail import HANDOVER_TIMEOUT, KEY_VARIABLE, PASSWORD_VARIABLE, as_arguments
 from minutely.mail.delivery import Delivery, Kind
 from minutely.mail.message import Envelope, Message
 from minutely.mail.mime import render
@@ -26,7 +26,7 @@ LONGEST_OUTPUT = 64 * 1024
 def send(site: Context, message: Message, envelope: Envelope) -> Delivery:
     settings = site.config.mail
     timeout = settings.timeout or HANDOVER_TIMEOUT  # It may be waiting for a server's last word.
-    program, *options = settings.sendmail_arguments
+    program, *options = as_arguments(settings.sendmail_command)
     # Without -i, a line that holds only a dot would end the mail.
     arguments = ["-i", "-f", envelope.sender.address, *(box.address for box in envelope.pending.everyone)]
     env = {name: value for name, value in os.environ.items() if name not in (KEY_VARIABLE, PASSWORD_VARIABLE)}

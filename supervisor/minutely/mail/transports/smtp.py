@@ -55,7 +55,7 @@ def _converse(site: Context, message: Message, envelope: Envelope, token: str | 
         )
     content = render(message, envelope, site.zone)
     # Left to itself, smtplib asks DNS for this host's name, with no timeout.
-    name = envelope.sender.address.partition("@")[2]
+    name = envelope.sender.domain
     try:
         if security == "tls":
             server: smtplib.SMTP = _InBlocksOverTls(
@@ -79,8 +79,7 @@ def _converse(site: Context, message: Message, envelope: Envelope, token: str | 
         cure = CURE_LOGIN if isinstance(error, smtplib.SMTPAuthenticationError) else CURE_SERVER
         return judge(_quote(error.smtp_code, error.smtp_error), Delivery("blocked", cure=cure))
     except OSError as error:  # smtplib's own errors are OSErrors too
-        mismatch = type(error) in (smtplib.SMTPException, smtplib.SMTPNotSupportedError, ssl.SSLError)
-        if mismatch:
+        if type(error) in (smtplib.SMTPException, smtplib.SMTPNotSupportedError, ssl.SSLError):
             return Delivery("blocked", f"{host}:{port} does not suit the settings: {error}", CURE_SERVER)
         return Delivery("deferred", f"Could not reach {host}:{port}: {error}")
 
@@ -121,6 +120,7 @@ def _hand_over(server: smtplib.SMTP, envelope: Envelope, content: bytes) -> Deli
 
 
 def _last_word(server: smtplib.SMTP) -> tuple[int, bytes]:
+    """The reply to the whole mail, which may take much longer than any other."""
     connection = server.sock
     assert connection
     usual = connection.gettimeout()
