@@ -10,7 +10,7 @@ from contextlib import closing
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from threading import Thread
 
-from support import CHECKOUT
+from support import CHECKOUT, wait_until
 
 
 def examples(page):
@@ -89,6 +89,7 @@ def test_sentry(make_site):
         box.site.enqueue("sleepy")
         id = box.site.enqueue("broken")
         box.command("--wait")
+        wait_until(lambda: events)  # Sentry's own flush waits for only two seconds.
         server.shutdown()
     assert [job["state"] for job in box.jobs()] == ["waiting", "failed"]
     [event] = events
