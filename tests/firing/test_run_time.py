@@ -113,6 +113,82 @@ def test_a_bad_one_is_refused_and_leaves_the_good_one(make_site):
     assert site.schedules() == good
 
 
+TYPED = """
+from dataclasses import dataclass
+from datetime import date
+from decimal import Decimal
+from typing import Any, Literal, Optional
+from minutely import job
+
+@dataclass
+class Address:
+    town: str
+
+@job(concurrency_key="{who}")
+def typed(
+    n: int = 0, day: date = None, price: "Decimal | None" = None, kind: Literal["a", 1] = "a",
+    ids: Optional[list[int]] = None, either: date | str = "", more: dict[str, Any] = {},
+    home: Address | None = None, who="all",
+):
+    pass
+"""
+
+
+def test_it_refuses_just_the_args_that_would_fail_the_job(make_site):
+    box = make_site(jobs={"typed": TYPED})
+    tried = [
+        {key: value}
+        for key in ("n", "day", "price", "kind", "ids", "either", "more")
+        for value in (None, True, 1, "1", 1.5, "a", "2027-01-04", ["1"], ["a"], {"a": 1})
+    ]
+    refusals = []
+    for args in tried:
+        try:
+            box.site.schedule("a", "typed", args, every="1d")
+            refusals.append(None)
+        except UsageError as error:
+            refusals.append(str(error).removeprefix("The schedule a is refused: ").partition(":")[0])
+    box.site.enqueue_many("typed", tried)
+    box.drain()
+    assert refusals == [job["error"] and job["error"].partition(":")[0] for job in box.jobs("typed")]
+    assert 15 < refusals.count(None) < 30
+
+
+def test_a_class_of_the_apps_is_checked_where_this_site_has_been_imported(make_site):
+    box, other = make_site(jobs={"typed": TYPED}), make_site(jobs={"typed": TYPED.replace("town", "city")})
+    box.site.enqueue("typed")
+    box.drain()
+    box.site.schedule("a", "typed", {"home": {"town": "Kano"}}, every="1d")
+    other.site.schedule("a", "typed", {"home": {"city": "Kano"}}, every="1d")
+    with pytest.raises(UsageError, match="argument 'home' of typed does not fit"):
+        box.site.schedule("a", "typed", {"home": {"city": "Kano"}}, every="1d")
+
+
+def test_it_is_checked_against_an_edit_that_has_just_been_made(make_site):
+    box = make_site(jobs={"typed": TYPED})
+    box.site.enqueue("typed")
+    box.drain()
+    (box.root / "jobs" / "typed.py").write_text(TYPED.replace("n: int = 0", "n: str = ''"))
+    box.site.schedule("a", "typed", {"n": "seven"}, every="1d")
+    assert box.site.schedules()[0].args == {"n": "seven"}
+
+
+def test_the_args_of_a_trigger_in_tick_toml_are_checked_too(make_site):
+    with pytest.raises(UsageError, match=r"triggers\.t\.args: The argument 'n' of typed does not fit"):
+        make_site('[triggers.t]\nevery = "1d"\njob = "typed"\nargs = { n = "seven" }', {"typed": TYPED})
+
+
+def test_a_concurrency_key_that_cannot_be_stored_is_refused_and_later_stops_nothing(make_site):
+    box = make_site(jobs={"typed": TYPED})
+    with pytest.raises(UsageError, match="A key is printable text"):
+        box.site.schedule("a", "typed", {"who": "a\0"}, cron="0 8 * * *")
+    box.site.schedule("a", "typed", {"either": "a\0"}, cron="0 8 * * *")
+    box.site.schedule("b", "typed", {"either": "b"}, cron="0 8 * * *")
+    (box.root / "jobs" / "typed.py").write_text(TYPED.replace("{who}", "{either}"))
+    at(box, "04T08:00")
+    assert [job["concurrency_key"] for job in box.jobs()] == ["trigger:a", "b"]
+
+
 def test_one_that_goes_bad_harms_only_itself_and_recovers(box):
     for n, calendar in enumerate([None, "office", "office", None]):
         box.site.schedule(f"s{n}", "digest", {"user_id": n}, cron="0 8 * * *", calendar=calendar)

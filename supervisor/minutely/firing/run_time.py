@@ -13,9 +13,8 @@ from minutely.config.base import convert, plain
 from minutely.config.schedule import CatchUp, CommandOverrides, Moment, TriggerSettings
 from minutely.config.sections import NAME, check_name
 from minutely.errors import UsageError
-from minutely.firing import definitions
+from minutely.firing import checking, definitions
 from minutely.firing.cursors import Cursor
-from minutely.queue import arguments
 from minutely.schedule import build
 from minutely.site.context import Context
 from minutely.store import holds, schedules
@@ -57,7 +56,12 @@ def put(site: Context, name: str, job: str, args: Mapping[str, Any] | None, keys
     """Make a schedule, or replace the one of that name if it differs."""
     check_name("schedule", name)
     try:
-        new = _checked(site, name, job, args, keys)
+        try:
+            new = _checked(site, name, job, args, keys)
+        except UsageError:
+            if site.in_transaction or not site.refresh():  # An edit may just have added what it needs.
+                raise
+            new = _checked(site, name, job, args, keys)
     except UsageError as error:
         raise UsageError(f"The schedule {name} is refused: {error}") from None
     db = site.db
@@ -80,13 +84,16 @@ def _checked(
     for key in keys:
         if key == "command" or key in CommandOverrides.__struct_fields__:
             raise UsageError(f"it takes no {key}. It names a job, and that has the options it declares.")
-    spec = site.spec(job, exact=site.is_behind)
+    site.spec(job)  # It refuses an unknown job.
+    plan = site.plan
     given = {"from" if key == "from_" else key: value for key, value in keys.items() if value is not None}
-    given |= {"job": job, "args": arguments.decode_args(job, arguments.encode_args(job, spec, args))}
+    given |= {
+        "job": job,
+        "args": checking.checked_args(plan, job, args, checking.function_at_hand(plan, job)),
+    }
     settings = convert(given, TriggerSettings)
     if settings.at_boot:
         raise UsageError("@reboot is only for tick.toml.")
-    arguments.concurrency_key(job, spec, settings.args)
     stored = {key: value for key in given if (value := getattr(settings, "from_" if key == "from" else key))}
     now, text = site.time(), msgspec.json.encode(plain(stored), order="sorted").decode()
     cursor = Cursor(site, TriggerRow(name, now, now, schedule=text, revision=time.time_ns()))

@@ -1,14 +1,11 @@
-"""Building a site's timetables, and refusing those that cannot work."""
+"""Building a site's timetables, and naming the trigger whose timetable fails."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from minutely.config.addresses import storable
-from minutely.config.base import blame
-from minutely.errors import ConfigError, MinutelyError
-from minutely.firing import definitions
+from minutely.errors import MinutelyError
 from minutely.firing.definitions import Definition
-from minutely.queue import arguments
 from minutely.schedule import build
 from minutely.schedule.timetable import Era, Timetable
 from minutely.schedule.wrappers import Between
@@ -59,25 +56,3 @@ def timetable(site: Context, what: Definition, earlier: Iterable[Rule] = ()) -> 
 def stored_timing(site: Context, what: Definition) -> str:
     """The rule as it is kept in the database; nothing for a Python trigger."""
     return build.timing(site.config, what.settings) if what.settings else ""
-
-
-def check_config(site: Context) -> None:
-    """Raise a ConfigError that names the first calendar or trigger of tick.toml that cannot work."""
-    for name in site.config.calendars:
-        build.calendar(site.config, name)
-    for name, settings in site.config.triggers.items():
-        if name in site.plan.jobs and site.plan.jobs[name].scheduled:
-            raise ConfigError(f"triggers.{name}: the job of that name has a trigger in its code. Rename one.")
-        job = settings.job or name
-        if spec := site.plan.jobs.get(job):
-            with blame(f"triggers.{name}.args"):
-                arguments.encode_args(job, spec, settings.args)
-                arguments.concurrency_key(job, spec, settings.args)
-        elif not site.plan.broken:  # else it may be in the module that fails, which must stop no other
-            raise ConfigError(f"triggers.{name}.job: there is no job {job!r}.{site.plan.hint(job)}")
-        try:
-            table = timetable(site, definitions.find(site, name))
-        except ConfigError as error:  # It begins with one of the trigger's keys.
-            raise ConfigError(f"triggers.{name}.{error}") from None
-        with blame(f"triggers.{name}"):
-            build.require_firing(table.eras[-1], site.time())

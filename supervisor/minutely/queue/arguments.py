@@ -8,6 +8,7 @@ from minutely.queue import values
 from minutely.site.plan import JobSpec
 
 LIMIT = 1024**2
+LONGEST_KEY = 500
 
 
 def encode_args(name: str, spec: JobSpec, args: Mapping[str, Any] | None) -> str:
@@ -90,6 +91,13 @@ def concurrency_key(name: str, spec: JobSpec, args: Mapping[str, Any] | None) ->
         return spec.concurrency_key.format_map(spec.defaults | given)
     except (LookupError, ValueError, AttributeError, TypeError) as error:
         raise UsageError(f"The concurrency key {spec.concurrency_key!r} of {name} needs {error}.") from None
+
+
+def checked_key(key: str | None) -> str | None:
+    """Refuses a key that a database might not store."""
+    if key is not None and not (isinstance(key, str) and 0 < len(key) <= LONGEST_KEY and key.isprintable()):
+        raise UsageError(f"A key is printable text of 1 to {LONGEST_KEY} characters, not {key!r:.60}.")
+    return key
 
 
 def _too_large(data: bytes | str, subject: str) -> UsageError:

@@ -26,7 +26,6 @@ Args = Mapping[str, Any]
 Notify = Callable[[], object]
 """Tells the site's processes of new work, once it is committed."""
 
-LONGEST_KEY = 500
 LAST_TIME = 99_999_999_999
 
 
@@ -83,12 +82,13 @@ def enqueue_encoded(
     queue, priority, run_at = _placing(site, spec, now, options)
     expires_at, shared_key, after, once = _expiry(spec, run_at, options), None, None, 0
     if options or key is not None:
-        shared_key = _key(options.get("concurrency_key") or None)
+        shared_key = arguments.checked_key(options.get("concurrency_key") or None)
         after, once = _after(site, options), _once(key, options)
     if site.is_behind and key is None and _awaits_routing(name, options):
         queue, priority = UNROUTED, options.get("priority") or 0
     elif spec.concurrency_key and not shared_key:
-        shared_key = _key(arguments.concurrency_key(name, spec, arguments.decode_args(name, text)))
+        declared = arguments.concurrency_key(name, spec, arguments.decode_args(name, text))
+        shared_key = arguments.checked_key(declared)
     fields = name, text, queue, priority, run_at, now, shared_key, expires_at
     job = NewJob(*fields) if key is None else KeyedJob(*fields, key, once)
     if FRAMEWORKS and (outers := outer.transactions(site)):
@@ -185,7 +185,7 @@ def enqueue_many(
         priority,
         run_at,
         now,
-        _key(options.get("concurrency_key")),
+        arguments.checked_key(options.get("concurrency_key")),
         _expiry(spec, run_at, options),
     )
     with site.db.transaction() as db:
@@ -202,10 +202,9 @@ def enqueue_fired(site: Context, firings: Iterable[Fired]) -> list[int]:
             fields = fired._asdict()
             name, args = fields.pop("job"), fields.pop("args")
             spec = site.plan.jobs.get(name) or JobSpec()
-            with suppress(UsageError):
-                fields["concurrency_key"] = (
-                    arguments.concurrency_key(name, spec, args) or fired.concurrency_key
-                )
+            with suppress(UsageError):  # One job's key must not stop the firing of the others.
+                declared = arguments.checked_key(arguments.concurrency_key(name, spec, args))
+                fields["concurrency_key"] = declared or fired.concurrency_key
             text = msgspec.json.encode(args).decode()
             due = fired.due_at or now
             fields["expires_at"] = _expiry(spec, due, {})
@@ -275,12 +274,6 @@ def _after(site: Context, options: Options) -> After | None:
 
 
 def _once(key: str | None, options: Options) -> int:
-    if _key(key) is None and options.get("once"):
+    if arguments.checked_key(key) is None and options.get("once"):
         raise UsageError("`once` needs a key, which says what is to happen only once.")
     return int(bool(options.get("once")))
-
-
-def _key(key: str | None) -> str | None:
-    if key is not None and not (isinstance(key, str) and 0 < len(key) <= LONGEST_KEY and key.isprintable()):
-        raise UsageError(f"A key is printable text of 1 to {LONGEST_KEY} characters, not {key!r:.60}.")
-    return key

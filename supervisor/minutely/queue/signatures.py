@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Mapping
 from functools import cached_property, partial
 from types import FunctionType, MethodType, SimpleNamespace
-from typing import TYPE_CHECKING, Any, get_type_hints
+from typing import TYPE_CHECKING, Any, Optional, get_type_hints
 
 import msgspec
 
@@ -56,6 +56,11 @@ class Signature:
                 except FAULTS as error:
                     self._refuse(key, args[key] is None, error)
 
+    def argument_types(self) -> dict[str, Any]:
+        """What each annotated argument may be. That includes None, if it is the default."""
+        hints = {key: hint for key, hint in self._hints.items() if key != "return"}
+        return {key: Optional[hint] if self._defaults_to_none(key) else hint for key, hint in hints.items()}  # noqa: UP045
+
     def encode_result(self, result: object) -> str:
         if self._is_ambiguous:
             result = values.marked(result, self._result_reader)
@@ -83,10 +88,13 @@ class Signature:
         return args
 
     def _refuse(self, key: str, is_none: bool, error: Exception) -> None:
-        if not (is_none and key in self._parameters and self._parameters[key].default is None):
+        if not (is_none and self._defaults_to_none(key)):
             raise UsageError(
                 f"The argument {key!r:.100} of {self._name} does not fit: {_cause(error)}."
             ) from None
+
+    def _defaults_to_none(self, key: str) -> bool:
+        return key in self._parameters and self._parameters[key].default is None
 
     def _reader(self, key: str) -> Reader:
         is_named = key in self._readers or key in self._parameters

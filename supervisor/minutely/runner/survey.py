@@ -23,7 +23,8 @@ from minutely.config.environment import read_env_file, read_text, redact
 from minutely.config.schedule import TriggerSettings
 from minutely.config.sections import DEFAULT_MODULES, CommandSettings, Config, JobOptions
 from minutely.errors import ConfigError, UsageError, suggestion
-from minutely.firing.timetables import check_config
+from minutely.firing.checking import check_config
+from minutely.queue import outlines
 from minutely.queue.values import FAULTS, read_plain, write
 from minutely.runner import service, vetting
 from minutely.schedule import zone_rules
@@ -287,6 +288,7 @@ def _spec(declared: Declaration) -> JobSpec:
         required=frozenset(p.name for p in named if p.default is p.empty and not open_ended),
         accepted=None if takes_any else frozenset(p.name for p in named),
         defaults={p.name: _as_given(p.default) for p in in_key if p.default is not p.empty},
+        types=outlines.of(declared.name, declared.function),
         scheduled=declared.trigger is not None,
         catch_up=declared.catch_up,
         events=declared.events,

@@ -47,6 +47,8 @@ class JobSpec(CommandOptions, frozen=True, omit_defaults=True):
     """None if any argument is."""
     defaults: dict[str, Any] = {}
     """Those that its concurrency key may need, as JSON values."""
+    types: dict[str, list[Any]] = {}
+    """The outlines of its annotations. See queue/outlines.py."""
     scheduled: bool = False
     catch_up: str | None = None
     events: tuple[str, ...] = ()
