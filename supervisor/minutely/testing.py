@@ -6,11 +6,13 @@ import subprocess
 import sys
 import tomllib
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from datetime import datetime, timedelta
 from email import message_from_bytes, policy
 from email.message import EmailMessage
 from pathlib import Path
+from textwrap import dedent
+from threading import Lock
 from typing import Any
 
 import msgspec
@@ -18,16 +20,19 @@ import msgspec
 from minutely import times
 from minutely.api.handles import Handle
 from minutely.api.site import SANDBOXES, Site
-from minutely.api.stalls import SANDBOXED
+from minutely.api.stalls import SANDBOXED, Sandboxed
 from minutely.config.base import convert
 from minutely.config.sections import DEFAULT_MODULES, Config
-from minutely.errors import ConfigError
+from minutely.errors import ConfigError, UsageError
 from minutely.site import modules
+from minutely.site.context import calling_job
 from minutely.site.lookalikes import reusing_survey
 from minutely.slots.slot import Slots
 from minutely.state.files import OUTBOX
 from minutely.store import jobs as stored_jobs
 from minutely.ticking import control, full, inline
+
+_OURS = b"# Written by a Sandbox.\n"
 
 
 class Sandbox:
@@ -49,7 +54,9 @@ class Sandbox:
         env: Mapping[str, str] | None = None,
     ) -> None:
         self.root = Path(os.path.abspath(folder))
+        _require_unused(self.root)
         self.root.mkdir(parents=True, exist_ok=True)
+        (self.root / ".env").write_bytes(_OURS)
         self._write_config(config)
         # A TICK_DATABASE in the developer's shell must not lead a test to their real database.
         variables = {"TICK_DATABASE": ""}
@@ -60,15 +67,15 @@ class Sandbox:
             variables["PYTHONPATH"] = _share_imports(str(self._copy(Path(os.path.abspath(jobs)))))
         variables |= env or {}
         lines = (f"{name}={msgspec.json.encode(value).decode()}\n" for name, value in variables.items())
-        (self.root / ".env").write_text("".join(lines), encoding="utf-8")
+        (self.root / ".env").write_bytes(_OURS + "".join(lines).encode())
         with reusing_survey(self.root):
             self.site = Site(self.root, now)
+        self._draining = Lock()
         SANDBOXES.append(self.site)
-        SANDBOXED.add(self.site.state)
+        SANDBOXED[self.site.state] = Sandboxed(self.drain, set())
 
     def write_job(self, module: str, source: str) -> None:
-        from textwrap import dedent
-
+        """Write a job module. Its source may be indented."""
         file = self.root / self._folders[0] / f"{module.replace('.', '/')}.py"
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_text(dedent(source), encoding="utf-8")
@@ -123,15 +130,17 @@ class Sandbox:
 
     def drain(self) -> None:
         """Tick, then run jobs until none is ready. A retry is ready once the clock has been advanced."""
-        self.tick()
-        if "asyncio" in sys.modules and sys.modules["asyncio"]._get_running_loop():
-            from concurrent.futures import ThreadPoolExecutor
+        # Threads take turns, since a worker changes the process's folder. A job that waits has the turn.
+        with nullcontext() if calling_job() else self._draining:
+            self.tick()
+            if "asyncio" in sys.modules and sys.modules["asyncio"]._get_running_loop():
+                from concurrent.futures import ThreadPoolExecutor
 
-            # Jobs need an event loop of their own, and this thread has an async test's.
-            with ThreadPoolExecutor(1) as aside:
-                aside.submit(inline.run_ready, self.site).result()
-        else:
-            inline.run_ready(self.site)
+                # Jobs need an event loop of their own, and this thread has an async test's.
+                with ThreadPoolExecutor(1) as aside:
+                    aside.submit(inline.run_ready, self.site).result()
+            else:
+                inline.run_ready(self.site)
 
     def jobs(self, name: str | None = None, state: str | None = None) -> list[dict[str, Any]]:
         """Rows of the jobs table, oldest first. `args` and `result` are JSON text."""
@@ -165,7 +174,7 @@ class Sandbox:
         """End any processes that commands have left, and catch nothing more."""
         if self.site in SANDBOXES:
             SANDBOXES.remove(self.site)
-        SANDBOXED.discard(self.site.state)
+        SANDBOXED.pop(self.site.state, None)
         if Slots(self.site).recorded():
             self.site.frozen_at = self.site.frozen_at if self.site.config.sandbox else None
             control.stop(self.site)
@@ -176,6 +185,17 @@ class Sandbox:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _require_unused(root: Path) -> None:
+    """Refuse a folder with settings that no Sandbox wrote, since they would be overwritten."""
+    env = root / ".env"
+    is_ours = env.exists() and env.read_bytes().startswith(_OURS)
+    if not is_ours and (env.exists() or (root / "tick.toml").exists()):
+        raise UsageError(
+            f"{root} has a tick.toml or .env of its own.",
+            "Give the Sandbox an empty folder, and name the folder of your jobs with jobs=.",
+        )
 
 
 def _share_imports(home: str) -> str:

@@ -1,6 +1,8 @@
 """Waits and handles that must not hang or name the wrong job."""
 
 import asyncio
+import os
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import pytest
@@ -9,6 +11,7 @@ from minutely import Job, UsageError
 from minutely.api import stalls
 from minutely.queue import watching
 from minutely.site.declarations import DECLARED
+from minutely.testing import Sandbox
 
 JOBS = """
 import asyncio
@@ -111,3 +114,44 @@ def test_the_handle_of_a_rolled_back_enqueue_never_names_the_next_job(sandbox):
             with pytest.raises(UsageError, match="rolled back"):
                 act()
     assert (kept.state, later.state) == ("waiting", "waiting")
+
+
+WOKEN = """
+import os
+from minutely import current, job
+
+@job(backoff=0.1)
+def where(fail_first=False):
+    assert not (fail_first and current().attempt == 1)
+    return os.getpid()
+
+@job(attempts=1)
+def asks():
+    site = current().site
+    return [where.using(wake=True).enqueue().wait(), site.job(site.enqueue("where", wake=True)).wait()]
+
+@job(attempts=1)
+async def awaits():
+    return await where.using(wake=True).enqueue()
+"""
+
+
+def test_a_job_that_the_app_wakes_and_waits_for_runs_in_the_tests_process(make_site, tmp_path, monkeypatch):
+    monkeypatch.setattr(watching, "LONGEST_SLEEP", 0.02)
+    real, here, folder = make_site(jobs={"woken": WOKEN}).site, os.getpid(), os.getcwd()
+    with Sandbox(tmp_path / "test", jobs={"woken": WOKEN}, now=None) as box:
+        assert real.job(real.enqueue("where", {"fail_first": True}, wake=True)).wait() == here
+        where = Job(DECLARED["jobs.woken", "where"]).using(wake=True)
+
+        async def view():
+            return await (await where.aenqueue())
+
+        assert asyncio.run(view()) == where.enqueue().wait("30s") == here
+        with ThreadPoolExecutor(4) as requests:
+            assert set(requests.map(lambda _: where.enqueue().wait(), range(8))) == {here}
+        parents = [box.site.enqueue("asks")]
+        box.drain()
+        parents.append(box.site.enqueue("awaits"))
+        box.drain()
+        assert list(map(box.result, parents)) == [[here, here], here]
+        assert not list(box.site.state.glob("slots/*.json")) and os.getcwd() == folder

@@ -1,7 +1,7 @@
 """A job that has been enqueued, as the program that enqueued it sees it."""
 
 import time
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Generator, Sequence
 from contextlib import closing
 from functools import partial
 from math import inf
@@ -44,14 +44,13 @@ class JobFailed(MinutelyError):
 class Handle(Generic[Result]):
     """One job, by its `id`. All else is read afresh each time. `await handle` waits for its result."""
 
-    __slots__ = ("_before_wait", "_made_in", "_signature", "_site", "id")
+    __slots__ = ("_made_in", "_signature", "_site", "id")
 
     def __init__(self, site: Context, id: int, signature: Signature | None = None) -> None:
         self.id = id
         self._site = site
         self._signature = signature
         self._made_in: Sequence[OpenTransaction] = ()
-        self._before_wait: Callable[[], object] | None = None
 
     def __repr__(self) -> str:
         return f"<Handle of job {self.id}>"
@@ -83,8 +82,7 @@ class Handle(Generic[Result]):
         """
         deadline = inf if timeout is None else time.monotonic() + times.seconds(timeout)
         if not (job := self._read()).has_ended:
-            self._begin_wait()
-            stall = Stall(self._site, self.id)
+            stall = self._begin_wait()
             with closing(Watcher(self._site)) as watcher:
                 while not (job := self._read()).has_ended:
                     if (left := deadline - time.monotonic()) <= 0:
@@ -93,6 +91,8 @@ class Handle(Generic[Result]):
                         )
                     if timeout is None:
                         stall.check()
+                    else:
+                        stall.run_if_woken()
                     watcher.sleep(left)
         return self._outcome(job)
 
@@ -100,8 +100,8 @@ class Handle(Generic[Result]):
         from minutely.queue.awaiting import ending
 
         self._require_kept()
-        self._begin_wait()
-        check = Stall(self._site, self.id).check if self._site.state in SANDBOXED else None
+        stall = self._begin_wait()
+        check = stall.check if self._site.state in SANDBOXED else None
         job = yield from ending(self._site, self.id, check).__await__()
         return self._outcome(job or self._read())
 
@@ -129,11 +129,12 @@ class Handle(Generic[Result]):
             return job
         raise UsageError(f"There is no job {self.id}. It was rolled back, or retention has removed it.")
 
-    def _begin_wait(self) -> None:
+    def _begin_wait(self) -> Stall:
         if self._site.in_transaction:
             raise UsageError(f"Job {self.id} cannot be waited for inside a transaction.", "Wait after it.")
-        if self._before_wait:
-            self._before_wait()
+        stall = Stall(self._site, self.id)
+        stall.run_if_woken()
+        return stall
 
     def _outcome(self, job: Standing) -> Result:
         if job.state != "done":

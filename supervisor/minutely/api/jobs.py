@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar, Unpack
 
 from minutely.api.finding import Named, site_for
 from minutely.api.handles import Handle
-from minutely.api.site import SANDBOXES
 from minutely.errors import ConfigError, UsageError
 from minutely.queue import enqueueing
 from minutely.queue.enqueueing import Options
@@ -63,13 +62,10 @@ class Job(Generic[P, R]):
             text = self._signature.encode_args(spec, args, kwargs)
         except UsageError:  # An edit may have changed its parameters.
             text = self._signature.encode_args(spec := site.spec(self.name, exact=True), args, kwargs)
-        caught = bool(SANDBOXES) and site is not self._site
-        notify = site.ring if caught else site._notify(site, options)
+        notify = site._notify(site, self.name, options, is_named=site is self._site)
         id = enqueueing.enqueue_encoded(site, self.name, spec, text, self._key, options, notify)
         handle: Handle[Any] = Handle(site, id, self._signature)
         handle._made_in = open_transactions(site.db)
-        if caught and options.get("wake"):
-            handle._before_wait = site.wake  # A test runs its jobs itself, unless the app waits for one.
         return handle
 
     @overload

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 
 from minutely.api.handles import Handle, wake
+from minutely.api.stalls import catch_wake
 from minutely.errors import UsageError
 from minutely.mail.message import Attachment
 from minutely.problems import Problem
@@ -58,10 +59,15 @@ class Access:
         """`_send`, as part of a framework's transaction if the caller has one on the same database."""
         return self._send(lambda site: outer.joining(site, outer.transactions(site), lambda _: act(site)))
 
-    def _notify(self, destination: "Site", options: Options) -> Callable[[], object]:
-        """A test runs its jobs itself, so an app's `wake` starts nothing in the Sandbox that caught it."""
-        wakes = options.get("wake") and self._do(lambda site: site is destination)
-        return destination.wake if wakes else destination.ring
+    def _notify(
+        self, destination: "Site", name: str, options: Options, is_named: bool = True
+    ) -> Callable[[], object]:
+        """What to call after an enqueue. In a Sandbox, only a test that names its site starts processes."""
+        if not options.get("wake"):
+            return destination.ring
+        if SANDBOXES and (calling_job() or not (is_named and self._do(lambda site: site is destination))):
+            return catch_wake(destination, name)
+        return destination.wake
 
     def query(self, sql: str, params: Params = ()) -> list[Row]:
         """All rows of a query. Each is indexed by position or by column name."""
@@ -92,13 +98,13 @@ class Access:
         wake: start a supervisor if none is running, rather than wait for the next tick.
         """
         return self._send(
-            lambda site: enqueueing.enqueue(site, name, args, key, options, self._notify(site, options))
+            lambda site: enqueueing.enqueue(site, name, args, key, options, self._notify(site, name, options))
         )
 
     def enqueue_many(self, name: str, each: Iterable[Args | None], **options: Unpack[Options]) -> list[int]:
         """Add one job for each set of args, all of them or none. It takes `enqueue`'s options, but no key."""
         return self._send(
-            lambda site: enqueueing.enqueue_many(site, name, each, options, self._notify(site, options))
+            lambda site: enqueueing.enqueue_many(site, name, each, options, self._notify(site, name, options))
         )
 
     def send_mail(
