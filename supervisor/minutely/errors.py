@@ -41,6 +41,14 @@ class FileInUse(MinutelyError):
     """A file cannot be replaced for as long as another program has it open."""
 
 
+def in_words(error: Exception) -> str:
+    """Its message. That of an OSError is made a sentence, which names the file."""
+    if not isinstance(error, OSError):
+        return str(error)
+    place = f"{error.filename}: " if error.filename else ""
+    return f"{place}{error.strerror or error}."
+
+
 def suggestion(word: str, choices: Iterable[str]) -> str:
     """A sentence, with its leading space, that offers the nearest of `choices`, or else a short list."""
     from difflib import get_close_matches

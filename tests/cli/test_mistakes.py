@@ -1,11 +1,13 @@
 """What a new user gets wrong is answered with its cure, and without the engine's noise."""
 
+import shutil
 import subprocess
 import sys
 
 import pytest
 
 from minutely import ConfigError, Site, UsageError
+from minutely.testing import Sandbox
 
 SHOP = """
     import time
@@ -130,3 +132,49 @@ def test_a_sandbox_imports_the_apps_own_package(tmp_path):
         (tmp_path / name).write_text(text, encoding="utf-8")
     done = subprocess.run([sys.executable, "-m", "pytest"], cwd=tmp_path, capture_output=True, text=True)
     assert "1 passed" in done.stdout, done.stdout
+
+
+@pytest.mark.parametrize("was_opened", [True, False])
+def test_a_site_whose_config_never_worked_can_be_stopped(shop, tick, was_opened):
+    shop.site.close()
+    if not was_opened:
+        shutil.rmtree(shop.site.state)
+    (shop.root / "tick.toml").write_text("sandbox = true\n[workers]\nmaxx = 1")
+    code, out, errors = tick(shop.root, "stop")
+    assert code == 0 and "Stopped" in out and "maxx" in errors and shop.site.stopped
+    assert tick(shop.root / "jobs", "stop")[0] == 2 and not (shop.root / "jobs" / "state").exists()
+
+
+@pytest.mark.parametrize("name", ["tick.toml", ".env"])
+def test_a_sandbox_overwrites_no_real_settings(tmp_path, name):
+    (tmp_path / name).write_text("# mine")
+    with pytest.raises(UsageError, match="empty folder"):
+        Sandbox(tmp_path)
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["# mine"]
+    for _ in range(2):
+        Sandbox(tmp_path / "again").close()
+
+
+def test_no_command_passes_a_servers_words_to_the_terminal_raw(make_site, tick):
+    box = make_site()
+    box.site.send_mail("Hello", "text", to="a@example.com")
+    box.site.db.execute("UPDATE mails SET error = ?", ("\x1b]0;title\x07 \x9b2J",))
+    for command in ("list", "show 1", "list --json", "show 1 --json"):
+        out = tick(box, "mail", *command.split())[1]
+        assert "title" in out and not {"\x1b", "\x07", "\x9b"} & set(out), command
+
+
+def test_following_a_log_prints_each_line_once_and_whole(make_site, tick, monkeypatch):
+    box = make_site(env={"API_KEY": "s3cret-value"})
+    log, writes = box.site.state / "logs" / "worker-1.log", ["two s3cret", "-value\nthree\n"]
+    log.parent.mkdir(exist_ok=True)
+    log.write_text("one\n")
+
+    def write_instead(_):
+        if not writes:
+            raise KeyboardInterrupt
+        with log.open("a") as file:
+            file.write(writes.pop(0))
+
+    monkeypatch.setattr("minutely.cli.logs.time.sleep", write_instead)
+    assert tick(box, "logs", "-f")[1] == "one\ntwo ***\nthree\n"

@@ -208,3 +208,10 @@ def test_force_keeps_the_secrets_that_the_site_still_has(sqlite_site, tick, file
     tick(box, "backup", file)
     code, said, _ = tick(box, "restore", "--force", file)
     assert code == 0 and "hunter22" in (box.root / "tick.toml").read_text() and "Put back" not in said
+
+
+def test_only_the_databases_own_files_are_passed_over(sqlite_site, tick, file):
+    box = sqlite_site('database = "jobs/shop"')
+    box.write_job("shopping", "")
+    assert tick(box, "backup", file)[0] == 0
+    assert [name for name in members(file) if name.startswith("jobs/")] == ["jobs/shopping.py"]

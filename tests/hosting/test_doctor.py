@@ -48,7 +48,7 @@ def test_a_broken_database_stops_no_other_check(sqlite_site, tick):
     box.site.close()
     (box.root / "state" / "tick.db").write_bytes(b"garbage " * 1000)
     code, out, _ = tick(box, "doctor")
-    assert code == 1 and "tick restore" in out and all(check in out for check in CHECKS)
+    assert code == 1 and out.count("tick restore") == 1 and all(check in out for check in CHECKS)
 
 
 def test_jobs_commands_and_mail_are_checked(make_site, tick):
@@ -114,3 +114,17 @@ def test_a_host_that_kills_what_a_tick_leaves_is_named(box):
     slot.save()
     said = finding(box.root, "detached")
     assert said.startswith("problem") and "--wait --for" in said
+
+
+def test_a_fault_that_stops_several_checks_is_named_once(box, tick):
+    (box.root / "tick.toml").write_text("sandbox = true\n[workers]\nmaxx = 1")
+    code, out, _ = tick(box, "doctor")
+    assert code == 2 and out.count("maxx") == 1 and all(check in out for check in CHECKS)
+
+
+def test_stopped_ticks_are_seen_without_a_config(tmp_path):
+    (tmp_path / "tick.toml").write_text("typo")
+    (tmp_path / "state").mkdir()
+    for age in (3720, 3660, 3600):
+        ticks.note(tmp_path / "state", time.time() - age)
+    assert finding(tmp_path, "cron").startswith("problem: Ticks have stopped")

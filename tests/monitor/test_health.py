@@ -134,3 +134,17 @@ def test_the_supervisors_log_holds_two_weeks_at_most(make_site):
         sandbox.tick()
     kept = [int(day) for file in (log.with_suffix(".log.1"), log) for day in file.read_text().split()]
     assert 7 <= len(kept) <= 14 and kept == list(range(40))[-len(kept) :]
+
+
+@pytest.mark.parametrize("config", ["", "apps = ['jobs.fails']"])
+def test_a_syntax_error_is_told_once_whatever_it_holds_up(make_site, tick, config):
+    sandbox = make_site(config, FAILS | {"also": "import jobs.fails"})
+    sandbox.tick()
+    sandbox.write_job("fails", "def broken(:")
+    sandbox.site.refresh()
+    sandbox.site.enqueue("fails")
+    sandbox.drain()
+    for command in (["status"], ["doctor"], []):
+        said = "".join(tick(sandbox, *command)[1:])
+        assert said.count("SyntaxError") == 1 and "jobs.fails" in said, said
+        assert config or "jobs.also" in said

@@ -4,10 +4,11 @@ import os
 import re
 import shutil
 import subprocess
+from contextlib import suppress
 
 import pytest
 
-from minutely.monitor import page
+from minutely.monitor import health, page
 
 pytestmark = pytest.mark.usefixtures("table")
 
@@ -156,3 +157,17 @@ def test_the_page_fits_a_browser(box, tmp_path, width):
     seen = json.loads(re.search(r"<body>(\{.*\})", dom)[1])
     assert (seen["overflow"], seen["active"], seen["requests"]) == (0, 0, 0)
     assert seen["mark"] > 1 and seen["axis"] > 0.5
+
+
+@pytest.mark.parametrize("lost", ["problems", "trigger_skips"])
+def test_a_lost_table_never_leaves_a_stale_page_untold(make_site, lost):
+    box = make_site(f"{CONFIG}[status]\nhtml = 'status.html'", {"work": JOBS})
+    box.tick()
+    page.chore(box.site)
+    box.site.db.execute(f"DROP TABLE {lost}")
+    with suppress(Exception):  # It may have nowhere to note how it went.
+        page.chore(box.site)
+    if lost == "problems":
+        assert "The database cannot be used" in (box.root / "status.html").read_text()
+    else:
+        assert "cannot be refreshed" in str(health.problems(box.site)["status page"])

@@ -1,13 +1,12 @@
 """`tick backup` and `tick restore`."""
 
-import os
 from datetime import UTC
 from pathlib import Path
 
 import click
 
 from minutely.api.site import Site
-from minutely.cli import open_site, options, pass_site, printable, shell_word
+from minutely.cli import open_site, options, pass_site, say, section, shell_word, site_folder
 from minutely.errors import MinutelyError
 from minutely.store import holds
 from minutely.times import readable
@@ -31,11 +30,11 @@ def backup(site: Site, file: Path, secrets: bool, quiet: bool) -> None:
 
     saved = back_up(site, file, secrets)
     if not quiet:
-        _say(f"Wrote {saved.files:,} files to {file} ({file.stat().st_size:,} bytes).")
+        say(f"Wrote {saved.files:,} files to {file} ({file.stat().st_size:,} bytes).")
         if saved.withheld:
-            _say(f"Left out, unless you give --secrets: {_some(saved.withheld)}.")
+            say(f"Left out, unless you give --secrets: {_some(saved.withheld)}.")
         if saved.left_out:
-            _say(f"Not part of a backup: {_some(saved.left_out)}.")
+            say(f"Not part of a backup: {_some(saved.left_out)}.")
     if saved.unsaved:
         raise MinutelyError(f"{file} holds all but {_some(saved.unsaved)}.", "Save those with pg_dump.")
 
@@ -54,23 +53,23 @@ def restore(file: Path, force: bool) -> None:
     """
     from minutely.hosting.backups import restoring
 
-    root = Path(os.path.abspath(options().site.expanduser()))
+    root = site_folder()
     done = restoring.restore(file, root, force, options().now)
-    _say(f"Restored the backup of {readable(done.manifest.made_at, UTC)} UTC to {root}. The site is stopped.")
+    say(f"Restored the backup of {readable(done.manifest.made_at, UTC)} UTC to {root}. The site is stopped.")
     if done.aside:
-        _say(f"What it replaced is in {done.aside}.")
+        say(f"What it replaced is in {done.aside}.")
     if done.moved_from:
-        _say(f"Its database is now {done.database}, not {done.moved_from}, which may still be in use.")
+        say(f"Its database is now {done.database}, not {done.moved_from}, which may still be in use.")
     if done.manifest.withheld:
-        _say(f"The backup has no secrets. Put back what is missing: {_some(done.manifest.withheld)}.")
+        say(f"The backup has no secrets. Put back what is missing: {_some(done.manifest.withheld)}.")
     if done.server:
-        _say(f"Its database is loaded into {done.server}.")
+        say(f"Its database is loaded into {done.server}.")
     elif done.manifest.postgres:
-        _say(f"No PostgreSQL URL is set, so its database is now {done.database}. See `tick move-database`.")
+        say(f"No PostgreSQL URL is set, so its database is now {done.database}. See `tick move-database`.")
     for statement in done.failed:
-        _say(f"PostgreSQL refused this, so run it once what it needs is there: {statement}")
+        say(f"PostgreSQL refused this, so run it once what it needs is there: {statement}")
     if not (done.database or done.server):
-        _say("The backup has no database. Load yours with pg_restore, then see `tick --dry-run`.")
+        say("The backup has no database. Load yours with pg_restore, then see `tick --dry-run`.")
         return
     try:
         _look_ahead(open_site())
@@ -80,27 +79,23 @@ def restore(file: Path, force: bool) -> None:
 
 def _look_ahead(site: Site) -> None:
     from minutely.hosting.backups.outlook import outlook
+    from minutely.monitor import health
 
-    _say(f"\n`tick --site {shell_word(site.root)} start` would:")
+    say(f"\n`tick --site {shell_word(site.root)} start` would:")
     for title, lines in outlook(site):
-        for number, line in enumerate(lines or ["nothing"]):
-            _say(f"  {'' if number else title:<7}{line}")
-    _say(
+        section(f"  {title}", lines or ["nothing"], 9)
+    say(
         "\nWhatever the original site has done since the backup, these jobs will do, settle and send again.\n"
         "To prevent that, use `tick pause` and `tick cancel` first. Never run both sites."
     )
     if holds.held(site.db, "clock"):
-        _say(
+        say(
             f"The backup's last tick is over 35 days before this host's date, {site.now():%Y-%m-%d}. "
             "No trigger fires until `tick start` confirms that date."
         )
-    for cause in site.plan.broken.values():
-        _say(cause)
+    for problem in health.of_modules(site.plan):
+        say(problem)
 
 
 def _some(names: list[str]) -> str:
     return ", ".join(names[:10]) + (f" and {len(names) - 10:,} more" if names[10:] else "")
-
-
-def _say(text: str) -> None:
-    click.echo(printable(text).encode(errors="replace").decode())

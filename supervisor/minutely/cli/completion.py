@@ -15,17 +15,13 @@ def _jobs(plan: Plan) -> Iterable[str]:
     return (name for name in plan.jobs if not name.startswith("minutely."))
 
 
-def _triggers(plan: Plan) -> Iterable[str]:
-    return definitions.of_plan(plan)
-
-
 def _pausable(plan: Plan) -> Iterable[str]:
-    return [*_triggers(plan), *plan.config.services, *(spec.queue for spec in plan.jobs.values())]
+    return [*definitions.of_plan(plan), *plan.config.services, *(spec.queue for spec in plan.jobs.values())]
 
 
 _NAMES: dict[str, Callable[[Plan], Iterable[str]]] = {
     **dict.fromkeys(("enqueue", "jobs", "retry", "cancel", "dismiss"), _jobs),
-    **dict.fromkeys(("schedule", "why", "run", "backfill"), _triggers),
+    **dict.fromkeys(("schedule", "why", "run", "backfill"), definitions.of_plan),
     **dict.fromkeys(("pause", "resume"), _pausable),
     "logs": lambda plan: plan.config.services,
 }

@@ -1,12 +1,11 @@
 """`tick crontab` and `tick doctor`."""
 
 import os
-from pathlib import Path
 from typing import BinaryIO
 
 import click
 
-from minutely.cli import emit_json, json_option, open_site, options, printable
+from minutely.cli import emit_json, json_option, open_site, options, printable, say, site_folder
 from minutely.errors import UsageError
 
 _COLOURS = {"ok": "green", "unknown": "cyan", "warning": "yellow", "problem": "red"}
@@ -39,20 +38,16 @@ def crontab(install: bool, remove: bool, every: str, importing: bool, file: Bina
     if importing:
         return _import(file)
     if remove:
-        removed = crontab.install(options().site, None)
+        removed = crontab.install(site_folder(), None)
         said = "Removed. `tick stop` ends what still runs." if removed else "The site has no line to remove."
         click.echo(said, err=True)
         return
     site = open_site()
     line = crontab.line(site.root, every)
-    if install:
-        said = (
-            f"Installed.{TERMS.after_install}"
-            if crontab.install(site.root, line)
-            else "It was installed already."
-        )
+    is_new = install and crontab.install(site.root, line)
     click.echo(os.fsencode(line))
     if install:
+        said = f"Installed.{TERMS.after_install}" if is_new else "It was installed already."
         click.echo(f"{said} After three ticks, `tick doctor` shows whether it works.", err=True)
 
 
@@ -66,10 +61,10 @@ def _import(file: BinaryIO | None) -> None:
         raise UsageError(f"{file.name} is not a crontab, which is UTF-8 text of at most 1 MB.")
     else:
         lines = data.decode("utf-8-sig", errors="surrogateescape").split("\n")
-    is_site = (options().site.expanduser() / "tick.toml").exists()
+    is_site = (site_folder() / "tick.toml").exists()
     imported = Import(lines, open_site().plan if is_site else None)
     click.echo(imported.toml.encode(), nl=False)
-    click.echo("\n".join(map(printable, imported.advice)), err=True)
+    say("\n".join(imported.advice), err=True)
 
 
 @click.command()
@@ -85,7 +80,7 @@ def doctor(as_json: bool) -> None:
     """
     from minutely.hosting.doctor import examine
 
-    found = examine(Path(os.path.abspath(options().site.expanduser())), options().now)
+    found = examine(site_folder(), options().now)
     failed = {finding.check for finding in found if finding.verdict == "problem"}
     if as_json:
         emit_json({"healthy": not failed, "checks": found})

@@ -1,5 +1,6 @@
 """Reading logs and events."""
 
+import os
 import time
 from pathlib import Path
 
@@ -9,7 +10,6 @@ from msgspec.structs import asdict
 from minutely.api.site import Site
 from minutely.cli import emit_json, json_option, pass_site, printable, table
 from minutely.errors import UsageError, suggestion
-from minutely.slots import logs as files
 from minutely.slots.in_flight import so_far
 from minutely.state.files import LOGS
 from minutely.store import events as stored
@@ -41,13 +41,30 @@ def logs(site: Site, name: str | None, count: int, follow: bool) -> None:
     while True:
         paths = _logs_of(site, name)
         for path in paths:
-            start, offsets[path] = offsets.get(path), files.size(path)
-            text = files.tail(path, start or 0, site.config.retention.log_size).decode(errors="replace")
+            start, size = offsets.get(path), site.config.retention.log_size
+            text, offsets[path] = _read_on(path, start or 0, size, whole_lines=follow)
             for line in printable(site.redact(text)).splitlines()[-count if start is None else 0 :]:
                 click.echo(f"{path.stem} | {line}" if len(paths) > 1 else line)
         if not follow:
             return
         time.sleep(0.25)
+
+
+def _read_on(log: Path, start: int, limit: int, whole_lines: bool) -> tuple[str, int]:
+    """At most `limit` bytes of what stands after `start`, and where they end.
+
+    A line that is still being written can be left for later, since half a secret would not be blotted out.
+    """
+    try:
+        with open(log, "rb") as file:
+            end = file.seek(0, os.SEEK_END)
+            start = file.seek(max(start if start <= end else 0, end - limit))  # It may have been rotated.
+            data = file.read(limit)
+    except OSError:
+        return "", start
+    if whole_lines:
+        data = data[: max(data.rfind(b"\n"), data.rfind(b"\r")) + 1]
+    return data.decode(errors="replace"), start + len(data)
 
 
 def _logs_of(site: Site, name: str | None) -> list[Path]:
@@ -84,10 +101,5 @@ def events(site: Site, count: int, as_json: bool) -> None:
     if as_json:
         emit_json([asdict(row) | {"at": iso(row.at, site.zone)} for row in rows])
     else:
-        table(
-            ("When", "Event", "Name", "Pid", "Job", "Detail"),
-            (
-                (readable(row.at, site.zone), row.kind, row.name, row.pid, row.job_id, row.detail)
-                for row in rows
-            ),
-        )
+        lines = ((readable(e.at, site.zone), e.kind, e.name, e.pid, e.job_id, e.detail) for e in rows)
+        table(("When", "Event", "Name", "Pid", "Job", "Detail"), lines)

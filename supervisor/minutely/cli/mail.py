@@ -6,7 +6,7 @@ import click
 from msgspec.structs import astuple
 
 from minutely.api.site import Site
-from minutely.cli import emit_json, json_option, pass_site, table
+from minutely.cli import emit_json, json_option, pass_site, say, table
 from minutely.errors import UsageError
 from minutely.mail import outbox
 from minutely.state.files import OUTBOX
@@ -46,7 +46,7 @@ def test(site: Site, addresses: tuple[str, ...], mailing_list: str | None) -> No
     else:
         everyone = ", ".join(box.address for box in envelope.pending.everyone)
         receipt = f" ({outcome.provider_id})" if outcome.provider_id else ""
-        click.echo(f"Accepted by {settings.transport} for {everyone}{receipt}. Check that it arrives.")
+        say(f"Accepted by {settings.transport} for {everyone}{receipt}. Check that it arrives.")
     if note := outbox.note(site):
         click.echo(note)
 
@@ -69,19 +69,14 @@ def list_(site: Site, state: str | None, limit: int, as_json: bool) -> None:
     elif not rows:
         click.echo(f"The outbox has no {state + ' ' if state else ''}mail.")
     else:
-        table(
-            ["mail", "job", "state", "queued", "subject"],
-            [
-                (row.id, row.job_id, row.state, readable(row.created_at, site.zone), row.subject)
-                for row in rows
-            ],
-        )
+        lines = ((m.id, m.job_id, m.state, readable(m.created_at, site.zone), m.subject) for m in rows)
+        table(["mail", "job", "state", "queued", "subject"], lines)
         troubled: dict[str, list[str]] = {}
         for row in rows:
             if trouble := outbox.trouble(site, row):
                 troubled.setdefault(trouble, []).append(str(row.id))
         for trouble, ids in troubled.items():
-            click.echo(f"\nMail {', '.join(ids)}: {trouble}")
+            say(f"\nMail {', '.join(ids)}: {trouble}")
 
 
 @mail.command()
@@ -114,7 +109,7 @@ def show(site: Site, mail_id: int, as_json: bool) -> None:
         return
     for name, value in fields.items():
         if value is not None:
-            click.echo(f"{name:<13}{value}")
+            say(f"{name:<13}{value}")
     for headers, rows in parts.values():
         if rows:
             click.echo()
@@ -122,18 +117,16 @@ def show(site: Site, mail_id: int, as_json: bool) -> None:
 
 
 def _described(site: Site, row: mails.Mail) -> dict[str, Any]:
-    kept = (
-        "id",
-        "job_id",
-        "state",
-        "subject",
-        "mailing_list",
-        "message_id",
-        "transport",
-        "provider_id",
-        "tries",
-    )
-    return {name: getattr(row, name) for name in kept} | {
+    return {
+        "id": row.id,
+        "job_id": row.job_id,
+        "state": row.state,
+        "subject": row.subject,
+        "mailing_list": row.mailing_list,
+        "message_id": row.message_id,
+        "transport": row.transport,
+        "provider_id": row.provider_id,
+        "tries": row.tries,
         "created_at": iso(row.created_at, site.zone),
         "sent_at": iso(row.sent_at, site.zone),
         "next_try_at": iso(row.run_at, site.zone) if row.state == "waiting" else None,

@@ -1,15 +1,17 @@
 """The `tick` command: its own options, and where to find each subcommand when it is asked for."""
 
+import gc
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
 
 import click
 
-from minutely.cli import Group, Options, open_site, printable
-from minutely.errors import ConfigError, MinutelyError, UsageError, suggestion
+from minutely.cli import Group, Options, open_site, require_good_config, say
+from minutely.errors import MinutelyError, UsageError, in_words, suggestion
 from minutely.system import console
 
 COMMANDS = {
@@ -44,12 +46,26 @@ APP_COMMANDS = "minutely.commands"
 TICK_LOG_SIZE = 2**20
 
 
+@contextmanager
+def _importing() -> Iterator[None]:
+    """Keeps the garbage collector off what imports make. It is never garbage, and searching it is slow."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 class LazyGroup(Group):
+    """Imports only the command that is asked for."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         from importlib.metadata import entry_points
 
         return list(dict.fromkeys([*COMMANDS, *sorted(entry_points(group=APP_COMMANDS).names)]))
 
+    @_importing()
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         command: click.Command | None = None
         if cmd_name in COMMANDS:
@@ -128,17 +144,17 @@ def _speak_into_log(root: Path) -> None:
 
 
 def _tick(verbose: bool, dry_run: bool, wait: bool, duration: str | None, inline: bool) -> bool:
-    from minutely import times
-    from minutely.ticking import full
+    with _importing():
+        from minutely import times
+        from minutely.ticking import full
 
     def log(line: str) -> None:
         if verbose or dry_run:
-            click.echo(printable(line))
+            say(line)
 
     site = open_site()
     if dry_run:
-        if site.plan.config_error:
-            raise ConfigError(site.plan.config_error)
+        require_good_config(site)
         full.dry_run(site, log)
         return True
     if wait:
@@ -148,7 +164,7 @@ def _tick(verbose: bool, dry_run: bool, wait: bool, duration: str | None, inline
     if inline:
         from minutely.ticking.inline import tick_inline
 
-        return tick_inline(site, log, lambda line: click.echo(printable(line), err=True))
+        return tick_inline(site, log, lambda line: say(line, err=True))
     return full.tick(site, log)
 
 
@@ -158,6 +174,7 @@ def main(*args: str) -> None:
 
 
 def run(args: Sequence[str], default_site: str) -> int:
+    """Run a command line, tell any failure in words, and return the exit status."""
     console.accept_any_text()
     try:
         code = tick.main(list(args), "tick", standalone_mode=False, obj=default_site)
@@ -171,14 +188,13 @@ def run(args: Sequence[str], default_site: str) -> int:
     except click.Abort:
         return 130
     except MinutelyError as error:
-        click.echo(f"Error: {printable(error)}", err=True)
+        say(f"Error: {error}", err=True)
         return error.exit_code
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except OSError as error:
-        place = f"{error.filename}: " if error.filename else ""
-        click.echo(f"Error: {place}{error.strerror or error}.", err=True)
+        say(f"Error: {in_words(error)}", err=True)
         return 1
     except UnicodeEncodeError:
         click.echo("Error: an argument is not valid UTF-8 text.", err=True)

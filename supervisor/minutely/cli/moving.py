@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from minutely.api.site import Site
-from minutely.cli import pass_site, printable
+from minutely.cli import pass_site, require_good_config, say
 from minutely.config.sections import Config
 from minutely.errors import UsageError
 from minutely.store import opening
@@ -32,8 +32,8 @@ def move_database(site: Site, source: Path | None) -> None:
       tick move-database
       tick start
     """
-    if site.read_only_reason or site.plan.config_error:
-        raise UsageError(site.read_only_reason or site.plan.config_error)
+    site.require_writable()
+    require_good_config(site)
     if not site.stopped:
         raise UsageError("Stop the site first, with `tick stop`.")
     if not site.shared:
@@ -45,7 +45,7 @@ def move_database(site: Site, source: Path | None) -> None:
     with closing(Database(opening.postgres(site.location, site.host, site.config.lease))) as target:
         from minutely.store.moving import move
 
-        counts = move(path, target, site.plan.apps, _show if sys.stderr.isatty() else lambda _: None)
+        counts = move(path, target, site.plan.apps, _show)
     click.echo(
         f"Moved {sum(counts.values()):,} rows in {len(counts)} tables to {target.name}, and read "
         f"them back alike.\n{path} is unchanged and no longer used. Next: `tick start`."
@@ -53,4 +53,5 @@ def move_database(site: Site, source: Path | None) -> None:
 
 
 def _show(table: str) -> None:
-    click.echo(printable(f"Moving {table}"), err=True)
+    if sys.stderr.isatty():
+        say(f"Moving {table}", err=True)

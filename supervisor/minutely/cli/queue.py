@@ -1,9 +1,9 @@
 """Adding to the queue, looking at it and mending it."""
 
-import itertools
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 import click
@@ -19,23 +19,14 @@ from minutely.store import jobs as stored
 from minutely.store import waits
 from minutely.times import format_duration, iso, readable
 
-PAGE = 5000  # rows to a table, since one is laid out in memory
 ID = click.IntRange(1, 2**63 - 1)
-_TIMES = (
-    "run_at",
-    "due_at",
-    "period_start",
-    "period_end",
-    "created_at",
-    "started_at",
-    "finished_at",
-    "earliest_at",
-    "expires_at",
-)
+_TIMES = ("_at", "period_start", "period_end")
+"""How the names of the columns that hold times end."""
 _PRIVATE = ("claim", "committed", "forgiven")
 
 
 def _matching(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds the options that filter jobs."""
     for option in (
         click.option("--trigger", "trigger_name", help="Only jobs made by this trigger."),
         click.option("--queue", help="Only jobs in this queue."),
@@ -46,6 +37,7 @@ def _matching(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def _choosing(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds ids and --all as well."""
     command = click.option("--all", "every", is_flag=True, help="All that this can be done to.")(command)
     return click.argument("ids", nargs=-1, type=ID)(_matching(command))
 
@@ -57,6 +49,7 @@ def _chosen(ids: tuple[int, ...], every: bool, match: dict[str, Any], *states: s
 
 
 def _report(site: Site, ids: tuple[int, ...], count: int, done: str, rule: str) -> None:
+    """Say how many jobs it was `done` to. Fail, with the `rule`, if that is fewer than were named."""
     if count or not ids:
         click.echo(f"{done} {count} job{'' if count == 1 else 's'}.")
     if count < len(set(ids)):
@@ -78,7 +71,7 @@ def _as_json(site: Site, row: msgspec.Struct) -> dict[str, Any]:
     if isinstance(row, stored.Job):
         values["progress"] = msgspec.to_builtins(progress.of_job(site, row.id, row.claim))
         values |= {"run_at": None} if row.is_blocked else {}
-    return values | {key: iso(values[key], site.zone) for key in _TIMES if key in values}
+    return values | {key: iso(values[key], site.zone) for key in values if key.endswith(_TIMES)}
 
 
 @click.command()
@@ -138,15 +131,11 @@ def jobs(site: Site, states: tuple[str, ...], limit: int, as_json: bool, **match
     rows = iter(newest) if limit else stored.stream(site.db, which)
     if as_json:
         emit_json(_as_json(site, row) for row in rows)
+    elif first := next(rows, None):
+        lines = (_summary(site, row) for row in chain([first], rows))
+        table(("Id", "Name", "State", "Tries", "When", "Result or error"), lines)
     else:
-        for number in itertools.count():
-            page = [_summary(site, row) for row in itertools.islice(rows, PAGE)]
-            if page:
-                table(("Id", "Name", "State", "Tries", "When", "Result or error"), page)
-            elif number == 0:
-                click.echo("No jobs.")
-            if len(page) < PAGE:
-                break
+        click.echo("No jobs.")
     if limit and len(newest) == limit:
         click.echo(f"These are the newest {limit}. For all, use --limit 0.", err=True)
 
@@ -188,7 +177,8 @@ def show(site: Site, id: int, as_json: bool) -> None:
             _as_json(site, found) | ties | {"history": attempts, "running": running and running._asdict()}
         )
         return
-    job |= {key: readable(job[key], site.zone) for key in _TIMES} | {"error": first_line(found.error)}
+    job |= {key: readable(job[key], site.zone) for key in job if key.endswith(_TIMES)}
+    job["error"] = first_line(found.error)
     job["progress"] = str(progress.of_job(site, id, found.claim) or "")
     if awaited:
         job |= {"run_at": None, "expires_at": None, "waits for": blocked.in_words(awaited)}

@@ -7,8 +7,9 @@ import click
 from minutely import times
 from minutely.api import creation
 from minutely.api.site import Site
-from minutely.cli import options, pass_site
-from minutely.errors import UsageError
+from minutely.cli import open_site, options, pass_site, say, site_folder
+from minutely.errors import ConfigError, UsageError
+from minutely.state.files import SLOTS, STOPPED
 from minutely.store.holds import PAUSES
 from minutely.ticking import control
 
@@ -57,8 +58,7 @@ def init(folder: Path | None, timezone: str | None) -> None:
 @click.command()
 @_drain
 @_no_name
-@pass_site
-def stop(site: Site, drain: str | None) -> None:
+def stop(drain: str | None) -> None:
     """End all processes, and hold the site until `tick start`.
 
     A job that is ended runs again later, without having used up an attempt.
@@ -67,8 +67,18 @@ def stop(site: Site, drain: str | None) -> None:
     Example:
       tick stop --drain 10m && ./migrate.sh && tick start
     """
-    _let_jobs_finish(site, drain, hold=True)
-    control.stop(site)
+    try:
+        site = open_site()
+        site.config  # noqa: B018  (after an edit, it is read only now)
+    except ConfigError as error:  # Only a site that has never ticked has no good config to go by.
+        state = site_folder() / "state"
+        if not (site_folder() / "tick.toml").is_file() or any(state.glob(f"{SLOTS}/*.json")):
+            raise
+        (state / STOPPED).touch()
+        say(error, err=True)
+    else:
+        _let_jobs_finish(site, drain, hold=True)
+        control.stop(site)
     click.echo("Stopped. Nothing fires or runs until `tick start`.")
 
 

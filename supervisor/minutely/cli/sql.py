@@ -7,17 +7,14 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
-from itertools import islice
 
 import click
 import msgspec
 
 from minutely.api.site import Site
-from minutely.cli import json_option, pass_site, printable, table
+from minutely.cli import json_option, pass_site, printable, printable_json, table
 from minutely.store.reading import Result, read_only
 
-TABLE_ROWS = 1000
-"""A table's columns are fitted to so many rows at a time, which bounds the memory."""
 _PLAIN = (int, float, str, bytes, list, dict, type(None))
 _FORMULA = re.compile(r"(?![+-]\d+(\.\d+)?\Z)[=+@\t\r-]")
 
@@ -67,11 +64,7 @@ def _unhindered(site: Site) -> Iterator[None]:
 
 def _print_table(result: Result) -> None:
     rows = ([f"<{len(v)} bytes>" if isinstance(v, bytes) else v for v in row] for row in result.rows)
-    headers = [printable(column) for column in result.columns]
-    table(headers, islice(rows, TABLE_ROWS))
-    while more := list(islice(rows, TABLE_ROWS)):
-        click.echo()
-        table(headers, more)
+    table(result.columns, rows)
 
 
 def _print_csv(result: Result, to_terminal: bool) -> None:
@@ -92,11 +85,10 @@ def _print_json(result: Result) -> None:
         while column in keys:
             column += "_"
         keys.append(column)
-    # JSON lets these control characters stand as they are, and a terminal would obey them.
-    controls, lead = re.compile("[\x7f-\x9f]"), "[\n"
+    lead = "[\n"
     for row in result.rows:
         values = (value.hex() if isinstance(value, bytes) else value for value in row)
-        text = msgspec.json.encode(dict(zip(keys, values, strict=True))).decode()
-        sys.stdout.write(lead + controls.sub(lambda found: f"\\u{ord(found[0]):04x}", text))
+        text = printable_json(msgspec.json.encode(dict(zip(keys, values, strict=True))))
+        sys.stdout.write(lead + text.decode())
         lead = ",\n"
     sys.stdout.write("[]\n" if lead == "[\n" else "\n]\n")

@@ -1,14 +1,13 @@
 """`tick status`."""
 
 from collections import defaultdict
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import click
 
 from minutely.api.site import Site
-from minutely.cli import emit_json, json_option, pass_site, printable
+from minutely.cli import emit_json, json_option, pass_site, say, section
 from minutely.monitor.status import describe
 from minutely.queue import blocked
 from minutely.queue.progress import Progress
@@ -40,71 +39,66 @@ def status(site: Site, as_json: bool, html: Path | None, args: bool) -> None:
         raise click.UsageError("--args goes with --html.")
     facts = describe(site)
     if as_json:
-        emit_json(facts)
+        emit_json(facts | {"problems": list(map(str, facts["problems"]))})
     else:
-        count = len(facts["problems"])
-        verdict = f"{count} problem{'s' if count > 1 else ''}" if count else "healthy"
-        click.echo(f"{facts['site']}: {verdict}{', stopped (see `tick start`)' if facts['stopped'] else ''}")
-        for title, lines in _sections(site, facts):
-            if len(lines) > MOST_LINES and title != "Hosts":
-                lines[MOST_LINES - 1 :] = [
-                    f"and {len(lines) - MOST_LINES + 1} more; see `tick status --json`"
-                ]
-            for number, line in enumerate(lines):
-                click.echo(printable(f"{'' if number else title:<11}{line}"))
+        _print(site, facts)
     click.get_current_context().exit(0 if facts["healthy"] else 1)
 
 
-def _sections(site: Site, facts: dict[str, Any]) -> Iterator[tuple[str, list[str]]]:
-    yield "Problems", list(facts["problems"])
+def _print(site: Site, facts: dict[str, Any]) -> None:
+    count = len(facts["problems"])
+    verdict = f"{count} problem{'s' if count > 1 else ''}" if count else "healthy"
+    say(f"{facts['site']}: {verdict}{', stopped (see `tick start`)' if facts['stopped'] else ''}")
+    stored = _of_database(site, facts) if facts["readable"] else {"Jobs": ["not known"]}
+    for title, lines in (_of_host(site, facts) | stored).items():
+        if len(lines) > MOST_LINES and title != "Hosts":
+            lines[MOST_LINES - 1 :] = [f"and {len(lines) - MOST_LINES + 1} more; see `tick status --json`"]
+        section(title, lines, 11)
+
+
+def _of_host(site: Site, facts: dict[str, Any]) -> dict[str, list[str]]:
     usual = f", usually every {format_duration(round(facts['tick_gap']))}" if facts["tick_gap"] else ""
-    yield (
-        "Last tick",
-        [_when(facts["last_tick"]) + usual if facts["last_tick"] else "never; see `tick crontab`"],
-    )
+    last_tick = _when(facts["last_tick"]) + usual if facts["last_tick"] else "never; see `tick crontab`"
     pids = defaultdict(list)
     for process in facts["processes"]:
-        pids[f"service {process['name']}" if process["kind"] == "service" else process["kind"]].append(
-            process["pid"]
-        )
-    alive = [f"{name}: pid {', '.join(map(str, each))}" for name, each in pids.items()]
-    yield "Processes", alive or ["none"]
+        name = f"service {process['name']}" if process["kind"] == "service" else process["kind"]
+        pids[name].append(str(process["pid"]))
     paused = {hold["name"] for hold in facts["paused"] if hold["kind"] == "service"}
-    yield (
-        "Down",
-        [
+    return {
+        "Problems": list(map(str, facts["problems"])),
+        "Last tick": [last_tick],
+        "Processes": [f"{name}: pid {', '.join(each)}" for name, each in pids.items()] or ["none"],
+        "Down": [
             f"service {name}: {missing} of {service.count}"
             for name, service in site.config.services.items()
             if not (facts["stopped"] or name in paused)
             and (missing := service.count - len(pids[f"service {name}"])) > 0
         ],
-    )
-    if not facts["readable"]:
-        yield "Jobs", ["not known"]
-        return
-    yield "Hosts", [in_words(host) for host in facts["hosts"]]
-    yield "Running", [_running(site, job, facts) for job in facts["running"]]
-    yield "Waiting", [_queue(queue) for queue in facts["queues"]] or ["no jobs"]
-    yield "Blocked", _blocked(facts)
-    yield "Failed", [f"{facts['failed']}; see `tick jobs --state failed`" if facts["failed"] else "none"]
-    yield "Paused", [f"the {hold['kind']} {hold['name']}" for hold in facts["paused"]]
-    yield "Next", [f"{_when(firing['due'])}  {firing['trigger']}" for firing in facts["next_firings"]]
-    if mail := facts["mail"]:
-        counts = ", ".join(f"{mail['counts'][state]} {state}" for state in ("sent", "waiting", "failed"))
-        yield (
-            "Mail",
-            [f"{counts}, by {mail['transport']}", *filter(None, [mail["waiting_for"], mail["note"]])],
-        )
+    }
+
+
+def _of_database(site: Site, facts: dict[str, Any]) -> dict[str, list[str]]:
+    mail = facts["mail"]
+    counts = ", ".join(f"{mail['counts'][state]} {state}" for state in ("sent", "waiting", "failed"))
+    return {
+        "Hosts": [in_words(host) for host in facts["hosts"]],
+        "Running": [_running(site, job, facts) for job in facts["running"]],
+        "Waiting": [_queue(queue) for queue in facts["queues"]] or ["no jobs"],
+        "Blocked": _blocked(facts),
+        "Failed": [f"{facts['failed']}; see `tick jobs --state failed`" if facts["failed"] else "none"],
+        "Paused": [f"the {hold['kind']} {hold['name']}" for hold in facts["paused"]],
+        "Next": [f"{_when(firing['due'])}  {firing['trigger']}" for firing in facts["next_firings"]],
+        "Mail": [f"{counts}, by {mail['transport']}", *filter(None, [mail["waiting_for"], mail["note"]])],
+    }
 
 
 def _running(site: Site, job: dict[str, Any], facts: dict[str, Any]) -> str:
-    text = f"job {job['id']} ({job['name']}) in {job['slot']}" + (
-        f" on {job['host']}" if facts["hosts"] else ""
-    )
-    age = f" for {format_duration(round(job['seconds']))}"
-    age += f": {Progress(**job['progress'])}" if job["progress"] else ""
-    gone = job["host"] == site.host and all(each["slot"] != job["slot"] for each in facts["processes"])
-    return text + (", which is gone; the next tick sees to it" if gone else age)
+    host = f" on {job['host']}" if facts["hosts"] else ""
+    text = f"job {job['id']} ({job['name']}) in {job['slot']}{host}"
+    if job["host"] == site.host and all(each["slot"] != job["slot"] for each in facts["processes"]):
+        return f"{text}, which is gone; the next tick sees to it"
+    progress = f": {Progress(**job['progress'])}" if job["progress"] else ""
+    return f"{text} for {format_duration(round(job['seconds']))}{progress}"
 
 
 def _queue(queue: dict[str, Any]) -> str:

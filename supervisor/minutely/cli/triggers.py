@@ -8,8 +8,8 @@ import click
 
 from minutely import times
 from minutely.api.site import Site
-from minutely.cli import emit_json, pass_site
-from minutely.errors import ConfigError, UsageError
+from minutely.cli import emit_json, pass_site, require_good_config, say
+from minutely.errors import UsageError
 from minutely.firing import MOST_LISTED, definitions, explaining, timetables
 from minutely.schedule.periods import Firing
 from minutely.store import holds, schedules
@@ -42,7 +42,7 @@ def schedule(
       tick schedule handover --from 2027-12-20 --until 2028-01-04
       tick schedule --prefix digest:
     """
-    _require_good_config(site)
+    require_good_config(site)
     start = definitions.moment(site, after)
     end = inf if until is None else definitions.moment(site, until)
     if end < start:
@@ -57,19 +57,17 @@ def schedule(
             with timetables.blaming(one):
                 rule = timetables.timetable(site, definitions.find(site, one))
                 firings = takewhile(lambda firing: firing.due.timestamp() <= end, rule.firings(start))
-                listed[one] = (
-                    f"{rule.describe()} ({rule.zone})",
-                    list(islice(firings, min(count, room + 1))),
-                )
+                found = list(islice(firings, min(count, room + 1)))
+                listed[one] = f"{rule.describe()} ({rule.zone})", found
         except timetables.BrokenTrigger as error:
             broken.append(error)
             continue
-        if (room := room - len(listed[one][1])) < 0:
+        if (room := room - len(found)) < 0:
             raise UsageError(
                 f"That is over {MOST_LISTED:,} firings. Give a shorter span, a name or a --count."
             )
     if as_json:
-        _emit_firings([(one, firing) for one, (_, found) in listed.items() for firing in found])
+        _emit_firings([(one, firing) for one, (_, each) in listed.items() for firing in each])
     elif listed or broken:
         _print_firings(site, listed)
         if left_out:
@@ -79,7 +77,7 @@ def schedule(
     else:
         click.echo("There are no triggers. Add one to tick.toml as [triggers.NAME].")
     for failure in broken[:-1][:MOST_SCHEDULES]:
-        click.echo(failure, err=True)
+        say(failure, err=True)
     if broken:
         raise broken[-1]
 
@@ -97,8 +95,8 @@ def why(site: Site, name: str, time: str | None) -> None:
       tick why handover 2027-12-25T10:00
       tick why handover 2027-12-25
     """
-    _require_good_config(site)
-    click.echo("\n".join(explaining.why(site, name, time)))
+    require_good_config(site)
+    say("\n".join(explaining.why(site, name, time)))
 
 
 @click.command()
@@ -113,7 +111,7 @@ def run(site: Site, name: str) -> None:
     """
     from minutely.firing import by_hand
 
-    _require_good_config(site)
+    require_good_config(site)
     click.echo(by_hand.run(site, name))
 
 
@@ -132,8 +130,8 @@ def backfill(site: Site, name: str, after: str, until: str, dry_run: bool) -> No
     """
     from minutely.firing import by_hand
 
-    _require_good_config(site)
-    log = click.echo if dry_run else lambda line: None
+    require_good_config(site)
+    log = say if dry_run else lambda line: None
     start, end = definitions.moment(site, after), definitions.moment(site, until)
     made = by_hand.backfill(site, name, start, end, log, dry_run)
     if made:
@@ -149,24 +147,16 @@ def _names(site: Site, prefix: str, whole: bool) -> tuple[list[str], int]:
     return list(dict.fromkeys(declared + stored)), schedules.count(site.db, prefix) - len(stored)
 
 
-def _require_good_config(site: Site) -> None:
-    """These commands are how one checks an edit, so they never fall back on the last good tick.toml."""
-    if site.plan.config_error:
-        raise ConfigError(site.plan.config_error)
-
-
 def _emit_firings(firings: list[tuple[str, Firing]]) -> None:
     firings.sort(key=lambda pair: pair[1].due.timestamp())
     emit_json(
-        [
-            {
-                "trigger": name,
-                "due": due.isoformat(),
-                "period_start": period.start.isoformat(),
-                "period_end": period.end.isoformat(),
-            }
-            for name, (due, period) in firings
-        ]
+        {
+            "trigger": name,
+            "due": due.isoformat(),
+            "period_start": period.start.isoformat(),
+            "period_end": period.end.isoformat(),
+        }
+        for name, (due, period) in firings
     )
 
 
@@ -181,7 +171,7 @@ def _print_firings(site: Site, listed: dict[str, tuple[str, list[Firing]]]) -> N
             f"  due {due:%a} {_face(due)} {due:%Z}  for {_face(period.start)} to {_face(period.end)}"
             for due, period in firings
         ] or ["  nothing is due in that span"]
-        click.echo(("\n" if place else "") + "\n".join(lines))
+        say(("\n" if place else "") + "\n".join(lines))
 
 
 def _face(moment: datetime) -> str:

@@ -1,1 +1,1 @@
-"""Running a site on a host: its crontab line, the doctor, periodic chores, and backups."""
+"""Running a site on a host: its crontab line, importing a crontab, the doctor and backups."""

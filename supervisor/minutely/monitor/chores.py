@@ -57,12 +57,8 @@ def start_due(site: Site, *, healthy: bool, wait: bool) -> float:
             _path(site.state, "page").unlink(missing_ok=True)
     looks = [float("inf")]
     for name, period in periods.items():
-        last, gap = record(site.state, name), period - min(EARLY, period / 2)
-        if (
-            last
-            and last.settings == site.plan.settings_stamp
-            and last.started_at <= now < last.started_at + gap
-        ):
+        last, gap = record(site.state, name) or Record(), period - min(EARLY, period / 2)
+        if last.settings == site.plan.settings_stamp and last.started_at <= now < last.started_at + gap:
             looks.append(last.started_at + gap)
             continue
         looks.append(now + gap)
@@ -91,7 +87,7 @@ def _start(site: Site, due: dict[str, Record], wait: bool) -> None:
 
 
 def note_page_problem(site: Site, cause: str | None) -> None:
-    """A page that is not refreshed would go on saying that all is well."""
+    """Report or clear the problem. A page that is not refreshed would go on saying that all is well."""
     text = cause and f"The status page cannot be refreshed: {cause} Check status.html in tick.toml."
     if site.problems().get(PAGE_PROBLEM) != text:
         with site.transaction() as tx:
@@ -99,6 +95,7 @@ def note_page_problem(site: Site, cause: str | None) -> None:
 
 
 def main(root: str, lock: str, name: str) -> None:
+    """The process that does one chore."""
     import faulthandler
 
     # No socket timeout covers a name lookup, or a server that answers a byte at a time.

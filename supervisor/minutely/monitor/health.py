@@ -1,6 +1,7 @@
 """What is wrong with a site, worked out afresh."""
 
 import os
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -8,10 +9,11 @@ from minutely import firing
 from minutely.errors import MinutelyError, Unavailable
 from minutely.outcomes import first_line, quote_failure
 from minutely.problems import DATABASE, Problem, failure_key
-from minutely.queue import admission
+from minutely.queue import admission, parking
 from minutely.runner.host_faults import ROOM
 from minutely.site.cluster import cluster
 from minutely.site.context import Context
+from minutely.site.plan import Plan
 from minutely.slots.slot import Slots
 from minutely.state import idle, ticks
 from minutely.state.ticks import TickHistory
@@ -28,7 +30,7 @@ EARLY_DEATHS = 3
 def problems(site: Context) -> dict[str, Problem]:
     """By key. Raises Busy if the database cannot be read just now, and has not been locked for long."""
     history = ticks.history(site.state)
-    found = [*_of_plan(site), *_of_ticks(site, history), *of_disk(site), *_of_processes(site)]
+    found = [*_of_plan(site), *_of_ticks(site, history), *of_disk(site), *of_processes(site)]
     try:
         site.db.use(lambda connection: connection.check(thorough=False))
         found += [*firing.problems(site, history), *_overdue(site, history), *_of_jobs(site)]
@@ -48,22 +50,30 @@ def problems(site: Context) -> dict[str, Problem]:
 def _of_plan(site: Context) -> Iterator[Problem]:
     if error := site.plan.config_error:
         yield Problem(f"config {error}", error, "The site goes on with the last good config.")
-    for cause in site.plan.broken.values():
-        yield Problem(f"module {cause}", cause)
+    yield from of_modules(site.plan)
+
+
+def of_modules(plan: Plan) -> Iterator[Problem]:
+    """One for each fault, however many modules it breaks, unless the config's error quotes it."""
+    sharing = defaultdict(list)
+    for cause in dict.fromkeys(plan.broken.values()):
+        module, _, fault = cause.partition(" ")  # Each begins with the module's name.
+        if fault not in (plan.config_error or ""):
+            sharing[fault].append(module)
+    for fault, modules in sharing.items():
+        more = f" and {len(modules) - 5:,} more" if modules[5:] else ""
+        yield Problem(f"module {modules[0]} {fault}", f"{', '.join(modules[:5])}{more} {fault}")
 
 
 def _of_ticks(site: Context, history: TickHistory) -> Iterator[Problem]:
     if history.last and history.has_stopped(site.time()):
         last = f"{readable(history.last, site.zone)}, {format_duration(site.time() - history.last)} ago"
-        yield Problem(
-            "ticks",
-            f"Ticks have stopped: the last was at {last}.",
-            "Check the crontab line with `tick doctor`.",
-        )
+        cure = "Check the crontab line with `tick doctor`."
+        yield Problem("ticks", f"Ticks have stopped: the last was at {last}.", cure)
 
 
 def of_disk(site: Context) -> list[Problem]:
-    """Only a write shows a quota, and those who met the full disk first had no room to say so.
+    """Try a write. Only that shows a quota, and those who met the full disk first had no room to say so.
 
     It asks for as much room as a worker does, since any process that ends frees a block or two.
     """
@@ -79,7 +89,8 @@ def of_disk(site: Context) -> list[Problem]:
     return []
 
 
-def _of_processes(site: Context) -> Iterator[Problem]:
+def of_processes(site: Context) -> Iterator[Problem]:
+    """What the last pass found, and what the slots' records show."""
     yield from stored_problems(site).values()
     for slot in Slots(site).recorded():
         record = slot.read()
@@ -112,14 +123,15 @@ def _overdue(site: Context, history: TickHistory) -> Iterator[Problem]:
 def _of_jobs(site: Context) -> Iterator[Problem]:
     if job := jobs.postponed(site.db):
         cure = "It goes on by itself once that is mended, and uses no attempt meanwhile."
-        yield Problem("postponed", f"Job {job.id} ({job.name}) is held up.", cure, first_line(job.error))
+        cause, quote = f"Job {job.id} ({job.name}) is held up", first_line(job.error)
+        if parking.awaits_mending(site.plan, job.name):  # That is a problem of its own, which says why.
+            cause, quote = f"{cause} by a module that cannot be imported", ""
+        yield Problem("postponed", f"{cause}.", cure, quote)
     for job in jobs.failures(site.db):
         which, target = f"Job {job.id} ({job.name}) has", str(job.id)
         if job.count > 1:
-            which, target = (
-                f"{job.count} {job.name} jobs, the last being {job.id}, have",
-                f"--name {job.name}",
-            )
+            which = f"{job.count} {job.name} jobs, the last being {job.id}, have"
+            target = f"--name {job.name}"
         cure = f"See `tick show {job.id}`, then `tick retry {target}` or `tick dismiss {target}`."
         is_command = (spec := site.plan.jobs.get(job.name)) and spec.command
         quote = quote_failure(job.error, jobs.last_output(site.db, job.id) if is_command else None)

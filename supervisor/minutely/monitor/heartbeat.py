@@ -29,7 +29,6 @@ def _request(url: str) -> Request:
     login, _, host = parts.netloc.rpartition("@")
     request = Request(parts._replace(netloc=host).geturl(), headers={"User-Agent": "Minutely"})
     if login:
-        request.add_unredirected_header(
-            "Authorization", f"Basic {b64encode(unquote_to_bytes(login)).decode()}"
-        )
+        token = b64encode(unquote_to_bytes(login)).decode()
+        request.add_unredirected_header("Authorization", f"Basic {token}")
     return request

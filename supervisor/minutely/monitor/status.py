@@ -17,12 +17,14 @@ from minutely.store.db.database import lock_timeout
 from minutely.times import iso
 
 MOST_BLOCKED = 20
+_FIGURES = ("ready", "later", "blocked", "oldest_wait")
 
 
 @lock_timeout(10)
 def describe(site: Site) -> dict[str, Any]:
+    """What `tick status --json` prints, but that its problems are not yet text."""
     history = ticks.history(site.state)
-    problems = [str(problem) for problem in health.problems(site).values()]
+    problems = list(health.problems(site).values())
     status = {
         "healthy": not problems,
         "problems": problems,
@@ -104,16 +106,13 @@ def _queues(site: Site) -> list[dict[str, Any]]:
     for admitted in admission.waiting_queues(site):
         first = admitted.first
         name = first.queue or "default"
-        queue = queues.setdefault(
-            name, {"name": name, "ready": 0, "later": 0, "blocked": 0, "oldest_wait": 0}
-        )
+        queue = queues.setdefault(name, {"name": name} | dict.fromkeys(_FIGURES, 0))
         for lane in lanes.heads(db, first):
             queue["ready"] += lanes.depth(db, lane, until=now)
             queue["later"] += lanes.depth(db, lane, after=now, until=waits.BLOCKED_UNTIL - 1)
             queue["blocked"] += lanes.depth(db, lane, after=waits.BLOCKED_UNTIL - 1, until=float("inf"))
-            queue["oldest_wait"] = max(
-                queue["oldest_wait"], round(now - max(lane.run_at, lane.created_at), 3)
-            )
+            waited = round(now - max(lane.run_at, lane.created_at), 3)
+            queue["oldest_wait"] = max(queue["oldest_wait"], waited)
         if first.queue or "waiting_for" not in queue:
             queue |= _wait(site, admitted, bool(queue["ready"]))
     return list(queues.values())

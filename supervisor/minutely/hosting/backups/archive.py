@@ -93,10 +93,11 @@ def _checked(archive: zipfile.ZipFile, file: Path, room: int) -> Manifest:
     strange = [place for place in manifest.code if not _is_safe(place)]
     for member in archive.infolist():
         is_file = stat.S_IFMT(member.external_attr >> 16) in (0, stat.S_IFREG)
-        strange += [] if is_file and manifest.has_room_for(member.filename) else [member.filename]
+        if not (is_file and manifest.has_room_for(member.filename)):
+            strange.append(member.filename)
     if strange:
         raise UsageError(f"{file} holds {strange[0]!r}, which has no place in a backup.")
-    archive.getinfo("tick.toml")
+    archive.getinfo("tick.toml")  # Raises if there is none.
     if (size := sum(member.file_size for member in archive.infolist())) > room:
         raise UsageError(f"{file} unpacks to {size:,} bytes, and only {room:,} are free.")
     return manifest

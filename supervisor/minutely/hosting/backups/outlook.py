@@ -17,15 +17,13 @@ MOST = 20
 def outlook(site: Site) -> Iterator[tuple[str, list[str]]]:
     db, now = site.db, site.time()
     yield "Fire", _firings(site)
-    yield (
-        "Run",
-        _first(
-            [
-                f"{name}: {count:,} waiting" + (f", from {readable(first, site.zone)}" if first > now else "")
-                for name, count, first in snapshots.waiting(db)
-            ]
-        ),
-    )
+    waiting = [
+        f"{name}: {count:,} waiting" + (f", from {readable(first, site.zone)}" if first > now else "")
+        for name, count, first in snapshots.waiting(db)
+    ]
+    if waiting[MOST:]:
+        waiting[MOST:] = [f"and {len(waiting) - MOST:,} more; see `tick jobs`"]
+    yield "Run", waiting
     unsent = [f"mail {mail.id}: {mail.subject}" for mail in mails.newest(db, "waiting", MOST)][::-1]
     if (more := mails.counts(db)["waiting"] - len(unsent)) > 0:
         unsent.append(f"and {more:,} more; see `tick mail list`")
@@ -44,9 +42,3 @@ def _firings(site: Site) -> list[str]:
             each[3:-2] = [f"{subject}: and {len(each) - 5:,} more, up to"]
         lines += each
     return lines
-
-
-def _first(lines: list[str]) -> list[str]:
-    return (
-        lines if len(lines) <= MOST else [*lines[:MOST], f"and {len(lines) - MOST:,} more; see `tick jobs`"]
-    )

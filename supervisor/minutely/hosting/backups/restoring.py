@@ -45,7 +45,8 @@ class Restored(msgspec.Struct):
     """Statements for the user's own tables that PostgreSQL refused."""
 
 
-def restore(file: Path, root: Path, force: bool = False, now: str | None = None) -> Restored:
+def restore(file: Path, root: Path, force: bool, now: str | None) -> Restored:
+    """Make `root` a stopped site with what the backup holds. Only with `force` is anything replaced."""
     missing = [folder for folder in (root, *root.parents) if not folder.exists()]
     root.mkdir(parents=True, exist_ok=True)
     try:
@@ -109,18 +110,15 @@ def _server(stage: Path, root: Path) -> str | None:
     url = site_variables(root, ()).get("TICK_DATABASE") or own
     if url != own:
         replace_file(stage / ".env", f"{read_text(stage / '.env')}\nTICK_DATABASE='{url}'\n".encode())
-    if opening.is_url(url) and re.search(r":\*{3}@|password=\*{3}", url):
-        raise UsageError(
-            "The backup was made without --secrets, so its database's URL has no password.",
-            f"Put TICK_DATABASE=postgresql://... in {root / '.env'}, and restore again.",
-        )
+    cure = f"Put TICK_DATABASE=postgresql://... in {root / '.env'}, and restore again."
     if opening.is_url(url):
+        if re.search(r":\*{3}@|password=\*{3}", url):
+            cause = "The backup was made without --secrets, so its database's URL has no password."
+            raise UsageError(cause, cure)
         return url
     if (stage / OWN_TABLES).exists():
-        raise UsageError(
-            "The backup holds tables of your own from PostgreSQL, which SQLite cannot take.",
-            f"Put TICK_DATABASE=postgresql://... in {root / '.env'}, and restore again.",
-        )
+        cause = "The backup holds tables of your own from PostgreSQL, which SQLite cannot take."
+        raise UsageError(cause, cure)
     return None
 
 
@@ -144,7 +142,10 @@ def _new_aside(root: Path) -> Path:
 
 
 def _place_database(stage: Path, root: Path) -> tuple[Path, str | None]:
-    """A path that leads out of the site may lead to the original's live database, which must not be used."""
+    """Where the SQLite file goes, and the setting that had to be changed for that, if any.
+
+    A path that leads out of the site may lead to the original's live database, which must not be used.
+    """
     variables_of = stage if (stage / ".env").exists() else root
     location = _location(stage, variables_of)
     if "://" in location:
@@ -166,14 +167,15 @@ def _place_database(stage: Path, root: Path) -> tuple[Path, str | None]:
 
 
 def _moves(stage: Path, root: Path, manifest: Manifest) -> dict[Path, Path]:
-    """The contents of jobs/ and reports/ move, not the folders, which may be a deploy's links."""
-    staged = [stage / ".env", stage / "tick.toml"]
-    staged[:0] = [path for folder in manifest.folders for path in sorted((stage / folder).glob("*"))]
-    staged[:0] = [stage / name for name in manifest.code if name not in manifest.folders]
+    """Where each staged path goes. The folders themselves stay, since they may be a deploy's links."""
+    modules = [stage / name for name in manifest.code if name not in manifest.folders]
+    contents = [path for folder in manifest.folders for path in sorted((stage / folder).glob("*"))]
+    staged = [*modules, *contents, stage / ".env", stage / "tick.toml"]
     return {path: root / path.relative_to(stage) for path in staged if path.exists()}
 
 
 def _prepare_database(stage: Path, manifest: Manifest, now: str | None) -> Apps:
+    """Check the staged database, migrate it and free its running jobs. Returns the apps' migrations."""
     if damage := snapshots.damage(stage / DATABASE):
         raise UsageError(f"The backup's database is damaged ({damage}).")
     apps, present, sandbox = {}, time.time(), False
@@ -249,7 +251,7 @@ def _install_database(staged: Path, path: Path, aside: Path) -> None:
 
 
 def _parts(database: Path | None) -> list[Path]:
-    """A journal that was left behind would be played into the restored file."""
+    """A SQLite file and its journals. One that was left behind would be played into the restored file."""
     parts = (Path(f"{database}{suffix}") for suffix in ("", "-wal", "-shm", "-journal"))
     return [part for part in parts if database and part.exists()]
 

@@ -31,17 +31,16 @@ class Saved(NamedTuple):
     """What a PostgreSQL schema holds that only pg_dump can save."""
 
 
-def back_up(site: Site, file: Path, secrets: bool = False) -> Saved:
-    """The database is taken first, so every report that it knows of is among the files."""
+def back_up(site: Site, file: Path, secrets: bool) -> Saved:
+    """Write a backup. The database is taken first, so every report that it knows of is among the files."""
     target = Path(os.path.realpath(file))
-    unique = os.urandom(4).hex()
     manifest = Manifest(archive.FORMAT, site.time(), ticks.history(site.state).last, postgres=site.shared)
     manifest.code = modules.places(site.root, site.config.modules)
     _check_target(site, target, manifest)
     config, left_out = read_text(site.root / "tick.toml"), _strangers(site, target, manifest)
     if not secrets:
         config, manifest.withheld = withhold(config)
-    temporary = target.with_name(f".{target.name}.{unique}.tmp")
+    temporary = target.with_name(f".{target.name}.{os.urandom(4).hex()}.tmp")
     try:
         with open(open_private(temporary, os.O_WRONLY | os.O_EXCL), "wb") as output:
             with zipfile.ZipFile(output, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as packed:
@@ -87,7 +86,7 @@ def _check_target(site: Site, target: Path, manifest: Manifest) -> None:
     if any(target.is_relative_to((site.root / name).resolve()) for name in (*manifest.folders, "state")):
         raise UsageError(f"Put the backup outside the site's {'/, '.join(manifest.folders)}/ and state/.")
     if target.exists() and (
-        str(target) in _database_files(site)  # Even opening it would drop our locks on it.
+        _is_database(site, target)  # Even opening it would drop our locks on it.
         or not target.is_file()
         or (target.stat().st_size and not archive.is_backup(target))
     ):
@@ -103,7 +102,6 @@ def _files(site: Site, manifest: Manifest, left_out: list[str]) -> Iterator[tupl
 
     if (site.root / ".env").exists():
         yield ".env", site.root / ".env"
-    live = _database_files(site)
     yield from ((name, site.root / name) for name in manifest.code if name not in manifest.folders)
     for folder in manifest.folders:
         for parent, folders, names in os.walk(site.root / folder, onerror=fail):
@@ -111,9 +109,7 @@ def _files(site: Site, manifest: Manifest, left_out: list[str]) -> Iterator[tupl
             for entry in sorted([*names, *(each for each in folders if Path(parent, each).is_symlink())]):
                 path = Path(parent, entry)
                 name = path.relative_to(site.root).as_posix()
-                if (entry[0] == "." and entry.endswith(".tmp")) or str(path.resolve()).startswith(
-                    tuple(live)
-                ):
+                if (entry[0] == "." and entry.endswith(".tmp")) or _is_database(site, path.resolve()):
                     continue
                 if path.is_file() and manifest.has_room_for(name):
                     yield name, path
@@ -121,11 +117,14 @@ def _files(site: Site, manifest: Manifest, left_out: list[str]) -> Iterator[tupl
                     left_out.append(name)
 
 
-def _database_files(site: Site) -> list[str]:
-    return [] if site.shared else [site.db.name, f"{site.db.name}-wal"]
+def _is_database(site: Site, path: Path) -> bool:
+    """Whether it is the SQLite file, or one of those that are kept beside it."""
+    endings = ("", "-wal", "-shm", "-journal", "-turn", "-damaged")
+    return not site.shared and any(str(path) == site.db.name + ending for ending in endings)
 
 
 def _strangers(site: Site, target: Path, manifest: Manifest) -> list[str]:
+    """What the site's folder holds that is no part of a backup."""
     return sorted(
         path.name
         for path in site.root.iterdir()

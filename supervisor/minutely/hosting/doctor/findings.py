@@ -1,3 +1,5 @@
+"""What each of the doctor's checks yields."""
+
 from typing import Literal
 
 import msgspec

@@ -6,13 +6,11 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import suppress
 from operator import methodcaller
 from pathlib import Path
 
 from minutely.api.site import Site
 from minutely.config.sections import DEFAULT_MODULES
-from minutely.errors import MinutelyError
 from minutely.hosting.doctor.findings import Finding
 from minutely.site import modules, plan
 from minutely.state.files import DOCTOR_LOCK, LOGS, SLOTS
@@ -30,11 +28,7 @@ _LIKELY_WEB_ROOTS = {"www", "html", "public", "web"}
 
 
 def python(root: Path) -> Iterator[Finding]:
-    version = ".".join(map(str, sys.version_info[:3]))
-    if tuple(sys.version_info) < (3, 11):
-        yield Finding("problem", f"Python {version} is too old.", "Install Minutely under 3.11 or newer.")
-    else:
-        yield Finding("ok", f"Python {version} on {platform.system()}, at {sys.executable}.")
+    yield Finding("ok", f"Python {platform.python_version()} on {platform.system()}, at {sys.executable}.")
 
 
 def sqlite(root: Path) -> Iterator[Finding]:
@@ -46,11 +40,8 @@ def locks(root: Path) -> Iterator[Finding]:
     with Lock(path) as first, Lock(path) as second:
         first.take()  # If another doctor has it, that serves as well.
         if second.take():
-            yield Finding(
-                "problem",
-                "Two holders got the same lock, so the number of processes cannot be bounded.",
-                "Put the site on a local disk.",
-            )
+            text = "Two holders got the same lock, so the number of processes cannot be bounded."
+            yield Finding("problem", text, "Put the site on a local disk.")
         else:
             yield Finding("ok", "A lock keeps a second holder out.")
 
@@ -72,11 +63,10 @@ def database_place(site: Site) -> Iterator[Finding]:
 
 
 def pooler(site: Site) -> Iterator[Finding]:
-    with suppress(MinutelyError):  # The check of the database tells of it.
-        if site.shared and site.db.use(methodcaller("is_pooled")):
-            yield Finding(
-                "ok", "The database is behind a pooler, so nothing is set in a session, and hosts poll."
-            )
+    if site.shared and site.db.use(methodcaller("is_pooled")):
+        yield Finding(
+            "ok", "The database is behind a pooler, so nothing is set in a session, and hosts poll."
+        )
 
 
 def _disk(path: Path, name: str) -> Finding:
@@ -118,9 +108,8 @@ def _permission_faults(root: Path) -> Iterator[Finding]:
     state = root / "state"
     for path in (root / ".env", state, root / "reports"):
         if path.exists() and access.others_can_read(path):
-            yield Finding(
-                "warning", f"Other users can read {path.name}.", access.how_to_close(path, reading=True)
-            )
+            cure = access.how_to_close(path, reading=True)
+            yield Finding("warning", f"Other users can read {path.name}.", cure)
     known = plan.read(state)
     patterns = known.config.modules if known else DEFAULT_MODULES
     code = [*(root / place for place in modules.places(root, patterns)), *modules.find(root, patterns).files]
@@ -129,18 +118,10 @@ def _permission_faults(root: Path) -> Iterator[Finding]:
             text = f"Any user can change {path.name}, and so run commands as you."
             yield Finding("problem", text, access.how_to_close(path, reading=False))
     # A tick given once with sudo leaves files that the site's own user cannot open.
-    for path in (
-        state,
-        root / "reports",
-        *state.glob("*"),
-        *state.glob(f"{SLOTS}/*"),
-        *state.glob(f"{LOGS}/*"),
-    ):
-        if access.belongs_to_another(path):
-            whole = shell_word(root)
-            cure = f"Run commands as the site's user, and have root make that user own all of {whole}."
-            yield Finding("problem", f"{path} belongs to another user.", cure)
-            break
+    inside = [path for pattern in ("*", f"{SLOTS}/*", f"{LOGS}/*") for path in state.glob(pattern)]
+    if foreign := next(filter(access.belongs_to_another, [state, root / "reports", *inside]), None):
+        cure = f"Run commands as the site's user, and have root make that user own all of {shell_word(root)}."
+        yield Finding("problem", f"{foreign} belongs to another user.", cure)
 
 
 def web_root(root: Path) -> Iterator[Finding]:

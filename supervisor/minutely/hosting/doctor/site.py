@@ -3,7 +3,6 @@
 import os
 import time
 from collections.abc import Iterator
-from datetime import UTC
 from pathlib import Path
 
 from minutely.api.site import Site
@@ -21,23 +20,10 @@ from minutely.system.spawning import find_program
 from minutely.times import format_duration, readable
 
 
-class Ticking:
-    """What is known of a site's ticks, even when its config cannot be read."""
-
-    def __init__(self, root: Path, site: Site | None) -> None:
-        self.root, self.state = root, root / "state"
-        self.now, self.zone = (site.time(), site.zone) if site else (time.time(), UTC)
-        self.history = ticks.history(self.state)
-        try:
-            self.problems = health.problems(site) if site else {}
-        except (MinutelyError, OSError):
-            self.problems = {}
-
-
 def jobs(site: Site) -> Iterator[Finding]:
     site.refresh(distrust=True)  # A package that a job imports may have gone, though no file of ours changed.
     cure = "Mend it. Jobs have a bare environment, plus .env."
-    faults = [Finding("problem", cause, cure) for cause in site.plan.broken.values()]
+    faults = [Finding("problem", problem.cause, cure) for problem in health.of_modules(site.plan)]
     path = child_environment(site.root, site.config.pass_env)["PATH"]
     commands = [
         (f"job {name}", spec.command, site.root / os.path.expanduser(spec.cwd), spec.env.get("PATH", path))
@@ -52,29 +38,22 @@ def jobs(site: Site) -> Iterator[Finding]:
             text = f"The {owner} runs {command[0]}, which cannot be found or is not executable."
             faults.append(Finding("problem", text, "Write its full path, or set PATH in .env."))
     count = sum(not name.startswith("minutely.") for name in site.plan.jobs)
+    if site.plan.broken and not faults:
+        faults.append(Finding("unknown", "An app cannot be imported.", "Mend the config first."))
     yield from faults or [Finding("ok", f"{count} declared, and every module imports.")]
 
 
 def database(site: Site) -> Iterator[Finding]:
-    try:
-        with Site(site.root, plan=site.plan) as writable, lock_timeout(5):
-            writable.db.use(lambda connection: connection.check(thorough=True))
-            with writable.transaction():
-                yield Finding("ok", "It opens, is up to date and can be locked for writing.")
-    except MinutelyError as error:
-        if not error.cure:
-            raise
-        yield Finding("problem", error.cause, error.cure)
+    with Site(site.root, plan=site.plan) as writable, lock_timeout(5):
+        writable.db.use(lambda connection: connection.check(thorough=True))
+        with writable.transaction():
+            yield Finding("ok", "It opens, is up to date and can be locked for writing.")
 
 
 def other_hosts(site: Site) -> Iterator[Finding]:
     if not site.shared:
         return
-    try:
-        each, faults = cluster(site).describe(), cluster(site).problems()
-    except MinutelyError:
-        yield Finding("unknown", "Not checked.", "Mend the database first.")
-        return
+    each, faults = cluster(site).describe(), cluster(site).problems()
     for host in each:
         if host["outdated"] and host["state"] == "ticking":
             yield Finding("warning", in_words(host), "Give every host the same tick.toml and code.")
@@ -88,16 +67,8 @@ def other_hosts(site: Site) -> Iterator[Finding]:
 
 
 def mail(site: Site) -> Iterator[Finding]:
-    try:
-        site.db  # noqa: B018  (the lists in use are read from it)
-    except MinutelyError:
-        yield Finding("unknown", "Not checked.", "Mend the database first.")
-        return
-    faults = [
-        Finding("problem", fault, "Then try `tick mail test`.") for fault in outbox.check_settings(site)
-    ]
-    if faults:
-        yield from faults
+    if faults := outbox.check_settings(site):
+        yield from (Finding("problem", fault, "Then try `tick mail test`.") for fault in faults)
     elif note := outbox.note(site):
         yield Finding("warning" if site.config.mail.to or site.config.alerts.mail else "ok", note)
     else:
@@ -133,9 +104,9 @@ def periodic_chores(site: Site) -> Iterator[Finding]:
             yield Finding("ok", f"The {name} last went out at {readable(run.started_at, site.zone)}.")
 
 
-def cron(ticking: Ticking) -> Iterator[Finding]:
+def cron(root: Path, site: Site | None) -> Iterator[Finding]:
     try:
-        entries, unread = crontab.installed(ticking.root), False
+        entries, unread = crontab.installed(root), False
     except MinutelyError:
         entries, unread = [], True
     for entry in entries:
@@ -149,9 +120,10 @@ def cron(ticking: Ticking) -> Iterator[Finding]:
         cure = "The crontab cannot be read. Give the host's scheduler the line that `tick crontab` prints."
     else:
         cure = f"{TERMS.lacks_entry} for this site. Run `tick crontab --install`."
-    at, gap = ticking.history.last, ticking.history.gap
-    last = f"the last was {format_duration(round(abs(ticking.now - at)))} ago" if at else "there was none"
-    if "ticks" in ticking.problems:
+    history, now = ticks.history(root / "state"), site.time() if site else time.time()
+    at, gap = history.last, history.gap
+    last = f"the last was {format_duration(round(abs(now - at)))} ago" if at else "there was none"
+    if history.has_stopped(now):
         yield Finding("problem", f"Ticks have stopped: {last}.", cure)
     elif gap:
         yield Finding("ok", f"Ticks come about every {format_duration(round(gap / 10) * 10)}; {last}.")
@@ -165,14 +137,13 @@ def cron(ticking: Ticking) -> Iterator[Finding]:
         yield Finding("warning", "No regular ticks have been seen.", cure)
 
 
-def survival(ticking: Ticking) -> Iterator[Finding]:
-    if problem := ticking.problems.get("detached"):
+def survival(root: Path, site: Site | None) -> Iterator[Finding]:
+    """Whether the supervisor outlives the tick that starts it."""
+    problems = {each.key: each for each in health.of_processes(site)} if site else {}
+    if problem := problems.get("detached"):
         yield Finding("problem", problem.summary, problem.cure)
-    elif not ticking.history.gap:
-        yield Finding(
-            "unknown",
-            "Whether processes outlive a tick is not known yet.",
-            "Look again after some jobs have run.",
-        )
+    elif not ticks.history(root / "state").gap:
+        text = "Whether processes outlive a tick is not known yet."
+        yield Finding("unknown", text, "Look again after some jobs have run.")
     else:
         yield Finding("ok", "This host has not been seen to kill what a tick leaves running.")

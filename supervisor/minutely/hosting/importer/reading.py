@@ -33,9 +33,8 @@ def read(texts: Iterable[str], debian: bool) -> Iterator[Line]:
             variables = variables | {match[1] or match[2] or match[3]: value}
             yield Line(number, text, variables, "variable")
         elif match := _ENTRY.fullmatch(text):
-            yield Line(
-                number, text, variables, "entry", " ".join(match[1].split()), *_split(match[2], debian)
-            )
+            schedule = " ".join(match[1].split())
+            yield Line(number, text, variables, "entry", schedule, *_split(match[2], debian))
         else:
             yield Line(number, text, variables, "unreadable")
 

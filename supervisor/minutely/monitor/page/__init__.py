@@ -11,10 +11,11 @@ import jinja2
 
 from minutely.api.site import Site
 from minutely.errors import MinutelyError, Unavailable, UsageError
-from minutely.monitor import chores, health, status
-from minutely.monitor.page.privacy import clipped, exception_type, public_problems
+from minutely.monitor import chores, status
+from minutely.monitor.page.privacy import clipped, exception_type, public_text
 from minutely.monitor.page.timeline import Week
-from minutely.store import jobs, overview
+from minutely.problems import DATABASE
+from minutely.store import jobs, overview, problems
 from minutely.system.files import replace_file
 from minutely.times import format_duration
 
@@ -33,7 +34,7 @@ class RunTimes(NamedTuple):
 
 
 def write(site: Site, file: Path, *, args: bool = False, every: float | None = None) -> None:
-    """A new page is readable by a web server unless it shows args. An old one keeps its permissions."""
+    """Write the page. A web server can read a new one unless it shows args. An old one keeps its mode."""
     path, mode = Path(os.path.realpath(file)), 0o600 if args else 0o644
     if not path.parent.is_dir():
         raise UsageError(f"There is no folder {path.parent}.")
@@ -45,16 +46,18 @@ def write(site: Site, file: Path, *, args: bool = False, every: float | None = N
 
 
 def chore(site: Site) -> None:
+    """Refresh the page that tick.toml names, and report it as a problem if that fails."""
     settings, cause = site.config.status, None
     try:
         if settings.html:
-            write(
-                site, site.root / os.path.expanduser(settings.html), args=settings.args, every=settings.every
-            )
+            file = site.root / os.path.expanduser(settings.html)
+            write(site, file, args=settings.args, every=settings.every)
     except OSError as error:
         cause = f"{settings.html}: {error.strerror}."
-    except UsageError as error:
-        cause = str(error)
+    except Unavailable:
+        raise  # It is told in its own right, if it lasts.
+    except Exception as error:
+        cause = str(error) if isinstance(error, UsageError) else site.redact(f"{error!r:.300}.")
     chores.note_page_problem(site, cause)
     if cause:
         raise MinutelyError(cause)
@@ -62,12 +65,15 @@ def chore(site: Site) -> None:
 
 def render(site: Site, *, args: bool = False, every: float | None = None) -> str:
     facts, week = status.describe(site), Week(site)
+    found, reported = facts["problems"], {}
     try:
+        reported = problems.standing(site.db)
         stored = _stored(site, week, args)
-    except Unavailable:
+    except Exception:
+        if all(problem.key != DATABASE for problem in found):
+            raise
         stored = {"sections": [], "timings": [], "failures": [], "sampled": 0}
-    found = health.problems(site).values()
-    problems = [site.redact(str(each)) for each in found] if args else public_problems(site, found)
+    texts = [site.redact(str(each)) if args else public_text(each, reported) for each in found]
     engine = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -88,7 +94,7 @@ def render(site: Site, *, args: bool = False, every: float | None = None) -> str
         title=site.root.name,
         zone=site.config.timezone,
         facts=facts,
-        problems=list(map(clipped, problems)),
+        problems=list(map(clipped, texts)),
         week=week,
         args=args,
         every=every and max(every, facts["tick_gap"] or 0),

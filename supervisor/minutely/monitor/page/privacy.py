@@ -1,13 +1,9 @@
 """What the page may say. It can end up in a web root, so it shows only words that are known to be ours."""
 
 import re
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Container
 
-from minutely.api.site import Site
-from minutely.errors import Unavailable
 from minutely.problems import DATABASE, Problem
-from minutely.store import problems as reported
 
 LONGEST = 400
 
@@ -25,21 +21,13 @@ _IN_SHORT = {
 }
 
 
-def public_problems(site: Site, problems: Iterable[Problem]) -> list[str]:
-    of_jobs: dict[str, Problem] = {}
-    with suppress(Unavailable):
-        of_jobs = reported.standing(site.db)  # A job may have given one any key.
-    lines = []
-    for problem in problems:
-        kind = re.split("[ :]", problem.key)[0]
-        if kind in _PLAIN and problem.key not in of_jobs:
-            lines.append(f"{problem.cause} {problem.cure}".rstrip())
-        else:
-            other = (
-                "A job has reported a problem." if problem.key in of_jobs else "Something needs attention."
-            )
-            lines.append(f"{_IN_SHORT.get(kind, other)} See `tick status`.")
-    return lines
+def public_text(problem: Problem, reported: Container[str]) -> str:
+    """What may be shown of a problem. `reported` has the keys that jobs have used, which may be any."""
+    kind, is_a_jobs = re.split("[ :]", problem.key)[0], problem.key in reported
+    if kind in _PLAIN and not is_a_jobs:
+        return f"{problem.cause} {problem.cure}".rstrip()
+    other = "A job has reported a problem." if is_a_jobs else "Something needs attention."
+    return f"{_IN_SHORT.get(kind, other)} See `tick status`."
 
 
 def exception_type(error: str) -> str:

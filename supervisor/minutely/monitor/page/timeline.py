@@ -42,9 +42,8 @@ class Week:
 
     def shifts(self) -> list[Line]:
         lines = []
-        for name in [name for name, each in self.site.config.calendars.items() if each.shifts][
-            :MOST_CALENDARS
-        ]:
+        with_shifts = [name for name, each in self.site.config.calendars.items() if each.shifts]
+        for name in with_shifts[:MOST_CALENDARS]:
             calendar = self.site.calendar(name)
             # A night shift reaches in from the day before.
             edges = [
@@ -91,13 +90,7 @@ class Week:
         cut: bool,
         others: Sequence[tuple[int, str]] = (),
     ) -> Line:
-        happened = [
-            (
-                int((instant - self.start) // HOUR),
-                "retried" if job.state == "done" and job.attempts > 1 else job.state,
-            )
-            for instant, job in jobs
-        ]
+        happened = [(int((instant - self.start) // HOUR), _outcome(job)) for instant, job in jobs]
         counts = Counter(outcome for _, outcome in happened)
         worst = dict(sorted({*happened, *others}, key=lambda mark: OUTCOMES.index(mark[1])))
         marks = defaultdict(list)
@@ -105,3 +98,7 @@ class Week:
             marks[outcome].append((float(hour), 1.0))
         summary = ", ".join(f"{counts[outcome]:,} {outcome}" for outcome in OUTCOMES if counts[outcome])
         return Line(name, f"of the latest: {summary}" if cut else summary or "no job this week", dict(marks))
+
+
+def _outcome(job: overview.Run) -> str:
+    return "retried" if job.state == "done" and job.attempts > 1 else job.state
