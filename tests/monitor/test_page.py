@@ -164,7 +164,7 @@ def test_a_lost_table_never_leaves_a_stale_page_untold(make_site, lost):
     box = make_site(f"{CONFIG}[status]\nhtml = 'status.html'", {"work": JOBS})
     box.tick()
     page.chore(box.site)
-    box.site.db.execute(f"DROP TABLE {lost}")
+    box.site.db.execute(f"ALTER TABLE {lost} RENAME TO gone")
     with suppress(Exception):  # It may have nowhere to note how it went.
         page.chore(box.site)
     if lost == "problems":
