@@ -5,8 +5,9 @@ from datetime import date
 from openpyxl import load_workbook
 
 from jobs.factory.audit import audit
+from jobs.factory.batch import changing
 from jobs.factory.creation import config_text
-from jobs.factory.records import Employee, Incident, Production, changing
+from jobs.factory.records import Employee, Incident, Production
 from minutely.times import instant
 
 STAFF = [

@@ -3,20 +3,20 @@
 from datetime import datetime
 from itertools import count
 from math import isfinite
-from typing import Any
 
 import msgspec
 
 from jobs.factory import settlement
+from jobs.factory.batch import changing
 from jobs.factory.completeness import missing_files
 from jobs.factory.kinds import KINDS, Kind
 from jobs.factory.periods import trigger_for
 from jobs.factory.plant import Reader, lock_plant, since
-from jobs.factory.records import changing
 from jobs.factory.reports import Report, file_stem, find_reports, versions
 from jobs.factory.rota import rota_of
 from jobs.factory.shapes import StoredShape, shape_of
 from jobs.factory.snapshots import latest_batch
+from jobs.factory.tables import insertion
 from minutely import Period, Site, Transaction, UsageError
 
 
@@ -25,11 +25,7 @@ def draft(site: Site, db: Reader, kind: Kind, period: Period, trigger: str = "")
     start, end, paid_from = period.start.timestamp(), period.end.timestamp(), since(site, db)
     finished = end <= site.time() and trigger != ""
     about = KINDS[kind]
-    rota = (
-        None
-        if about.settles
-        else rota_of(site, db, period, with_targets=about.has_targets, preview=not finished)
-    )
+    rota = None if about.settles else rota_of(site, db, period, about.has_targets, preview=not finished)
     return Report(
         id=None,
         kind=kind,
@@ -80,18 +76,18 @@ def close_revision(site: Site, report_id: int) -> list[Report]:
         found = find_reports(tx, "id = ?", report_id)
         if not found:
             raise UsageError(f"There is no report with the id {report_id}.")
-        known = versions(tx, found[0].kind, found[0].period_start, found[0].period_end)
-        shape = shape_of(site, found[0].kind, found[0].trigger_name)
-        unbuilt: dict[str, Any] = {
-            "shape": _stored(shape),
-            "id": None,
-            "missing": missing_files(site, found[0].kind),
-            **Report._field_defaults,
-        }
-        revision = known[-1]._replace(
-            revision=known[-1].revision + 1, batch=latest_batch(tx), closed_at=site.time(), **unbuilt
-        )
-        if not revision.about.settles and known[-1].is_outdated(tx, revision.batch, shape):
+        known = found[0].versions(tx)
+        last, batch = known[-1], latest_batch(tx)
+        shape = shape_of(site, last.kind, last.trigger_name)
+        if not last.about.settles and last.is_outdated(tx, batch, shape):
+            revision = last._replace(
+                revision=last.revision + 1,
+                batch=batch,
+                closed_at=site.time(),
+                shape=_stored(shape),
+                missing=missing_files(site, last.kind),
+                **Report._field_defaults,  # It is not built yet.
+            )
             stem = f"{known[0].path.removesuffix('.xlsx')}_r{revision.revision}"
             known.append(_insert(site, tx, revision, stem))
         return known
@@ -121,8 +117,4 @@ def _insert(site: Site, tx: Transaction, report: Report, stem: str) -> Report:
         if not find_reports(tx, "path = ?", path) and not (site.reports / path).exists()
     )
     report = report._replace(path=path)
-    columns = Report._fields[1:]
-    marks = ", ".join("?" * len(columns))
-    return report._replace(
-        id=tx.insert(f"INSERT INTO reports ({', '.join(columns)}) VALUES ({marks})", report[1:])
-    )
+    return report._replace(id=tx.insert(insertion("reports", Report._fields[1:]), report[1:]))

@@ -7,8 +7,8 @@ from pathlib import Path
 from jinja2 import StrictUndefined, Template
 
 from jobs.factory import simulation
+from jobs.factory.batch import changing
 from jobs.factory.intake.folders import make_folders
-from jobs.factory.records import changing
 from jobs.factory.settings import FactorySettings
 from minutely import Site, create_site
 

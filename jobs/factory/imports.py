@@ -2,8 +2,11 @@
 
 from typing import NamedTuple
 
+from jobs.factory.batch import Batch, changing
+from jobs.factory.kinds import Table
 from jobs.factory.plant import Reader
-from jobs.factory.records import Batch, Table, changing
+from jobs.factory.records import ended
+from jobs.factory.tables import insertion
 from minutely import Site, Transaction, UsageError
 
 # Keeps two arrivals in order when the clock gives them one instant.
@@ -37,16 +40,13 @@ class Undone(NamedTuple):
 
 
 def find_imports(db: Reader, condition: str = "1 = 1", *params: object, last: int = 2**31) -> list[Import]:
-    """The oldest first."""
+    """The `last` imports that meet a condition, the oldest first."""
     sql = f"SELECT {', '.join(Import._fields)} FROM imports WHERE {condition} ORDER BY id DESC LIMIT ?"
     return [Import(*row) for row in reversed(db.query(sql, (*params, last)))]
 
 
 def add_import(tx: Transaction, made: Import) -> int:
-    columns = Import._fields[1:]
-    return tx.insert(
-        f"INSERT INTO imports ({', '.join(columns)}) VALUES ({', '.join('?' * len(columns))})", made[1:]
-    )
+    return tx.insert(insertion("imports", Import._fields[1:]), made[1:])
 
 
 def arrival(site: Site, db: Reader) -> float:
@@ -96,7 +96,8 @@ def _reverse(batch: Batch, made: Import) -> tuple[int, int]:
     reason, tx = f"undo of import {made.id}", batch.tx
     written = f"SELECT id FROM {table}_versions WHERE batch = ?"
     standing = {row[0] for row in tx.query(f"SELECT id FROM {table} WHERE id IN ({written})", (made.batch,))}
-    corrected = dict(batch.stored(table, "ended_batch = ? AND ending = 'corrected'", made.batch))
+    by_it = "ended_batch = ? AND ending = ?"
+    corrected = {each.id: each.record for each in ended(tx, table, by_it, made.batch, "corrected")}
     for record_id in sorted(standing):
         if record_id in corrected:
             batch.correct(record_id, corrected[record_id], reason)
@@ -104,7 +105,7 @@ def _reverse(batch: Batch, made: Import) -> tuple[int, int]:
             batch.void(table, record_id, reason)
     restored = len(standing & corrected.keys())
     voided = len(standing) - restored
-    for record_id, record in batch.stored(table, "ended_batch = ? AND ending = 'voided'", made.batch):
+    for record_id, _, record in list(ended(tx, table, by_it, made.batch, "voided")):
         # Its own id may have been recorded again by hand.
         if not record.external_id or not tx.query_one(
             f"SELECT 1 FROM {table} WHERE source = ? AND external_id = ?", (record.source, record.external_id)

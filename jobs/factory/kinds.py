@@ -1,4 +1,4 @@
-"""The kinds of report. What each one says is in the module of `content` that it names."""
+"""The kinds of report. What each one says is in the module of `content` that has its name."""
 
 from typing import Literal, NamedTuple
 
@@ -8,16 +8,13 @@ Table = Literal["production", "incidents"]
 
 class ReportKind(NamedTuple):
     table: Table
-    content: str
-    settles: bool = (
-        False  # closing it pays what is owed, so it is never revised and its periods need not tile
-    )
+    settles: bool = False  # closing it pays what is owed, so it is never revised
     has_targets: bool = False
 
 
 KINDS: dict[Kind, ReportKind] = {
-    "incident": ReportKind("incidents", "incidents"),
-    "production": ReportKind("production", "production", has_targets=True),
-    "compensation": ReportKind("incidents", "compensation", settles=True),
+    "incident": ReportKind("incidents"),
+    "production": ReportKind("production", has_targets=True),
+    "compensation": ReportKind("incidents", settles=True),
 }
 JOBS = {f"{name}_report": kind for name, kind in KINDS.items()}

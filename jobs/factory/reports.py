@@ -68,6 +68,9 @@ class Report(NamedTuple):
     def shaping(self) -> StoredShape:
         return msgspec.json.decode(self.shape or "{}", type=StoredShape)
 
+    def versions(self, db: Reader) -> list["Report"]:
+        return versions(db, self.kind, self.period_start, self.period_end)
+
     def is_outdated(self, db: Reader, batch: int, shape: StoredShape) -> bool:
         """Whether what it showed, and would still show with `shape`, has changed by the batch `batch`."""
         named = set(map(folded, shape.names))

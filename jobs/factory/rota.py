@@ -63,7 +63,7 @@ class Rota(Struct, dict=True):
         return sum(day.is_open for day in self.days) > 2
 
 
-def rota_of(site: Site, db: Reader, period: Period, *, with_targets: bool, preview: bool) -> Rota:
+def rota_of(site: Site, db: Reader, period: Period, with_targets: bool, *, preview: bool) -> Rota:
     calendar = site.calendar(settings_of(site).calendar)
     start, end = period.start.timestamp(), period.end.timestamp()
     days = _days(calendar, period.start.date(), start, end)

@@ -65,7 +65,7 @@ class FactorySettings(Settings, frozen=True):
     decimals: Annotated[int, Meta(ge=0, le=4)] | None = None
     products: list[str] = field(default_factory=lambda: list(PRODUCTS))
     tariffs: dict[str, Decimal] = field(default_factory=lambda: {k: Decimal(v) for k, v in TARIFFS.items()})
-    targets: dict[str, Decimal] = field(default_factory=dict)
+    targets: dict[str, Decimal] = {}
     outsiders: list[str] = []
     unpaid_types: list[str] = []
     reports: dict[str, Shape] = {}

@@ -12,6 +12,7 @@ from jobs.factory.plant import Reader
 from jobs.factory.records import EARLIEST, load_employees
 from jobs.factory.reports import Report
 from jobs.factory.settings import folded
+from jobs.factory.tables import insertion
 from minutely import Transaction
 
 # incident: paid in its own month. late: paid in a later one. The other two change an earlier payment.
@@ -94,14 +95,8 @@ def plan(db: Reader, report: Report) -> list[Compensation]:
     last_report, settled_until = last_settlement(db) or (0, EARLIEST)
     if settled_until >= report.period_end:
         return []
-    balances = {
-        row[0]: row[1]
-        for row in db.query(
-            """SELECT employee_id, carried_forward FROM compensations
-            WHERE report_id = ? AND carried_forward < 0""",
-            (last_report,),
-        )
-    }
+    carried = "SELECT employee_id, carried_forward FROM compensations WHERE report_id = ?"
+    balances = {row[0]: row[1] for row in db.query(carried, (last_report,)) if row[1] < 0}
     items: dict[str, list[Item]] = defaultdict(list)
     for employee_id, item in differences(db, report, last_report):
         items[employee_id].append(item)
@@ -118,17 +113,12 @@ def plan(db: Reader, report: Report) -> list[Compensation]:
 def store(tx: Transaction, report_id: int, compensations: list[Compensation]) -> None:
     paid, withdrawn = [], []
     for compensation in compensations:
+        row = report_id, *compensation[:-1]
         compensation_id = tx.insert(
-            """INSERT INTO compensations
-            (report_id, employee_id, employee_name, amount, brought_forward, carried_forward)
-            VALUES (?, ?, ?, ?, ?, ?)""",
-            (report_id, *compensation[:-1]),
+            insertion("compensations", ["report_id", *Compensation._fields[:-1]]), row
         )
-        tx.execute_many(
-            f"INSERT INTO compensation_items (compensation_id, {', '.join(Item._fields)}) "
-            "VALUES (?, ?, ?, ?, ?, ?)",
-            [(compensation_id, *item) for item in compensation.items],
-        )
+        items = [(compensation_id, *item) for item in compensation.items]
+        tx.execute_many(insertion("compensation_items", ["compensation_id", *Item._fields]), items)
         paid += [
             (compensation_id, item.incident_id) for item in compensation.items if item.reason in PAYMENTS
         ]

@@ -4,9 +4,10 @@ import json
 import time
 from random import Random
 
-from jobs.factory.kinds import KINDS, Kind
+from jobs.factory.batch import Batch, changing
+from jobs.factory.kinds import KINDS, Kind, Table
 from jobs.factory.plant import settings_of
-from jobs.factory.records import Batch, Employee, Incident, Production, Table, changing
+from jobs.factory.records import Employee, Incident, Production
 from minutely import Fail, Period, Site, Snooze, current
 
 AGES = (18, 50)
@@ -30,10 +31,10 @@ def run(table: Table) -> dict[str, object]:
         if tx.query_one(made, (due - 1, due + 1, key)):
             return {"records": 0}
         if table == "production":
-            added = batch.add_production(_output(random, aside, due, name, key) for name in settings.products)
+            added = batch.add_all(_output(random, aside, due, name, key) for name in settings.products)
         else:
             staff = random.choices(hire(batch), k=random.randint(1, settings.max_incidents))
-            added = batch.add_incidents(_incident(batch, random, aside, due, each, key) for each in staff)
+            added = batch.add_all(_incident(batch, random, aside, due, each, key) for each in staff)
     return {"records": added}
 
 

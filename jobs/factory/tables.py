@@ -9,6 +9,8 @@ The `_versions` views join both: `ended_batch` is NULL for a row that stands, an
 'corrected' or 'voided' for one that does not.
 """
 
+from collections.abc import Sequence
+
 from minutely import Migration
 
 # What a record says, as opposed to where it came from. A row's seal covers these.
@@ -38,6 +40,12 @@ ORIGIN = {
 EXTRAS = {"production": ["unit", "details"], "incidents": ["details"]}
 FIELDS = {table: [*values, *EXTRAS[table], *ORIGIN] for table, values in VALUES.items()}
 COLUMNS = {table: ", ".join(fields) for table, fields in FIELDS.items()}
+
+
+def insertion(table: str, fields: Sequence[str], rows: int = 1) -> str:
+    """The statement that inserts so many rows."""
+    marks = f"({', '.join('?' * len(fields))})"
+    return f"INSERT INTO {table} ({', '.join(fields)}) VALUES {', '.join([marks] * rows)}"
 
 
 def _record_tables(table: str, extra: str = "") -> list[str]:

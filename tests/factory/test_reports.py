@@ -97,7 +97,7 @@ def test_a_thousand_late_rows_make_one_revision_and_leave_the_sent_file(make_sit
     plant.run_until("2027-01-06T00:00")
     sent = (plant.site.reports / "production/2027-01-04.xlsx").read_bytes()
     late = Production(plant.at("2027-01-04T07:00"), "Food", 1)
-    plant.change(lambda batch: batch.add_production([late] * 1000))
+    plant.change(lambda batch: batch.add_all([late] * 1000))
     plant.box.drain()
     assert "1,000 records added" in plant.text("Production Report 2027-01-04 (revision 2)")
 
@@ -240,7 +240,7 @@ def test_nothing_is_added_up_across_units(make_site):
     )
     at = plant.at("2027-01-04T07:00")
     made = [("Tea", 500, "kg"), ("Tea", 100, None), ("Salt", 30, "kg"), ("Oil", 7, "l"), ("Tins", 9000, None)]
-    plant.change(lambda batch: batch.add_production(Production(at, *each[:2], unit=each[2]) for each in made))
+    plant.change(lambda batch: batch.add_all(Production(at, *each[:2], unit=each[2]) for each in made))
     plant.run_until("2027-01-05T00:00")
     text, summary = plant.text("Production Report 2027-01-04"), plant.summary("production/2027-01-04.xlsx")
     assert {

@@ -60,7 +60,7 @@ def test_a_sum_is_not_labelled_as_if_it_had_its_products_unit(make_site):
         Production(at, product, 10, unit=unit, details=json.dumps({"Scrap": scrap}))
         for product, unit, scrap in [("Jam", "kg", "2"), ("Tins", None, "3")]
     ]
-    plant.change(lambda batch: batch.add_production(made))
+    plant.change(lambda batch: batch.add_all(made))
     plant.run_until("2027-01-05T00:00")
     assert {"Scrap (products in kg): 2", "Scrap (products with no unit): 3"} <= lines(plant, DAY)
 

@@ -33,11 +33,8 @@ def check(site: Site, reports: list[Report]) -> Iterator[str]:
             brought = balances.get(each.employee_id, 0)
             net = brought + sum(item.amount for item in each.items)
             balances[each.employee_id] = min(net, 0)
-            if (each.amount, each.brought_forward, each.carried_forward) != (
-                max(net, 0),
-                brought,
-                min(net, 0),
-            ):
+            expected = max(net, 0), brought, min(net, 0)
+            if (each.amount, each.brought_forward, each.carried_forward) != expected:
                 yield (
                     f"{month.path}: {each.employee_name} ({each.employee_id}) is down for "
                     f"{spell(each.amount)}, with {spell(each.carried_forward)} carried forward, but the "

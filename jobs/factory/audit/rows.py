@@ -31,11 +31,11 @@ def check(site: Site, last_batch: int) -> Iterator[str]:
         ):
             found[batch] += 1
             # A row that has since been voided or corrected in the proper way needs no more attention.
-            if ended_batch is None and batch not in known:
+            if ended_batch is not None:
+                continue
+            if batch not in known:
                 yield f"Row {row_id} of {table} was added by hand. Delete it, and import or record it."
-            elif ended_batch is None and stored_seal != seal(
-                values[: len(columns)], batch, values[len(columns) :]
-            ):
+            elif stored_seal != seal(values[: len(columns)], batch, values[len(columns) :]):
                 yield f"Row {row_id} of {table} was changed by hand. Put its old values back."
         for batch in batches:
             if (number := found[batch["id"]]) != batch[table]:

@@ -10,7 +10,7 @@ from jobs import workbook
 from jobs.factory.content import Digest, records_of
 from jobs.factory.kinds import JOBS
 from jobs.factory.reporting import stored_workbook
-from jobs.factory.reports import Report, versions
+from jobs.factory.reports import Report
 from jobs.factory.shapes import shape_of
 from jobs.factory.wording import counted, listed
 from minutely import HOUR, Site, readable
@@ -65,9 +65,7 @@ def _await_revision(site: Site, stale: list[Report]) -> Iterator[str]:
     ids = {json.loads(row[0]).get("report_id") for row in jobs}
     queued = []
     for report in stale:
-        if any(
-            each.id in ids for each in versions(site, report.kind, report.period_start, report.period_end)
-        ):
+        if any(each.id in ids for each in report.versions(site)):
             queued.append(report.path)
         else:
             yield f"{report.path} has changed records, and no revision is queued. {_cure(report)}"
@@ -121,7 +119,7 @@ def _check_mail(site: Site, report: Report) -> Iterator[str]:
             yield f"{report.path}: mail {report.mail_id} does not carry this workbook."
         if mail.state == "waiting" and not _on_its_way(site, mail.job_id, mail.error):
             yield f"{report.path}: mail {report.mail_id} has not been sent yet. See `tick status`."
-        elif mail.state == "failed" and not _superseded(site, report):
+        elif mail.state == "failed" and report.versions(site)[-1].id == report.id:
             yield f"{report.path}: mail {report.mail_id} failed ({mail.error}). Send it again with {resend}."
 
 
@@ -137,15 +135,6 @@ def _on_its_way(site: Site, job_id: int, error: str | None) -> bool:
 def _cure(report: Report) -> str:
     args = f'{{"report_id": {report.id}}}'
     return f"Run `tick --wait`. If its job is gone, first run `tick enqueue revise_report '{args}'`."
-
-
-def _superseded(site: Site, report: Report) -> bool:
-    return bool(
-        site.query_one(
-            "SELECT 1 FROM reports WHERE kind = ? AND period_end = ? AND period_start = ? AND revision > ?",
-            (report.kind, report.period_end, report.period_start, report.revision),
-        )
-    )
 
 
 def _row(values: tuple[workbook.Value, ...] | None) -> str:

@@ -14,7 +14,7 @@ from minutely.cli import emit_json, pass_site, table
 
 if TYPE_CHECKING:
     from jobs.factory.intake.by_hand import Recorded
-    from jobs.factory.records import Table
+    from jobs.factory.kinds import Table
 
 
 class KindChoice(click.Choice[str]):
@@ -25,12 +25,8 @@ class KindChoice(click.Choice[str]):
         return super().convert(next(twins, value), param, ctx)
 
 
-_source = click.option(
-    "--source", metavar="NAME", help="Such as a line. Equal rows of two sources both count."
-)
-
-
 def _reading_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Give the command each option of `Reading`."""
     for key, (usage, purpose) in reversed(OPTIONS.items()):
         flag, _, value = usage.partition(" ")
         if not value:
@@ -122,18 +118,11 @@ def imports(site: Site, limit: int, as_json: bool) -> None:
 
     settings_of(site)
     keys = ["number", "time", "kind", "source", "file", "added", "corrected", "voided", "undone"]
-    rows = [
-        [
-            *(each.id, readable(each.made_at, site.zone)[:16], each.kind, each.source, each.file),
-            *(
-                each.added,
-                each.corrected,
-                each.voided,
-                each.undone_at and readable(each.undone_at, site.zone)[:16],
-            ),
-        ]
-        for each in find_imports(site, last=limit)
-    ]
+    rows = []
+    for each in find_imports(site, last=limit):
+        made, undone = (at and readable(at, site.zone)[:16] for at in (each.made_at, each.undone_at))
+        counts = each.added, each.corrected, each.voided
+        rows.append([each.id, made, each.kind, each.source, each.file, *counts, undone])
     if as_json:
         emit_json([dict(zip(keys, row, strict=True)) for row in rows])
     elif rows:
@@ -178,7 +167,10 @@ def record() -> None:
 def _occurrence(command: Callable[..., None]) -> Callable[..., None]:
     at = click.option("--at", metavar="TIME", help="Such as 2027-01-04T07:40, or a day. The default is now.")
     own_id = click.option("--id", help="Your own id for it. A known one makes this a correction.")
-    return at(own_id(_source(command)))
+    source = click.option(
+        "--source", metavar="NAME", help="Such as a line. Equal rows of two sources both count."
+    )
+    return at(own_id(source(command)))
 
 
 # So that -20, a reversal, is not taken for an option.
@@ -243,10 +235,8 @@ def void(site: Site, kind: "Table", numbers: tuple[int, ...], **options: Any) ->
     tick factory void production 17 18 --reason "entered twice"
     tick factory void incidents --id I-17
     """
-    _tell(
-        "Production record" if kind == "production" else "Incident",
-        *intake.void(site, kind, *numbers, **options),
-    )
+    subject = "Production record" if kind == "production" else "Incident"
+    _tell(subject, *intake.void(site, kind, *numbers, **options))
 
 
 def _tell(subject: str, *changes: "Recorded") -> None:

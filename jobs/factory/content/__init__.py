@@ -16,8 +16,8 @@ from minutely import Site
 
 
 def _writer(report: Report) -> ModuleType:
-    """It has `EMPTY`, `records` and `summary`, and `describe` for a record if its reports are revised."""
-    return import_module(f"{__name__}.{report.about.content}")
+    """The kind's module. It has `EMPTY`, `records`, `summary` and, if it is ever revised, `describe`."""
+    return import_module(f"{__name__}.{report.kind}")
 
 
 def records_of(site: Site, report: Report) -> workbook.Report:

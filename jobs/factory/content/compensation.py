@@ -106,11 +106,9 @@ def summary(site: Site, report: Report) -> Summary:
 
 
 def _origins(site: Site, report: Report, compensations: list[Compensation]) -> Origins:
-    """As they last stood when the report closed, a voided one too."""
-    ids, pick = (
-        {item.incident_id for each in compensations for item in each.items},
-        picker(report.shaping.names),
-    )
+    """The own id and details of each incident, as they last stood when the report closed."""
+    ids = {item.incident_id for each in compensations for item in each.items}
+    pick = picker(report.shaping.names)
     rows = site.stream(
         """SELECT id, external_id, details FROM incidents_versions
         WHERE id BETWEEN ? AND ? AND batch <= ? ORDER BY batch""",

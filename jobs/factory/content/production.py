@@ -12,8 +12,8 @@ from jobs.factory.money import exact
 from jobs.factory.periods import period_before
 from jobs.factory.plant import settings_of
 from jobs.factory.reports import Report
-from jobs.factory.settings import folded
 from jobs.factory.snapshots import Record
+from jobs.factory.spellings import Spellings
 from jobs.workbook import Column, Figure, Row, Table, Value
 from minutely import Site
 
@@ -57,7 +57,7 @@ def summary(site: Site, report: Report) -> Summary:
 
 
 def _outputs(site: Site, report: Report, details: Details) -> dict[str, Output]:
-    """By unit."""
+    """The period's output, with what it is held against, by unit."""
     rota, unit_of, snapshot = report.calendar, _units(site, report), report.snapshot
     outputs: dict[str, Output] = defaultdict(lambda: Output(rota, Breakdown(details)))
     repeats = _repeated_details(site, report) if details.sums else set()
@@ -73,14 +73,11 @@ def _outputs(site: Site, report: Report, details: Details) -> dict[str, Output]:
             outputs[unit_of(product)].before.add(product, quantity)
     for product, quantity in snapshot._replace(start=rota.month.start).quantities(site) if rota.month else ():
         outputs[unit_of(product)].month.add(product, quantity)
-    spellings = {folded(name): name.strip() for name in settings_of(site).products} | {
-        folded(row[0]): row[0]
-        for row in site.query("SELECT name FROM spellings WHERE subject = 'production'")
-    }
+    spelled = Spellings(site, settings_of(site), "production").of
     for product, target in rota.targets.items():
-        outputs[unit_of(spellings.get(folded(product), product))].targets.add(product, exact(target))
+        outputs[unit_of(spelled(product))].targets.add(spelled(product), exact(target))
     for product, target in rota.month.targets.items() if rota.month else ():
-        outputs[unit_of(spellings.get(folded(product), product))].month_targets.add(product, exact(target))
+        outputs[unit_of(spelled(product))].month_targets.add(spelled(product), exact(target))
     return outputs
 
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from types import ModuleType
 
-from jobs.factory.reports import Report, versions
+from jobs.factory.reports import Report
 from jobs.factory.snapshots import Change, Record
 from jobs.factory.wording import counted
 from minutely import Site
@@ -30,7 +30,7 @@ def standing(site: Site, report: Report, writer: ModuleType) -> list[str]:
         return [f"{state}. These are the records as of {report.local(report.closed_at):%Y-%m-%d %H:%M}."]
     if report.revision == 1:
         return []
-    earlier = versions(site, report.kind, report.period_start, report.period_end)[report.revision - 2]
+    earlier = report.versions(site)[report.revision - 2]
     counts: Counter[str] = Counter()
     lines: list[str] = []
     for change in report.snapshot.changes(site, earlier.batch):

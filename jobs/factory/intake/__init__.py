@@ -3,8 +3,11 @@
 A file goes through three steps, and `importing` leads it. The names below are imported on first use.
 
     read      files, workbooks, survey    its sheets, as rows of cells
-    settle    layout, entries             the grid of its fields, then their values, or the open questions
-    store     matching                    what is new, known, corrected or gone
+    settle    layout                      the grid of its fields, by headers, table, selection and doubts
+              entries, staff              their values, by numbers, dates, moments, totals and time_doubts
+    store     matching                    what is new, known, corrected or gone, by valuing and pairing
+
+A step that meets an open question or a bad row leaves it in the grid and goes on, so one refusal has all.
 """
 
 from importlib import import_module

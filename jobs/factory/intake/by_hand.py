@@ -7,16 +7,17 @@ from decimal import Decimal
 from typing import Literal, NamedTuple
 
 from jobs.factory import unpaid
+from jobs.factory.batch import changing
 from jobs.factory.intake.cells import Cell, Fault, shown
 from jobs.factory.intake.entries import Entry, read_entries
 from jobs.factory.intake.grid import Grid
 from jobs.factory.intake.importing import request_for
 from jobs.factory.intake.outcome import Imported
-from jobs.factory.intake.pairing import stored, with_ids
 from jobs.factory.intake.settings import Reading, source_key
 from jobs.factory.intake.staff import read_employees, store_employees
 from jobs.factory.intake.valuing import Valuer
-from jobs.factory.records import RecordError, Table, changing
+from jobs.factory.kinds import Table
+from jobs.factory.records import RecordError, standing, with_ids
 from jobs.factory.roster import id_key
 from minutely import Site, UsageError
 
@@ -56,14 +57,8 @@ def record_incident(
     source: str | None = None,
 ) -> Recorded:
     """Add an incident, or correct the one that has this `id`. The cost is like 1250.50."""
-    cells = {
-        "id": id,
-        "time": site.now() if at is None else at,
-        "type": type,
-        "employee": employee,
-        "cost": cost,
-    }
-    return _record(site, "incidents", _grid(cells), source)
+    cells = {"id": id, "time": site.now() if at is None else at, "type": type, "employee": employee}
+    return _record(site, "incidents", _grid(cells | {"cost": cost}), source)
 
 
 def record_employee(
@@ -97,9 +92,8 @@ def void(
         raise UsageError("Give either the record's number, or its own id and any source.")
     with site.transaction() as tx, changing(site, tx, "void by hand") as batch:
         if id is not None:
-            numbers = tuple(
-                each.id for each in with_ids(batch, table, source_key(source), [id_key(shown(str(id)))])
-            )
+            found = with_ids(tx, table, source_key(source), [id_key(shown(str(id)))])
+            numbers = tuple(each.id for each in found)
             if not numbers:
                 where = f"from source {source!r}" if source else "without a source"
                 raise RecordError(f"No record of {table} {where} has the id {id!r}.")
@@ -110,15 +104,16 @@ def void(
 
 
 def _grid(values: Mapping[str, object]) -> Grid:
-    return Grid.of_one_row("Not recorded", {field: _cell(field, value) for field, value in values.items()})
+    """One row, to be read as a file's rows are."""
+    grid = Grid("Not recorded")
+    grid.by_hand = True
+    grid.extend([0], {field: [_cell(field, value)] for field, value in values.items()}, [""])
+    return grid
 
 
 def _cell(field: str, value: object) -> Cell:
-    if (
-        isinstance(value, str)
-        and re.match(r"\s*\d\d?[-/.]\d\d?[-/.]\d", value)
-        and field in ("time", "birth_date")
-    ):
+    is_date = field in ("time", "birth_date")
+    if is_date and isinstance(value, str) and re.match(r"\s*\d\d?[-/.]\d\d?[-/.]\d", value):
         return Fault(f"{shown(value)!r} must start with its year. Write it like 2027-01-31")
     if isinstance(value, str | date | float):
         return value
@@ -132,8 +127,8 @@ def _record(site: Site, table: Table, grid: Grid, source: str | None) -> Recorde
     with site.transaction() as tx, changing(site, tx, "record by hand") as batch:
         batch.check_nature()
         valuer = Valuer(batch, table, source, grid)
-        found = with_ids(batch, table, source, [entry.id] if entry.id else [])
-        known = next((each for each in found if each.voided_by is None), None)
+        found = with_ids(tx, table, source, [entry.id] if entry.id else [])
+        known = next((each for each in found if each.ended_by is None), None)
         if valuer.sound(entries) and table == "incidents" and not known:
             _refuse_double(valuer, entry)
         grid.questions.clear()  # Their answers are options of an import.
@@ -148,7 +143,7 @@ def _record(site: Site, table: Table, grid: Grid, source: str | None) -> Recorde
             record = valuer.record(entry)._replace(fingerprint=old.fingerprint, details=old.details)
             batch.correct(number, record, "by hand")
     outcome = Imported(
-        table, "", 1, new_names=batch.new_names[table], revised=batch.revised, notes=grid.notes
+        table, "", 1, new_names=batch.new_names(table), revised=batch.revised, notes=grid.notes
     )
     if table == "incidents":
         outcome.unpaid = [each.told() for each in unpaid.find_unpaid(site, site) if each.id == number]
@@ -158,9 +153,8 @@ def _record(site: Site, table: Table, grid: Grid, source: str | None) -> Recorde
 
 def _refuse_double(valuer: Valuer, entry: Entry) -> None:
     """An incident that differs only in cost from one that stands is the same, unless ids tell them apart."""
-    for twin in stored(
-        valuer.batch, "incidents", "source = ? AND occurred_at = ?", valuer.source, entry.occurred_at
-    ):
+    same_time = "source = ? AND occurred_at = ?"
+    for twin in standing(valuer.batch.tx, "incidents", same_time, valuer.source, entry.occurred_at):
         own_id = twin.record.external_id
         if valuer.values(twin.record)[:3] == valuer.row_values(entry)[:3] and not (entry.id and own_id):
             void = f"void the stored one first: tick factory void incidents {twin.id}"

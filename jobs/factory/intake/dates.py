@@ -83,6 +83,7 @@ def read_stamps(cells: Iterable[Cell], dates: Dates) -> Stamps:
 
 
 def _split(cell: Cell, day_zero: date) -> tuple[str | date | Fault | None, Clock | Fault | None]:
+    """A cell's day and time of day. A day that is text stays so, as its order is not settled yet."""
     if isinstance(cell, str):
         text = shown(cell)
         if not text or (text.isalpha() and _WEEKDAY.fullmatch(text.casefold())):
@@ -109,11 +110,7 @@ def _split(cell: Cell, day_zero: date) -> tuple[str | date | Fault | None, Clock
         if timedelta(0) <= cell < timedelta(2):
             return None, Clock(round(cell.total_seconds()))
         cell = cell / timedelta(1)
-    if (
-        type(cell) in (int, float)
-        and isinstance(cell, int | float)
-        and (0 <= cell < 1 or 10**4 <= cell < 10**5)
-    ):
+    if isinstance(cell, int | float) and type(cell) is not bool and (0 <= cell < 1 or 10**4 <= cell < 10**5):
         days, seconds = divmod(round(cell * 86400), 86400)
         if cell < 1:
             return None, Clock(days * 86400 + seconds)
@@ -143,6 +140,7 @@ def _clock(text: str) -> Clock | Fault:
 
 
 def _read_days(texts: list[str], dates: Dates) -> tuple[list[date | Fault], str]:
+    """The day that each text is, and a question if the column does not settle their order."""
     orders = [dates.order] if dates.order else list(ORDERS)
     readings = {order: [_day(text, order, dates.last_year) for text in texts] for order in orders}
     if dates.order:
@@ -202,9 +200,7 @@ def _months() -> dict[str, int]:
 
     months = {"sept": 9, "mrz": 3}
     for language in LANGUAGES:
-        for names in (
-            get_month_names("wide", locale=language),
-            get_month_names("abbreviated", locale=language),
-        ):
+        for width in ("wide", "abbreviated"):
+            names = get_month_names(width, locale=language)
             months |= {name.casefold().rstrip("."): number for number, name in names.items()}
     return months | {name[:3]: number for name, number in months.items() if not name.startswith("jui")}

@@ -25,7 +25,7 @@ _PLAN = re.compile(
 
 
 def doubts(table: Table, title: Mapping[str, str]) -> Iterator[str]:
-    """`title` has what the lines above the header say, by field. Each doubt goes on from `line 3`."""
+    """Each question, worded to go on from `line 3`. `title` has what the lines above say, by field."""
     header, reading = table.header, table.request.reading
     for field in header.absent:
         text = f"has no column {reading.columns[field]!r}, which was given for {field}."
@@ -33,11 +33,8 @@ def doubts(table: Table, title: Mapping[str, str]) -> Iterator[str]:
     for field in header.missing:
         yield _missing(table, field, title)
     clocks = table.samples[header.positions["time"]] if "time" in header.positions else []
-    if (
-        "date" not in (*header.positions, *reading.set, header.wide)
-        and clocks
-        and all(map(_is_clock, clocks))
-    ):
+    has_date = "date" in (*header.positions, *reading.set, header.wide)
+    if not has_date and clocks and all(map(_is_clock, clocks)):
         yield _missing(table, "date", title)
     for field, rivals in header.rivals.items():
         if len({key(header.names[at]) for at in rivals}) < len(rivals):
@@ -176,13 +173,12 @@ def _misnamed(table: Table) -> Iterator[str]:
             if not is_sign(sign, currency):
                 yield f"has costs formatted in {sign}, another currency than the plant's {currency.code}."
     elif "quantity" not in header.chosen and "quantity" not in header.rivals and not header.wide:
-        numbers = candidates(table, "quantity")
-        if actual := [
-            at
-            for at in numbers
-            if _OUTPUT.fullmatch(key(split_unit(without_brackets(header.names[at]))[0]))
-            and "%" not in header.names[at]
-        ]:
-            yield question(
-                "has several columns for quantity.", *_columns(table, "quantity", [table.figure, *actual])
-            )
+        actual = [at for at in candidates(table, "quantity") if _is_output(header.names[at])]
+        if actual:
+            answers = _columns(table, "quantity", [table.figure, *actual])
+            yield question("has several columns for quantity.", *answers)
+
+
+def _is_output(name: str) -> bool:
+    """Whether a header is one like `Good` or `Actual qty (kg)`."""
+    return "%" not in name and bool(_OUTPUT.fullmatch(key(split_unit(without_brackets(name))[0])))

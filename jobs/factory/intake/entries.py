@@ -1,6 +1,7 @@
 """The rows of a grid as values: when, what, who and how much. Nothing here reads the database."""
 
 import re
+from array import array
 from collections import Counter
 from datetime import datetime, timedelta
 from itertools import compress
@@ -16,6 +17,7 @@ from jobs.factory.intake.headers import Request
 from jobs.factory.intake.moments import Moments
 from jobs.factory.intake.numbers import read_numbers
 from jobs.factory.intake.selection import FILTERED, NOT_DONE
+from jobs.factory.intake.time_doubts import time_doubts
 from jobs.factory.intake.totals import Rows, Totals
 from jobs.factory.money import Quantity
 from jobs.factory.roster import id_key
@@ -87,7 +89,10 @@ def read_entries(site: Site, grid: Grid, request: Request) -> Entries:
     for row in (*grid.left_out, *grid.faults):
         kept[row] = False
     if not grid.by_hand:
-        moments.ask(compress(range(len(grid)), kept))
+        for doubt in time_doubts(moments, array("q", compress(range(len(grid)), kept))):
+            grid.ask(doubt)
+        if count := moments.repeated:
+            grid.notes.append(f"Times in the hour that the clocks repeat were taken as the first: {count}.")
     days = None if moments.is_guess else _days(site, grid, moments, request)
     unreadable = {moments.instants[row] for row in grid.bad_rows()}
     # A long file needs their memory.
@@ -157,11 +162,8 @@ def _leave_out_blanks(grid: Grid, rows: Rows, request: Request, figure: str) -> 
         if not production:
             is_bare = all(is_empty(cells[row]) for cells in content) and not (dated and grid.details[row])
         else:
-            is_bare = (
-                rows.numbers[row] == 0
-                or shown(figures[row]) in ("-", "\u2013", "\u2014")
-                or is_empty(figures[row])
-            )
+            is_dash = shown(figures[row]) in ("-", "\u2013", "\u2014")
+            is_bare = rows.numbers[row] == 0 or is_dash or is_empty(figures[row])
             is_bare |= in_footer and not dated and bool(text) and shown(figures[row])[:1].isalpha()
         # What starts with a digit is a broken date, but for words in a footer such as `3 rows printed`.
         is_broken = text[:1].isdigit() and not (
@@ -171,15 +173,16 @@ def _leave_out_blanks(grid: Grid, rows: Rows, request: Request, figure: str) -> 
             in_footer = False
         elif not dated and not text.isdecimal() and request.shifts.find(text) is not None:
             grid.faults[row] = [f"{text!r} is a shift, which needs a column of its own."]
-        elif (
-            production
-            and not in_footer
-            and len(words := text.split()) < 4
-            and any(NOT_DONE.fullmatch(word.strip(":")) for word in words)
-        ):
+        elif production and not in_footer and _heads_other_figures(text):
             grid.faults[row] = [f"The rows under {text!r} may not be output. Delete them, or else this line."]
         else:
             grid.left_out[row] = BLANK if dated or not text else NOTE
+
+
+def _heads_other_figures(text: str) -> bool:
+    """Whether a line is a heading such as `Scrap:` or `Plan for October`."""
+    words = text.split()
+    return len(words) < 4 and any(NOT_DONE.fullmatch(word.strip(":")) for word in words)
 
 
 def _note_left_out(grid: Grid) -> None:
@@ -190,7 +193,7 @@ def _note_left_out(grid: Grid) -> None:
 
 
 def _days(site: Site, grid: Grid, moments: Moments, request: Request) -> Days | None:
-    """A row that --where leaves out still shows that the file speaks for its day."""
+    """The days that the file speaks for, which include those of rows that --where leaves out."""
     instants, shifts = moments.instants, request.shifts
     if others := [row for row, reason in grid.left_out.items() if reason != FILTERED]:
         instants = instants.copy()

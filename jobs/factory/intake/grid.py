@@ -31,6 +31,8 @@ class Texts:
 
 
 class Grid:
+    """The rows of all the chosen sheets, as a column of cells for each field. Rows count from 0."""
+
     def __init__(self, name: str) -> None:
         self.name = name
         self.titles: dict[str, str] = {}  # each field's header
@@ -52,13 +54,6 @@ class Grid:
         self.by_hand = False  # its one row is from no file, and is what it says
         self.notes: list[str] = []
 
-    @classmethod
-    def of_one_row(cls, name: str, cells: Mapping[str, Cell]) -> "Grid":
-        grid = cls(name)
-        grid.by_hand = True
-        grid.extend([0], {field: [cell] for field, cell in cells.items()}, [""])
-        return grid
-
     def __len__(self) -> int:
         return len(self.lines)
 
@@ -73,7 +68,7 @@ class Grid:
         return self.columns[field] if field in self.columns else [""] * len(self)
 
     def details_of(self, row: int) -> str | None:
-        """As a record keeps them."""
+        """A row's details as a record keeps them, in JSON."""
         if not (joined := self.details[row]):
             return None
         texts = joined.split(BETWEEN_DETAILS)

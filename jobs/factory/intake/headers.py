@@ -110,6 +110,7 @@ class Header:
 
     @property
     def likeness(self) -> tuple[bool, int, int, int]:
+        """A rank: of several rows, the greatest is the most like a header."""
         known, named = len(self.positions), sum(map(bool, self.names))
         return not self.is_data, known if known > 1 else 0, min(3, named), known
 
@@ -135,18 +136,21 @@ class Header:
         return "shift" if len(self.shift_columns(request.shifts)) > ("quantity" in self.positions) else None
 
     def _take(self, field: str, keys: list[str], names: list[str]) -> bool:
+        """Give a field the column whose key is the earliest of `names`. Returns whether there is one."""
         claims = [[at for at, text in enumerate(keys) if text and text == key(name)] for name in names]
         if not (found := next(filter(None, claims), None)):
             return False
         self.positions[field] = found[0]
         # Of two quantities neither is the evident one. Units, beside a quantity, is its unit.
-        found = [at for claim in claims[:-1] for at in claim] or found if field == "quantity" else found
+        if field == "quantity":
+            found = [at for claim in claims[:-1] for at in claim] or found
         if len(found) > 1:
             self.rivals[field] = found
         return True
 
 
 def key(name: str) -> str:
+    """A header without its case and punctuation."""
     return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name).casefold()) or name
 
 

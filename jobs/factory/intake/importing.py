@@ -8,6 +8,7 @@ from os import PathLike
 from pathlib import Path
 
 from jobs.factory import imports, unpaid
+from jobs.factory.batch import Batch, changing
 from jobs.factory.intake.cells import Progress, shown
 from jobs.factory.intake.entries import Days, Entries, Entry, read_entries
 from jobs.factory.intake.files import is_workbook, read_file, sheets_of
@@ -20,8 +21,9 @@ from jobs.factory.intake.settings import FIELDS, Kind, Reading, source_key
 from jobs.factory.intake.shifts import Shifts
 from jobs.factory.intake.staff import read_employees, store_employees
 from jobs.factory.intake.valuing import Valuer
+from jobs.factory.kinds import Table
 from jobs.factory.plant import settings_of
-from jobs.factory.records import Batch, Table, changing, load_employees
+from jobs.factory.records import load_employees
 from jobs.factory.roster import Roster
 from jobs.factory.wording import listed
 from minutely import Site, UsageError, convert, suggestion
@@ -51,9 +53,8 @@ def import_file(
         raise UsageError(f"{kind!r} is not a kind of record.{suggestion(kind, FIELDS)}")
     reading = convert(options, Reading)
     reading.check(kind)
-    outcome = File(site, kind, Path(path), reading, lambda share: progress(share * 0.6)).store(
-        dry_run=dry_run
-    )
+    file = File(site, kind, Path(path), reading, lambda share: progress(share * 0.6))
+    outcome = file.store(dry_run=dry_run)
     progress(1)
     return outcome
 
@@ -66,7 +67,7 @@ def request_for(site: Site, kind: Kind, reading: Reading) -> Request:
 
 @contextmanager
 def _without_collection() -> Iterator[None]:
-    """A long file makes millions of objects and no cycles. Looking for cycles only costs time."""
+    """Pause the garbage collector. A long file makes millions of objects, and no cycles."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -105,15 +106,13 @@ class File:
         """The first and last instants of its rows, bad ones included, where they can be told."""
         if self.kind == "employees":
             return 0, 1
-        instants = [
-            *(entry.occurred_at for entry in self.entries.good),
-            *filter(None, self.entries.unreadable),
-        ]
+        instants = [entry.occurred_at for entry in self.entries.good]
+        instants += filter(None, self.entries.unreadable)
         return (min(instants), max(instants)) if instants and self.entries.days else None
 
     @_without_collection()
     def store(self, *, dry_run: bool = False, received_at: float | None = None) -> Imported:
-        """Raises Refused, and stores nothing, while a question is open or a row is bad."""
+        """Store its rows, or raise Refused and store nothing if a question is open or a row is bad."""
         site, grid = self.site, self.grid
         if grid.is_guess:
             grid.refuse_if_open()
@@ -133,9 +132,8 @@ class File:
             written = None if batch.is_empty else batch.id
             outcome.history, outcome.revised = batch.history, batch.revised
             if self.kind == "incidents" and written:
-                outcome.unpaid = [
-                    each.told() for each in unpaid.find_unpaid(site, tx) if each.batch == written
-                ]
+                found = unpaid.find_unpaid(site, tx)
+                outcome.unpaid = [each.told() for each in found if each.batch == written]
             if dry_run:
                 raise _DryRun
             arrived = received_at or imports.arrival(site, tx) + imports.A_MOMENT
@@ -152,7 +150,10 @@ class File:
         self, batch: Batch, table: Table, days: tuple[float, float], mark: str | None, outcome: Imported
     ) -> None:
         grid, mode = self.grid, self.reading.mode
-        cut_short = self._last_record_of(batch, table, self._continued) if self._continued else None
+        cut_short = None  # the record that an earlier upload made of half a line
+        if self._continued:
+            last = f"SELECT max(id) FROM {table} WHERE batch = ?"
+            cut_short = batch.tx.query(last, (self._continued,))[0][0]
         found = [
             Changes(Valuer(batch, table, source, grid), entries, days, mode)
             for source, entries in self._by_source().items()
@@ -167,24 +168,21 @@ class File:
         grid.refuse_if_open()
         for changes in found:
             changes.store(outcome, cut_short)
-        outcome.new_names = batch.new_names[table]
+        outcome.new_names = batch.new_names(table)
 
     def _settle_repeat(self, changes: Changes, mark: str | None, cut_short: int | None) -> None:
         """Keep rows that were imported before from undoing later corrections, and ask about the rest."""
         # The first release marked every file, by the fingerprints of its day.
-        is_old = bool(
-            self._earlier("mark = ?", self._mark(entry.old_fingerprint for entry in self.entries.good))
-        )
-        later = [
-            pair for pair in changes.corrections if pair[1].record.fingerprint != pair[0].old_fingerprint
-        ]
+        old_mark = self._mark(entry.old_fingerprint for entry in self.entries.good)
+        is_old = bool(self._earlier("mark = ?", old_mark))
+        later = [e for e, each in changes.corrections if each.record.fingerprint != e.old_fingerprint]
         if later and (is_old or self._earlier("mark = ?", mark or "")):
-            ids = listed([entry.id for entry, _ in later], 10)
+            ids = listed([entry.id for entry in later], 10)
             self.grid.notes.append(
                 f"These rows were imported before, so later corrections stand: id {ids}. "
                 "--replace would undo them."
             )
-            rows = {entry.row for entry, _ in later}
+            rows = {entry.row for entry in later}
             changes.corrections = [pair for pair in changes.corrections if pair[0].row not in rows]
         if changes.new or not is_old:
             halves = {each.record.occurred_at for each in changes.lacking if each.id == cut_short}
@@ -203,7 +201,7 @@ class File:
         return imports.find_imports(self.site, condition, self.kind, self.source, *params, last=last)
 
     def _days_spoken_for(self, days: Days) -> tuple[float, float]:
-        """The night shift's hours after midnight count if an earlier export of these days had them."""
+        """The file's days. To replace, a night's hours after midnight count if an earlier export had them."""
         if self.reading.mode != "replace":
             return days.earliest, days.latest
         earlier = self._earlier("first_at < ? AND last_at >= ?", days.end, days.start)
@@ -212,7 +210,7 @@ class File:
         return max(start, days.earliest), min(end, days.latest)
 
     def _own_mark(self) -> str | None:
-        """How rows with ids are recognised under any file name."""
+        """The hash by which rows with ids are recognised under any file name."""
         if "id" not in self.grid.columns or self.kind == "employees":
             return None
         return self._mark(f"{e.fingerprint}{self.grid.details[e.row]}" for e in self.entries.good)
@@ -230,10 +228,6 @@ class File:
             if data[size : size + 1] not in (b"", b"\r", b"\n") and _digest(data[:size]) == earlier.open_end:
                 return earlier.batch
         return None
-
-    def _last_record_of(self, batch: Batch, table: Table, earlier: int) -> int | None:
-        found: int | None = batch.tx.query(f"SELECT max(id) FROM {table} WHERE batch = ?", (earlier,))[0][0]
-        return found
 
 
 def _digest(data: bytes) -> str:

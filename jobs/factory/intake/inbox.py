@@ -4,11 +4,13 @@ A file is moved only after its rows are committed. Killed in between, the next r
 """
 
 import time
+from collections import Counter
 from pathlib import Path
 
 import msgspec
 
 from jobs.factory import imports, unpaid
+from jobs.factory.batch import changing
 from jobs.factory.intake import folders
 from jobs.factory.intake.cells import shown
 from jobs.factory.intake.folders import IMPORTED, REASONS, REJECTED, RESULT, SUPERSEDED, beside
@@ -16,7 +18,6 @@ from jobs.factory.intake.importing import File
 from jobs.factory.intake.questions import Refused
 from jobs.factory.intake.settings import FolderSettings, Kind
 from jobs.factory.plant import settings_of
-from jobs.factory.records import changing
 from minutely import Site, UsageError
 
 PROBLEMS = "factory.inbox:"
@@ -37,21 +38,21 @@ class Sighting(msgspec.Struct):
 
 
 def empty_inbox(site: Site) -> dict[str, object]:
-    counts: dict[str, object] = {"imported": 0, "rejected": 0, "waiting": 0}
+    """Import or reject each file that is ready. Returns how many met each fate."""
     run = _Run(site)
     run.empty()
     # A tariff that was added to tick.toml takes effect here.
     if site.problems(unpaid.PROBLEMS) or unpaid.find_unpaid(site, site):
         with site.transaction() as tx, changing(site, tx, "pricing of unpaid incidents") as batch:
             batch.price_unpaid()
-    return counts | run.counts
+    return dict(run.counts)
 
 
 class _Run:
     def __init__(self, site: Site) -> None:
         self.site, self.settings, self.root = site, settings_of(site), folders.make_folders(site)
         self.problems: dict[str, tuple[str, str]] = {}
-        self.counts: dict[str, int] = {}
+        self.counts = Counter({IMPORTED: 0, REJECTED: 0, "waiting": 0})
         self.memory = site.state / "factory-inbox.json"
         try:
             self.earlier = msgspec.json.decode(self.memory.read_bytes(), type=dict[str, Sighting])
@@ -65,30 +66,30 @@ class _Run:
             if stray.name not in known:
                 self._problem(stray, "is not imported.", f"Files go in the folders {', '.join(known)}.")
         for name, (kind, options) in known.items():
-            folder = self.root / name
-            imported: list[Path] = []
-            for path in folders.rejected(folder) + folders.unread(folder):
-                try:
-                    imported += filter(None, [self._visit(path, folder, kind, options)])
-                except OSError as error:
-                    if path.exists():
-                        self._problem(
-                            path,
-                            f"cannot be filed away: {error.strerror}.",
-                            "Check its folder's permissions.",
-                        )
-            if imported and options.expect:
-                self._wake_reports()
-            for path in folders.rejected(folder):
-                self._review(path, folder, kind, options, imported)
-            for reasons in (folder / REJECTED).glob(f"*{REASONS}"):
-                if not reasons.with_name(reasons.name.removesuffix(REASONS)).exists():
-                    reasons.unlink()
+            self._empty_folder(self.root / name, kind, options)
         if self.seen != self.earlier:
             self.memory.write_bytes(msgspec.json.encode(self.seen))
         if self.site.problems(PROBLEMS) != {key: " ".join(parts) for key, parts in self.problems.items()}:
             with self.site.transaction() as tx:
                 unpaid.set_problems(tx, PROBLEMS, self.problems)
+
+    def _empty_folder(self, folder: Path, kind: Kind, options: FolderSettings) -> None:
+        imported: list[Path] = []
+        for path in folders.rejected(folder) + folders.unread(folder):
+            try:
+                if kept := self._visit(path, folder, kind, options):
+                    imported.append(kept)
+            except OSError as error:
+                if path.exists():
+                    text = f"cannot be filed away: {error.strerror}."
+                    self._problem(path, text, "Check its folder's permissions.")
+        if imported and options.expect:
+            self._wake_reports()
+        for path in folders.rejected(folder):
+            self._review(path, folder, kind, options, imported)
+        for reasons in (folder / REJECTED).glob(f"*{REASONS}"):
+            if not reasons.with_name(reasons.name.removesuffix(REASONS)).exists():
+                reasons.unlink()
 
     def _visit(self, path: Path, folder: Path, kind: Kind, options: FolderSettings) -> Path | None:
         """Try a file if it is new, or if it or the settings have changed. Returns its place once imported."""
@@ -107,11 +108,9 @@ class _Run:
             sighting = msgspec.structs.replace(sighting, received_at=sighting.unchanged_since)
         self.seen[self._key(path)] = sighting
         # A file's own time is by the real clock, even in a sandbox, or by another host's that is ahead.
-        if (
-            max(time.time() - path.stat().st_mtime, now - sighting.unchanged_since)
-            < self.settings.inbox.quiet
-        ):
-            self._count("waiting")
+        unchanged_for = max(time.time() - path.stat().st_mtime, now - sighting.unchanged_since)
+        if unchanged_for < self.settings.inbox.quiet:
+            self.counts["waiting"] += 1
         elif sighting.rejected_under != str(self.site.plan.stamp) or not beside(path, REASONS).exists():
             return self._import(path, folder, kind, options, sighting)
         return None
@@ -123,7 +122,7 @@ class _Run:
         try:
             file = File(self.site, kind, path, options)
             if _signature(path) != sighting.signature:
-                self._count("waiting")
+                self.counts["waiting"] += 1
                 return None
             days = file.entries.days or file.span
             if days and any(
@@ -138,14 +137,14 @@ class _Run:
         except UsageError as error:
             reasons = [str(error), "", _advice(folder.name)]
         if _signature(path) != sighting.signature:
-            self._count("waiting")
+            self.counts["waiting"] += 1
             return None
         del self.seen[self._key(path)]
         if not reasons:
             return self._put_away(path, folder / IMPORTED, lines)
         path = folders.move(path, folder / REJECTED) if path.parent == folder else path
         _write(beside(path, REASONS), reasons)
-        self._count(REJECTED)
+        self.counts[REJECTED] += 1
         self.seen[self._key(path)] = Sighting(
             sighting.signature,
             sighting.unchanged_since,
@@ -159,18 +158,15 @@ class _Run:
         self, path: Path, folder: Path, kind: Kind, options: FolderSettings, imported: list[Path]
     ) -> None:
         """A rejected file is a problem, until newer files have taken its place."""
-        if (
-            not (sighting := self.seen.get(self._key(path)))
-            or not (reasons := beside(path, REASONS)).exists()
-        ):
+        sighting, reasons = self.seen.get(self._key(path)), beside(path, REASONS)
+        if not sighting or not reasons.exists():
             return
         newer = self._newer(kind, options, sighting) if sighting.span else []
         if _cover(newer, sighting.span) or any(_begins_with(whole, path) for whole in imported):
             del self.seen[self._key(path)]
             told = ["A newer file has been imported in its place. It had been rejected:", ""]
-            self._put_away(
-                path, folder / SUPERSEDED, told + reasons.read_text("utf-8", "replace").splitlines()
-            )
+            told += reasons.read_text("utf-8", "replace").splitlines()
+            self._put_away(path, folder / SUPERSEDED, told)
             return
         with reasons.open(encoding="utf-8", errors="replace") as lines:
             first = lines.readline().strip()
@@ -179,7 +175,7 @@ class _Run:
         )
 
     def _wake_reports(self) -> None:
-        """Those that are waiting for a file need not sleep on."""
+        """Make the reports that are waiting for a file ready to run."""
         with self.site.transaction() as tx:
             tx.execute(
                 """UPDATE jobs SET run_at = ? WHERE state = 'waiting' AND run_at > ? AND period_end <= ?
@@ -196,20 +192,15 @@ class _Run:
     def _put_away(self, path: Path, folder: Path, lines: list[str]) -> Path:
         path = folders.move(path, folder, f"{self.site.now():%Y-%m-%d}_")
         _write(beside(path, RESULT), lines)
-        self._count(folder.name)
+        self.counts[folder.name] += 1
         return path
-
-    def _count(self, fate: str) -> None:
-        self.counts[fate] = self.counts.get(fate, 0) + 1
 
     def _key(self, path: Path) -> str:
         return shown(path.relative_to(self.root).as_posix())
 
     def _problem(self, path: Path, text: str, cure: str) -> None:
-        self.problems[PROBLEMS + self._key(path)] = (
-            f"{self.settings.inbox.path}/{self._key(path)} {text}",
-            cure,
-        )
+        key = self._key(path)
+        self.problems[PROBLEMS + key] = f"{self.settings.inbox.path}/{key} {text}", cure
 
 
 def _cover(newer: list[imports.Import], span: tuple[float, float] | None) -> bool:
@@ -217,11 +208,8 @@ def _cover(newer: list[imports.Import], span: tuple[float, float] | None) -> boo
     if span is None:
         return False
     reached = span[0]
-    for first, last in sorted(
-        (each.first_at, each.last_at)
-        for each in newer
-        if each.first_at is not None and each.last_at is not None
-    ):
+    spans = [(each.first_at, each.last_at or 0) for each in newer if each.first_at is not None]
+    for first, last in sorted(spans):
         if first <= reached + 1 and last >= reached:
             if last >= span[1]:
                 return True

@@ -35,6 +35,7 @@ class _Top(NamedTuple):
 
 
 def fill_grid(grid: Grid, sheets: list[Sheet], request: Request, progress: Progress) -> None:
+    """Copy the rows of the sheets that hold records into the grid, with the questions that they raise."""
     tops = _chosen(grid, sheets, request)
     selection = Selection(request)
     for top in tops:
@@ -125,9 +126,10 @@ def _holds_records(top: _Top, request: Request) -> bool:
     for _, row in top.rows:
         rest = [cell for cell in row if shown(cell) and not is_date(cell)]
         is_title = bool(rest) and shown(rest[0]).endswith(":")
-        enough = (
-            any(map(is_number, rest)) if request.kind == "production" else bool(rest) and len(top.rows) > 1
-        )
+        if request.kind == "production":
+            enough = any(map(is_number, rest))
+        else:
+            enough = bool(rest) and len(top.rows) > 1
         if enough and not is_title and any(map(is_date, row)):
             return True
     return False
@@ -140,82 +142,85 @@ def _title(top: _Top, request: Request) -> dict[str, str]:
     }
     found: dict[str, str] = {}
     for line, row in top.rows:
-        texts = [
-            text for cell in row if line < top.header.line for text in re.split(": ", shown(cell)) if text
-        ]
+        if line == top.header.line:
+            break
+        texts = [text for cell in row for text in shown(cell).split(": ") if text]
         for name, value in pairwise(texts):
             if key(name) in fields:
                 found.setdefault(fields[key(name)], value)
         for word in re.findall(r"(?:\bin |[(\[])(\w+)", " ".join(texts), re.IGNORECASE):
-            if unit := known_unit(word) or (
-                re.fullmatch("thousands|x?1?000s?", word.lower()) and "thousands"
-            ):
+            if unit := known_unit(word):
                 found.setdefault("unit", unit)
+            elif re.fullmatch("thousands|x?1?000s?", word.lower()):
+                found.setdefault("unit", "thousands")
     if not top.sheet.name.isdecimal() and request.shifts.find(top.sheet.name) is not None:
         found.setdefault("shift", top.sheet.name)
     return found
 
 
 def _add_table(grid: Grid, table: Table, selection: Selection, progress: Progress) -> None:
-    header, (kind, reading, *_) = table.header, table.request
+    """Copy one table's rows into the grid, a block at a time."""
+    header = table.header
     positions = {field: at for field, at in header.positions.items() if field != "status"}
-    details = [
-        at for at in range(table.width) if header.names[at] and at not in {*positions.values(), *table.spread}
-    ]
-    details = [] if header.is_report else details
-    remarks = details + [at for at, name in enumerate(header.names) if not name]
+    others = [at for at in range(table.width) if at not in {*positions.values(), *table.spread}]
+    others = [] if header.is_report else others
+    slots = _detail_slots(grid, header, [at for at in others if header.names[at]])
     grid.titles = {field: header.names[at] for field, at in positions.items()} | grid.titles
     grid.in_utc, grid.is_report, grid.day_zero = header.in_utc(), header.is_report, table.sheet.day_zero
-    unit: Cell = "" if table.figure is None else table.units[table.figure]
     if header.wide:
         grid.wide = header.wide
         positions |= {header.wide: table.width, "quantity": table.width + 1, "header_unit": table.width + 2}
-    constants = {"header_unit": unit} if unit and kind == "production" else {}
-    constants |= {field: checked_cell(value) for field, value in reading.set.items()}
-    named = [(header.names[at], at) for at in details] + [(WIDE_ROW, -1)] * bool(header.wide and details)
-    slots = dict(zip(_detail_slots(grid, [name for name, _ in named]), [at for _, at in named], strict=True))
     selection.begin(header)
-    for lines, cells in _blocks(table, table.width + 3 * bool(header.wide)):
+    for lines, cells in _blocks(table):
         if len(grid) + len(lines) > MOST_ROWS:
             raise Refused(grid.name, f"it has more than the limit of {MOST_ROWS:,} rows. Split it.")
-        first = len(grid)
-        texts = {at: _texts(cells[at]) for at in {*remarks, *selection.filters}}
-        columns = {field: [cell] * len(lines) for field, cell in constants.items()}
-        columns |= {field: _shared(cells[at]) for field, at in positions.items()}
-        if header.wide and "id" in columns:
-            pairs = zip(columns["id"], columns[header.wide], strict=True)
-            columns["id"] = [f"{shown(own)}/{shown(name)}" if shown(own) else "" for own, name in pairs]
-        joined = [""] * len(lines)
-        if details and kind != "employees":
-            kept = texts | {-1: [header.wide or ""] * len(lines)}
-            parts = [kept[slots[slot]] if slot in slots else joined for slot in range(len(grid.detail_names))]
-            joined = [BETWEEN_DETAILS.join(row).rstrip(BETWEEN_DETAILS) for row in zip(*parts, strict=True)]
-        grid.extend(lines, columns, joined)
+        first, texts = len(grid), {at: _texts(cells[at]) for at in {*others, *selection.filters}}
+        details = [""] * len(lines)
+        if slots and table.request.kind != "employees":
+            parts = [texts[slot] if isinstance(slot, int) else [slot] * len(lines) for slot in slots]
+            details = [BETWEEN_DETAILS.join(row).rstrip(BETWEEN_DETAILS) for row in zip(*parts, strict=True)]
+        own = {field: cells[at] for field, at in positions.items()}
+        grid.extend(lines, _fields(table, own, len(lines)), details)
         grid.left_out |= {first + row: FILTERED for row in selection.unwanted(texts)}
-        if table.bare:
-            grid.bare.update(row for row, line in enumerate(lines, first) if line in table.bare)
-        for at in remarks:
+        for at in others:
             if words := total_words(texts[at]):
-                grid.marked |= {first + row: text for row, text in enumerate(texts[at]) if text in words}
-        for row, line in enumerate(lines if table.overflowing else ()):
+                grid.marked |= {row: text for row, text in enumerate(texts[at], first) if text in words}
+        for row, line in enumerate(lines if table.bare or table.overflowing else (), first):
+            if line in table.bare:
+                grid.bare.add(row)
             if count := table.overflowing.get(line):
                 cure = f"Put a value that holds {table.sheet.separator!r} in double quotes."
-                grid.fault(first + row, f"has {count} cells and the header {table.width}. {cure}")
+                grid.fault(row, f"has {count} cells and the header {table.width}. {cure}")
         progress(len(grid) / (len(grid) + 50_000))
 
 
-def _detail_slots(grid: Grid, names: list[str]) -> list[int]:
-    """Where each of a sheet's details stands among those of the file. A header that repeats is numbered."""
-    unique = [
-        name + f" ({names[:at].count(name) + 1})" * (name in names[:at]) for at, name in enumerate(names)
-    ]
-    grid.detail_names += [name for name in unique if name not in grid.detail_names]
-    return [grid.detail_names.index(name) for name in unique]
+def _fields(table: Table, own: dict[str, Sequence[Cell]], rows: int) -> dict[str, list[Cell]]:
+    """The cells of each field for a block of rows: the table's `own`, or else a constant."""
+    columns = {field: [checked_cell(value)] * rows for field, value in table.request.reading.set.items()}
+    if table.request.kind == "production" and table.figure is not None and table.units[table.figure]:
+        columns["header_unit"] = [table.units[table.figure]] * rows
+    columns |= {field: _shared(cells) for field, cells in own.items()}
+    if table.header.wide and "id" in columns:  # Each figure of a row needs an id of its own.
+        pairs = zip(columns["id"], columns[table.header.wide], strict=True)
+        columns["id"] = [f"{shown(cell)}/{shown(name)}" if shown(cell) else "" for cell, name in pairs]
+    return columns
 
 
-def _blocks(table: Table, width: int) -> Iterator[tuple[Sequence[int], list[Sequence[Cell]]]]:
+def _detail_slots(grid: Grid, header: Header, columns: list[int]) -> list[int | str]:
+    """Add a sheet's details to the file's. Returns, for each of these, its column here or else a text."""
+    names, own = [header.names[at] for at in columns], dict[str, int | str]()
+    for place, (name, at) in enumerate(zip(names, columns, strict=True)):
+        repeats = names[:place].count(name)
+        own[f"{name} ({repeats + 1})" if repeats else name] = at
+    if own and header.wide:
+        own[WIDE_ROW] = header.wide
+    grid.detail_names += [name for name in own if name not in grid.detail_names]
+    return [own.get(name, "") for name in grid.detail_names]
+
+
+def _blocks(table: Table) -> Iterator[tuple[Sequence[int], list[Sequence[Cell]]]]:
     """Some hundred rows at a time, as their lines and their columns."""
-    rows = table.rows()
+    rows, width = table.rows(), table.width + 3 if table.header.wide else table.width
     while block := list(islice(rows, 512)):
         lines, cells = zip(*block, strict=True)
         columns = islice(zip(*cells, strict=False), width)
@@ -223,7 +228,7 @@ def _blocks(table: Table, width: int) -> Iterator[tuple[Sequence[int], list[Sequ
 
 
 def _checked(cells: Sequence[object]) -> list[Cell]:
-    """TRUE becomes text, as Python would take it for the number 1."""
+    """A column with error values as faults, and TRUE as text, which Python would take for the number 1."""
     return [shown(cell) if isinstance(cell, bool) else checked_cell(cell) for cell in cells]
 
 
@@ -234,6 +239,7 @@ def _shared(cells: Sequence[Cell]) -> list[Cell]:
 
 
 def _texts(cells: Sequence[Cell]) -> list[str]:
+    """Each cell as it is `shown`."""
     with suppress(TypeError):  # Most columns hold only tidy text, and one look at all of it shows that.
         whole = f"|{'|'.join(cast(Sequence[str], cells))}|"
         if whole.isascii() and whole.isprintable() and not any(gap in whole for gap in ("  ", " |", "| ")):

@@ -9,11 +9,11 @@ import msgspec
 from jobs.factory.imports import find_imports
 from jobs.factory.intake.entries import Entry
 from jobs.factory.intake.outcome import Imported
-from jobs.factory.intake.pairing import Pairing, Record, Stored, details_agree, details_in, stored, with_ids
+from jobs.factory.intake.pairing import Pairing, details_agree, details_in
 from jobs.factory.intake.questions import answer, question
 from jobs.factory.intake.valuing import Valuer
 from jobs.factory.money import exact
-from jobs.factory.records import Incident, Production
+from jobs.factory.records import Incident, Production, Record, Stored, standing, voided, with_ids
 from jobs.factory.wording import counted, listed
 from minutely import DAY, readable
 
@@ -29,12 +29,9 @@ class Changes:
         self.entries = valuer.sound(entries)
         self.corrections: list[tuple[Entry, Stored]] = []
         self.returning: list[tuple[Entry, Stored]] = []  # rows whose record an import or an undo voided
-        self.lacking: list[Stored] = []
         self.known = self.stay_voided = 0
         self._enriched: list[tuple[int, Record]] = []  # known records that gain details or a unit
-        self._renewed: list[
-            tuple[str | None, str, int]
-        ] = []  # known records that gain an id or a fingerprint
+        self._renewed: list[tuple[str | None, str, int]] = []  # and those that gain an id or a fingerprint
         imports = find_imports(
             self.batch.tx, "kind = ? AND (voided > 0 OR undone_batch IS NOT NULL)", self.table
         )
@@ -42,14 +39,10 @@ class Changes:
         self._undos = {each.undone_batch for each in imports}
         rows, by_id = self._by_id()
         self._rows = Pairing(rows)
-        # A date without a time moves within its day when the shifts are changed.
-        self._nearby = "occurred_at BETWEEN ? AND ?", span[0] - DAY, span[1] + DAY
-        for voided in (False, True):
-            found = self._stored("source = ?", voided=voided)
-            left = self._pair(each for each in found if each.id not in by_id)
-            self.lacking += [
-                each for each in left if not voided and span[0] <= each.record.occurred_at < span[1]
-            ]
+        found = self._nearby(standing, "source = ?")
+        left = self._pair(each for each in found if each.id not in by_id)
+        self.lacking = [each for each in left if span[0] <= each.record.occurred_at < span[1]]
+        self._pair(each for each in self._nearby(voided, "source = ?") if each.id not in by_id)
 
     @property
     def new(self) -> list[Entry]:
@@ -62,13 +55,12 @@ class Changes:
         lacking = [
             each.record for each in self._suspicious(filtered) if each.record.occurred_at not in unreadable
         ]
-        returning = [each.record for _, each in self.returning if each.voided_by in self._replacements]
-        told = [
-            f"it lacks {counted(len(lacking), 'stored record')} of its days ({self._told(lacking)})"
-        ] * bool(lacking)
-        told += [
-            f"it has {counted(len(returning), 'row')} that a later file withdrew ({self._told(returning)})"
-        ] * bool(returning)
+        returning = [each.record for _, each in self.returning if each.ended_by in self._replacements]
+        told = []
+        if lacking:
+            told.append(f"it lacks {self._told(lacking, 'stored record', 'of its days')}")
+        if returning:
+            told.append(f"it has {self._told(returning, 'row', 'that a later file withdrew')}")
         if told:
             self.grid.ask(
                 question(
@@ -89,24 +81,19 @@ class Changes:
         entry, each = moved[0]
         if len(moved) == 1 and self.valuer.row_values(entry)[1:] == self.valuer.values(each.record)[1:]:
             return  # It only corrects a date.
-        header = self.grid.titles.get("id", "id")
+        header, records = self.grid.titles.get("id", "id"), [each.record for _, each in moved]
         self.grid.ask(
             question(
-                f"its ids are those of {counted(len(moved), 'stored record')} of another time "
-                f"({self._told([each.record for _, each in moved])}).",
+                f"its ids are those of {self._told(records, 'stored record', 'of another time')}.",
                 answer(f"If {header!r} only numbers the lines of each file", columns={"id": ""}),
                 answer("If the rows correct those records", columns={"id": header}),
             )
         )
 
     def store(self, outcome: Imported, cut_short: int | None) -> None:
-        """`cut_short` is the id of a record that came from half a line, and goes if the file lacks it."""
+        """Write the changes. The record `cut_short` came from half a line, and goes if the file lacks it."""
         batch, reason = self.batch, f"import of {self.grid.name}"
-        gone = (
-            self.lacking
-            if self.mode == "replace"
-            else [each for each in self.lacking if each.id == cut_short]
-        )
+        gone = [each for each in self.lacking if self.mode == "replace" or each.id == cut_short]
         gone = self._pair_changed(gone)
         self._note_other_sources()
         for name in (self.table, f"{self.table}_history"):
@@ -124,7 +111,7 @@ class Changes:
             batch.correct(each.id, record, reason)
         for entry, each in self.returning:
             batch.restore(each.id, self.valuer.record(entry))
-        batch.add_all(self.table, self.valuer.records(self.new))
+        batch.add_all(self.valuer.records(self.new))
         outcome.corrected += len(self.corrections)
         outcome.removed += len(gone)
         outcome.voided += self.stay_voided
@@ -137,11 +124,10 @@ class Changes:
         instants = [entry.occurred_at for entry in self.entries]
         return min(instants), max(instants)
 
-    def _stored(self, condition: str, voided: bool = False) -> Iterator[Stored]:
-        nearby, *span = self._nearby
-        return stored(
-            self.batch, self.table, f"{condition} AND {nearby}", self.valuer.source, *span, voided=voided
-        )
+    def _nearby(self, find: Callable[..., Iterator[Stored]], condition: str) -> Iterator[Stored]:
+        """The records within a day of the span, as a date without a time moves when the shifts change."""
+        condition, (start, end) = f"{condition} AND occurred_at BETWEEN ? AND ?", self.span
+        return find(self.batch.tx, self.table, condition, self.valuer.source, start - DAY, end + DAY)
 
     def _by_id(self) -> tuple[list[Entry], set[int]]:
         """The rows that no known id accounts for, and the records that one does."""
@@ -150,22 +136,18 @@ class Changes:
         by_id: dict[str, Entry] = {}
         for entry in self.entries:
             if entry.id and (first := by_id.setdefault(entry.id, entry)).fingerprint != entry.fingerprint:
-                self.grid.fault(
-                    entry.row, f"is also on {self.grid.place(first.row)}, with other values", "id"
-                )
-                self.grid.ask(
-                    question(
-                        "an id is on several rows.",
-                        answer("If the column is no record's id", columns={"id": ""}),
-                    )
-                )
+                other = self.grid.place(first.row)
+                self.grid.fault(entry.row, f"is also on {other}, with other values", "id")
+                no_id = answer("If the column is no record's id", columns={"id": ""})
+                self.grid.ask(question("an id is on several rows.", no_id))
         found = set()
-        for each in with_ids(self.batch, self.table, self.valuer.source, list(by_id)):
+        for each in with_ids(self.batch.tx, self.table, self.valuer.source, list(by_id)):
             found.add(each.id)
             self._paired(by_id.pop(each.record.external_id or ""), each)
         return [entry for entry in self.entries if not entry.id or by_id.get(entry.id) is entry], found
 
     def _pair(self, records: Iterator[Stored]) -> list[Stored]:
+        """Pair records with rows, the likest first. Returns the records that are left."""
         zone, details_of, pair = self.batch.site.zone, self.grid.details_of, self._rows.pair
 
         def written(key: Callable[[Entry], Hashable]) -> Callable[[Entry], Hashable]:
@@ -182,23 +164,24 @@ class Changes:
         return pair(left, written(lambda e: e.old_fingerprint), lambda r: r.fingerprint, self._paired)
 
     def _paired(self, entry: Entry, each: Stored) -> None:
+        """Sort a row that has a record: it brings that back, corrects it, or is known."""
         old, details = each.record, self.grid.details_of(entry.row)
-        if each.voided_by and (each.voided_by in self._replacements or each.voided_by in self._undos):
+        if each.ended_by and (each.ended_by in self._replacements or each.ended_by in self._undos):
             self.returning.append((entry, each))
             return
-        if each.voided_by is None and not (
+        if each.ended_by is None and not (
             self._says_the_same(entry, old) and details_agree(details, old.details)
         ):
             self.corrections.append((entry, each))
             return
         self.known += 1
-        self.stay_voided += each.voided_by is not None
+        self.stay_voided += each.ended_by is not None
         # A record takes its row's id, and one of the first release what the row says of a shift or a unit.
         says_more = old.fingerprint == entry.old_fingerprint and not entry.fingerprint.endswith("||")
         if says_more or (entry.id and (entry.id, entry.fingerprint) != (old.external_id, old.fingerprint)):
             old = old._replace(external_id=entry.id or old.external_id, fingerprint=entry.fingerprint)
             self._renewed.append((old.external_id, entry.fingerprint, each.id))
-        if each.voided_by is None and (new := self._enrich(entry, old, details)) != old:
+        if each.ended_by is None and (new := self._enrich(entry, old, details)) != old:
             self._enriched.append((each.id, new))
 
     def _says_the_same(self, entry: Entry, old: Record) -> bool:
@@ -237,16 +220,12 @@ class Changes:
         for each in self.lacking:
             values = valuer.values(each.record)
             rivals, ids = edges.get(values[:2], set()), days.get(valuer.same_day(values), set())
-            if (
-                first < values[0] < last
-                or rivals - {values}
-                or values[0] in filtered  # It may have been cancelled since.
-                or (
-                    rivals and self.known and self.new
-                )  # Only a detail differs, in a file that was seen before.
-                or False in ids
-                or (ids and not each.record.external_id)
-            ):
+            is_inside = first < values[0] < last
+            # If the file was seen before, a row that differs only in a detail is a changed one too.
+            is_changed = rivals - {values} or (rivals and self.known and self.new)
+            may_be_cancelled = values[0] in filtered
+            may_be_retimed = False in ids or (ids and not each.record.external_id)
+            if is_inside or is_changed or may_be_cancelled or may_be_retimed:
                 yield each
 
     def _pair_changed(self, lacking: list[Stored]) -> list[Stored]:
@@ -257,32 +236,25 @@ class Changes:
             self.corrections.append((entry, each))
 
         keys: list[Callable[..., Hashable]] = [tuple, lambda values: values[:3]]
-        keys += [valuer.same_day, lambda values: values[:2]] * (self.table == "incidents")
+        if self.table == "incidents":
+            keys += [valuer.same_day, lambda values: values[:2]]
         for key in keys:
             lacking = pair(lacking, _after(key, valuer.row_values), _after(key, valuer.values), corrects)
         return lacking
 
-    def _told(self, records: list[Record]) -> str:
-        def one(record: Record) -> str:
-            what = (
-                f"{record.product} {exact(record.quantity):,}"
-                if isinstance(record, Production)
-                else record.type
-            )
-            return f"{readable(record.occurred_at, self.batch.site.zone)[:16]} {what}"
-
-        return "; ".join(map(one, records[:3])) + "; ..." * (len(records) > 3)
+    def _told(self, records: list[Record], noun: str, which: str) -> str:
+        """Such as `2 rows of its days (2027-01-04 07:00 Jam 5; 2027-01-04 08:00 Jam 7)`."""
+        first = []
+        for each in records[:3]:
+            what = f"{each.product} {exact(each.quantity):,}" if isinstance(each, Production) else each.type
+            first.append(f"{readable(each.occurred_at, self.batch.site.zone)[:16]} {what}")
+        return f"{counted(len(records), noun)} {which} ({'; '.join(first)}{'; ...' if records[3:] else ''})"
 
     def _note_other_sources(self) -> None:
-        """A forgotten --source doubles a file, so it should not pass without a word."""
-        others = (
-            {each.record.fingerprint: each.record.source for each in self._stored("source <> ?")}
-            if self.new
-            else {}
-        )
-        if others and (
-            equal := [others[entry.fingerprint] for entry in self.new if entry.fingerprint in others]
-        ):
+        """Note the new rows that another source has too, since a forgotten --source doubles a file."""
+        found = self._nearby(standing, "source <> ?") if self.new else ()
+        others = {each.record.fingerprint: each.record.source for each in found}
+        if equal := [others[entry.fingerprint] for entry in self.new if entry.fingerprint in others]:
             source = f"source {max(equal)!r}" if max(equal) else "no source"
             self.grid.notes.append(
                 f"Also stored under {source}, and counted for both: {counted(len(equal), 'row')}."

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from msgspec import Struct, field
+from msgspec import Struct
 
 from jobs.factory.intake.settings import Kind
 from jobs.factory.money import Currency, Quantity, exact
@@ -21,15 +21,13 @@ class Imported(Struct):
     voided: int = 0  # of the known rows: those that stay voided
     history: int = 0  # of the added incidents
     without_employee: int = 0  # likewise
-    totals: dict[str, Quantity] = field(
-        default_factory=dict
-    )  # of the added rows, by unit; costs in minor units
+    totals: dict[str, Quantity] = {}  # of the added rows, by unit; costs in minor units
     first: datetime | None = None  # of the added rows
     last: datetime | None = None
-    new_names: list[str] = field(default_factory=list)
-    revised: list[str] = field(default_factory=list)  # reports, by path
-    unpaid: list[str] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
+    new_names: list[str] = []
+    revised: list[str] = []  # reports, by path
+    unpaid: list[str] = []
+    notes: list[str] = []
 
     @property
     def known(self) -> int:
@@ -37,7 +35,7 @@ class Imported(Struct):
 
     @property
     def total(self) -> Quantity | None:
-        """Of the added rows, unless they have several units."""
+        """The total of the added rows, unless they have several units."""
         return None if len(self.totals) > 1 else sum(self.totals.values())
 
     def count(self, unit: str, number: Quantity) -> None:
@@ -62,12 +60,12 @@ class Imported(Struct):
             number = counted(self.without_employee, "incident")
             lines.append(f"Without an employee, so reported and not compensated: {number}.")
         lines += self.consequences()
-        return lines + ["This was a dry run: nothing was stored."] * self.dry_run
+        return [*lines, "This was a dry run: nothing was stored."] if self.dry_run else lines
 
     def consequences(self) -> list[str]:
-        lines = self.unpaid[:20] + [f"And {len(self.unpaid) - 20:,} more are unpaid."] * (
-            len(self.unpaid) > 20
-        )
+        lines = self.unpaid[:20]
+        if more := len(self.unpaid[20:]):
+            lines.append(f"And {more:,} more are unpaid.")
         if self.new_names:
             subject = "products" if self.kind == "production" else "incident types"
             lines.append(f"New {subject}: {listed(self.new_names, 50)}.")

@@ -5,54 +5,14 @@ then by the values that it comes to. Their details must not contradict each othe
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable
 from functools import lru_cache
-from typing import NamedTuple
 
 import msgspec
 
 from jobs.factory.intake.entries import Entry
-from jobs.factory.records import Batch, Incident, Production, Table
+from jobs.factory.records import Record, Stored
 from jobs.factory.settings import folded
-
-Record = Production | Incident
-
-
-class Stored(NamedTuple):
-    id: int
-    voided_by: int | None  # a batch; None for a record that stands
-    record: Record
-
-
-def stored(
-    batch: Batch, table: Table, condition: str, *params: object, voided: bool = False
-) -> Iterator[Stored]:
-    """The records that stand, or else those that are voided, in their last version."""
-    kind = Production if table == "production" else Incident
-    sql = (
-        f"SELECT id, NULL, {', '.join(kind._fields)} FROM {table} WHERE {condition} ORDER BY occurred_at, id"
-    )
-    if voided:
-        sql = f"""SELECT id, ended_batch, {", ".join(kind._fields)} FROM {table}_history AS version
-            WHERE {condition} AND ending = 'voided'
-            AND NOT EXISTS (SELECT 1 FROM {table} WHERE id = version.id)
-            AND ended_batch = (SELECT max(ended_batch) FROM {table}_history WHERE id = version.id)
-            ORDER BY id"""
-    for record_id, ended_batch, *fields in batch.tx.stream(sql, params):
-        yield Stored(record_id, ended_batch, kind(*fields))
-
-
-def with_ids(batch: Batch, table: Table, source: str, ids: list[str]) -> Iterator[Stored]:
-    """For each of these ids, the record that stands, or else the last one that was voided."""
-    for start in range(0, len(ids), 900):
-        some = ids[start : start + 900]
-        condition = f"source = ? AND external_id IN ({', '.join('?' * len(some))})"
-        found = (
-            each
-            for voided in (True, False)
-            for each in stored(batch, table, condition, source, *some, voided=voided)
-        )
-        yield from {each.record.external_id: each for each in found}.values()
 
 
 class Pairing:
@@ -64,6 +24,7 @@ class Pairing:
 
     @property
     def waiting(self) -> list[Entry]:
+        """The rows that have no record yet."""
         if self._taken:
             self._entries, self._taken = [e for e in self._entries if e.row not in self._taken], set()
         return self._entries

@@ -23,9 +23,12 @@ NOT_DONE = re.compile(
 _DONE = {"actual", "good", "ok", "produced", "production", "output"}
 # The headers of columns that say whether a row of production counts.
 _STATUS = re.compile(r".*status|valid|booked|posted|approved|confirmed")
+_ALL_ROWS = answer("All of them", columns={"status": ""})
 
 
 class Selection:
+    """Is shown each sheet's header and then its rows, and has its `doubts` at the end."""
+
     def __init__(self, request: Request) -> None:
         self._request = request
         self._wanted = {
@@ -49,9 +52,8 @@ class Selection:
                 test = _lacks(values) if name.endswith("!") else values.__contains__
                 self.filters.setdefault(keys.index(key(name)), []).append(test)
             else:
-                self._lacking.append(
-                    f"it has no column {name!r} to choose rows by.{suggestion(name, header.names)}"
-                )
+                hint = suggestion(name, header.names)
+                self._lacking.append(f"it has no column {name!r} to choose rows by.{hint}")
         if self._request.kind == "production":
             self._statuses.update(name for name in header.names if _STATUS.fullmatch(key(name)))
         if "status" in header.positions:
@@ -73,16 +75,15 @@ class Selection:
             if any(map(" ".join(column).casefold().__contains__, _MARKS)):
                 marks = {_mark(text): text for row, text in enumerate(column) if row not in rows}
                 self._marks[self._names[at]] = marks | self._marks.get(self._names[at], {})
-        for at in list(self.filters)[:1]:
-            self._rows, self._kept = self._rows + len(texts[at]), self._kept + len(texts[at]) - len(rows)
+        if self.filters:
+            count = len(texts[min(self.filters)])
+            self._rows, self._kept = self._rows + count, self._kept + count - len(rows)
         return rows
 
     def doubts(self, quantities: Iterable[Cell]) -> Iterator[str]:
         yield from self._lacking
         if self._rows and not self._kept:
-            wanted = " and ".join(
-                f"{name} {' or '.join(map(repr, sorted(each)))}" for name, each in self._wanted.items()
-            )
+            wanted = " and ".join(f"{name} {_either(sorted(each))}" for name, each in self._wanted.items())
             yield f"no row has {wanted}. Check the spelling in --where."
         if self._request.kind == "employees" or self._request.reading.columns.get("status") == "":
             return
@@ -92,34 +93,11 @@ class Selection:
         withdrawn = _WITHDRAWN if is_signed else _MARKS
         for name, values in self._values.items():
             words = sorted(withdrawn & self._marks.get(name, {}).keys())
-            if not name:
-                if words:
-                    yield question(
-                        f"it has {self._marks[name][words[0]][:60]!r} in a column without a header. "
-                        "Give that a header, to choose rows by it.",
-                        answer("If all rows count", columns={"status": ""}),
-                    )
-            elif key(name) not in map(key, self._wanted) and self._is_doubtful(name, values, withdrawn):
-                first = list(values)[:MOST_VALUES]
-                sound = [v for v in first if _mark(v) not in withdrawn and not NOT_DONE.fullmatch(v)]
-                choices = [[value] for value in sound] + [sound] * (len(first) > len(sound) > 1)
-                yield question(
-                    f"the column {name!r} has {', '.join(map(repr, first))}. Which rows count?",
-                    *(
-                        answer(
-                            f"Those with {' or '.join(map(repr, each))}",
-                            where={name.rstrip("!"): each if each[1:] else each[0]},
-                        )
-                        for each in choices
-                    ),
-                    answer("All of them", columns={"status": ""}),
-                )
+            is_chosen = key(name) in map(key, self._wanted)
+            if name and not is_chosen and self._is_doubtful(name, values, withdrawn):
+                yield _which_values(name, list(values)[:MOST_VALUES], withdrawn)
             elif words and key(name) not in (key(each) for each in self._wanted if not each.endswith("!")):
-                yield question(
-                    f"the column {name!r} has {self._marks[name][words[0]][:60]!r}. Which rows count?",
-                    answer(f"Those without {' or '.join(map(repr, words))}", where={f"{name}!": words}),
-                    answer("All of them", columns={"status": ""}),
-                )
+                yield _which_words(name, self._marks[name][words[0]][:60], words)
 
     def _is_doubtful(self, name: str, texts: Iterable[str], withdrawn: set[str]) -> bool:
         is_status, is_flag = name in self._statuses, key(name) in withdrawn
@@ -134,6 +112,30 @@ class Selection:
             return bool(values - {"", "no", "n", "false", "0"})
         # An incident counts whether it is open or closed.
         return is_status and self._request.kind == "production" and len(values - {""}) > 1
+
+
+def _which_values(name: str, values: list[str], withdrawn: set[str]) -> str:
+    """The question about a column with a few values, such as a status."""
+    header = name.rstrip("!")
+    sound = [value for value in values if _mark(value) not in withdrawn and not NOT_DONE.fullmatch(value)]
+    answers = [answer(f"Those with {value!r}", where={header: value}) for value in sound]
+    if len(values) > len(sound) > 1:
+        answers.append(answer(f"Those with {_either(sound)}", where={header: sound}))
+    text = f"the column {name!r} has {', '.join(map(repr, values))}. Which rows count?"
+    return question(text, *answers, _ALL_ROWS)
+
+
+def _which_words(name: str, example: str, words: list[str]) -> str:
+    """The question about a column of free text, which has such words as `cancelled`."""
+    if not name:
+        text = f"it has {example!r} in a column without a header. Which rows count? To choose, give it one."
+        return question(text, _ALL_ROWS)
+    without = answer(f"Those without {_either(words)}", where={f"{name}!": words})
+    return question(f"the column {name!r} has {example!r}. Which rows count?", without, _ALL_ROWS)
+
+
+def _either(values: list[str]) -> str:
+    return " or ".join(map(repr, values))
 
 
 def _mark(text: str) -> str:

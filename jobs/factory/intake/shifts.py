@@ -37,7 +37,7 @@ class Shifts:
         return self._known.get(_key(text))
 
     def _span(self, day: date, shift: str | int) -> Span | None:
-        """Overtime on a day that lacks the shift has the hours of the next day that has it."""
+        """A shift's hours on a day. One that lacks the shift has those of the next day that has it."""
         for ahead in range(8):
             later = day + timedelta(ahead)
             for place, span in enumerate(self.on(later)):
@@ -53,11 +53,16 @@ class Shifts:
         day = datetime.fromtimestamp(instant, self._zone).date()
         return day if instant >= self.day_start(day) else day - timedelta(1)
 
+    def end_before(self, instant: float, within: float) -> float | None:
+        """The end of a shift that is at an instant, or not more than `within` before it."""
+        spans = self.on(self.day_of(instant - within - 1))
+        return next((span.end for span in spans if 0 <= instant - span.end <= within), None)
+
     def midnight(self, day: date) -> float:
         return datetime.combine(day, time(), self._zone).timestamp()
 
     def _on(self, day: date) -> list[Span]:
-        """A closed day has the hours of the next open one."""
+        """A day's shifts. A closed day has the hours of the next open one."""
         for ahead in range(40):
             if shifts := self._calendar.shifts(day + timedelta(ahead)):
                 spans = (Span(each.name, each.start.timestamp(), each.end.timestamp()) for each in shifts)

@@ -3,13 +3,14 @@
 import re
 from datetime import date
 
+from jobs.factory.batch import Batch
 from jobs.factory.intake.cells import Cell, Fault, shown
 from jobs.factory.intake.dates import Dates, Stamp, read_stamps
 from jobs.factory.intake.grid import Grid
 from jobs.factory.intake.outcome import Imported
 from jobs.factory.intake.settings import Reading
 from jobs.factory.intake.totals import total_words
-from jobs.factory.records import Batch, Employee, RecordError
+from jobs.factory.records import Employee, RecordError
 from jobs.factory.roster import id_key
 from jobs.factory.settings import folded
 
@@ -22,18 +23,16 @@ def read_employees(grid: Grid, reading: Reading, today: date) -> dict[int, Emplo
         grid.column("birth_date"), Dates(today, today.year, reading.date_order, grid.day_zero)
     )
     grid.ask(asked)
-    parts = zip(
-        *(map(shown, grid.column(field)) for field in ("first_name", "name", "last_name")), strict=True
-    )
-    if not grid.columns.keys().isdisjoint(["first_name", "last_name"]):
-        grid.columns["name"] = [_whole_name(*names) for names in parts]
+    if "first_name" in grid.columns or "last_name" in grid.columns:
+        columns = (map(shown, grid.column(field)) for field in ("first_name", "name", "last_name"))
+        grid.columns["name"] = [_whole_name(*names) for names in zip(*columns, strict=True)]
     rows = zip(map(shown, grid.column("id")), map(shown, grid.column("name")), strict=True)
     for row, (first, second) in enumerate(() if grid.by_hand else rows):
         is_total = total_words([first or second]) and not (first and second[:1].isalpha())
         if is_total or (" " in first and not second):
             grid.left_out[row] = "notes"
             grid.notes.append(f"Left out as a total or a note: {grid.place(row)}.")
-    columns = (
+    values = (
         grid.labels("id", required=True),
         grid.labels("name", required=True),
         grid.checked("birth_date", {cell: _birth_date(stamp, today) for cell, stamp in stamps.items()}),
@@ -41,7 +40,7 @@ def read_employees(grid: Grid, reading: Reading, today: date) -> dict[int, Emplo
     )
     return {
         row: Employee(own_id, name, born) if born or age is None else Employee(own_id, name, None, age, today)
-        for row, (own_id, name, born, age) in enumerate(zip(*columns, strict=True))
+        for row, (own_id, name, born, age) in enumerate(zip(*values, strict=True))
         if own_id and name and row not in grid.faults and row not in grid.left_out
     }
 
@@ -58,11 +57,8 @@ def _birth_date(stamp: Stamp | Fault, today: date) -> date | Fault | None:
         return stamp
     if (day := stamp[0]) is None:
         return Fault("is not a whole date. Write it like 1985-03-14") if stamp[1] else None
-    return (
-        day
-        if YOUNGEST <= today.year - day.year <= OLDEST
-        else Fault(f"gives no age from {YOUNGEST} to {OLDEST}")
-    )
+    is_likely = YOUNGEST <= today.year - day.year <= OLDEST
+    return day if is_likely else Fault(f"gives no age from {YOUNGEST} to {OLDEST}")
 
 
 def _age(cell: Cell) -> int | Fault | None:

@@ -25,7 +25,6 @@ MOST_CELLS = 4_000_000  # more would not fit in the 512 MB of a small host
 
 _ROW = re.compile(rb'(<(?:\w+:)?row\b[^>]*? r=")(\d+)')
 _ADDRESS = re.compile(rb' r="([A-Z]+)(\d+)"([^>]*)>')
-_FILLED_COLUMN = re.compile(rb' r="([A-Z]+)\d[^>/]*>')
 _MERGED = re.compile(rb'mergeCell ref="([A-Z]+)(\d+):[A-Z]+(\d+)"')
 _FORMULA = re.compile(
     rb"<((?:\w+:)?)c\b([^>]*)>\s*<\1f\b(?:[^>]*/>|[^>]*>[^<]*</\1f>)"
@@ -58,9 +57,9 @@ def survey(data: bytes) -> tuple[bytes, dict[str, Survey]]:
     if (unpacked := sum(member.file_size for member in archive.infolist())) > LARGEST_UNPACKED:
         sizes = f"{unpacked >> 20:,} MB, and the limit is {LARGEST_UNPACKED >> 20} MB"
         raise TooLarge(f"it unpacks to {sizes}. Split it, or save it as CSV.")
-    return (
-        (data, _survey_ods(archive)) if "content.xml" in archive.namelist() else _Xlsx(archive).survey(data)
-    )
+    if "content.xml" in archive.namelist():
+        return data, _survey_ods(archive)
+    return _Xlsx(archive).survey(data)
 
 
 def _check_cells(cells: int) -> None:
@@ -144,7 +143,7 @@ class _Xlsx:
         priced: set[tuple[bytes, bytes]] = set()
         merged, last_line, uncalculated = [], 0, False
         for piece in self._pieces(part):
-            letters.update(_FILLED_COLUMN.findall(piece))
+            letters |= _other_columns(piece, letters)
             if last := _ADDRESS.match(piece, max(piece.rfind(b' r="'), 0)) or _last(_ROW, piece):
                 last_line = max(last_line, int(last[2]))
             if self.signs:
@@ -212,6 +211,12 @@ class _Xlsx:
         return file.getvalue()
 
 
+def _other_columns(piece: bytes, known: set[bytes]) -> set[bytes]:
+    """The letters of the columns with a filled cell. Passing over some that are known is twice as fast."""
+    passed = b"".join(name for name in sorted(known) if len(name) == 1)
+    return set(re.findall(rb' r="(?![ %s]\d)([A-Z]+)\d[^>/]*>' % passed, piece))
+
+
 def _last(pattern: re.Pattern[bytes], piece: bytes) -> re.Match[bytes] | None:
     return next(reversed(list(pattern.finditer(piece))), None)
 
@@ -230,8 +235,7 @@ def _sign(code: str) -> str:
         return tagged[1].strip()
     plain = re.sub(r'\[[^\]]*\]|[_*].|["\\]', "", code.split(";")[0])
     for word in re.findall(r"[^\s#0?.,()+-]+", plain):
-        if re.fullmatch("[A-Z]{3}", word) or any(unicodedata.category(letter) == "Sc" for letter in word):
-            return str(word)
-        if known_unit(word):
+        is_currency = re.fullmatch("[A-Z]{3}", word) or "Sc" in map(unicodedata.category, word)
+        if is_currency or known_unit(word):
             return str(word)
     return ""

@@ -61,7 +61,7 @@ class Table:
         return 2 * sum(map(is_date, self.samples[at])) > len(self.samples[at])
 
     def rows(self) -> Rows:
-        """A wide row becomes one for each figure, with three more cells: header, figure and unit."""
+        """Its records. A wide row gives one for each figure, with three more cells: header, figure, unit."""
         rows = self._plain_rows()
         if (merges := self._merges()) or self.request.reading.fill_down:
             rows = self._filled(rows, merges)
@@ -107,18 +107,16 @@ class Table:
         if any(is_date(cell) or is_number(cell) for cell in row):
             return False
         if self.request.kind == "incidents":
-            return self.figure is not None and is_sign(
-                shown(row[self.figure]).strip("()[]"), self.request.currency
-            )
-        if self.request.kind == "employees" or not (
-            any(units) if self.figure is None else units[self.figure]
-        ):
+            sign = "" if self.figure is None else shown(row[self.figure]).strip("()[]")
+            return is_sign(sign, self.request.currency)
+        has_units = any(units) if self.figure is None else units[self.figure]
+        if self.request.kind == "employees" or not has_units:
             return False
         self.units = [unit or known for unit, known in zip(units, self.units, strict=True)]
         return True
 
     def _plain_rows(self) -> Rows:
-        """Without the empty ones and the header again, and at least as wide as the header."""
+        """The rows below the header, at least as wide as it, without empty ones and the header again."""
         width, names, below = self.width, self.header.names, self._below
         telling = min(self.header.positions.values(), default=0)
         after_figure = width if self.figure is None else self.figure + 1
@@ -145,7 +143,7 @@ class Table:
         return found
 
     def _filled(self, rows: Rows, merges: dict[int, list[tuple[int, int]]]) -> Rows:
-        """A merged cell holds for each of its rows. A figure does not, as it would count again."""
+        """Fill merged cells and dittos down. A merged figure becomes a fault, as it would count again."""
         positions, figures = self.header.positions, {self.figure, *self.spread}
         dittos = [positions[f] for f in ("date", "shift", "product") if f in positions]
         dittos += [positions["time"]] if "time" in positions and "date" not in positions else []

@@ -81,38 +81,22 @@ class Totals:
         self._suspects = dict(self._find_suspects())
 
     def settle(self, choice: str | None) -> None:
-        """`choice` says what to do with the rows in doubt: `skip` or `keep` them."""
-        doubtful = {}
-        sums = cache(self._sums)
-        for row, (label, is_plain) in self._suspects.items():
-            figure, dated = self.rows.numbers[row], bool(self.rows.walls[row])
-            shape = self._shape(row)
-            tried = {shape, tuple(part for part in shape if part != "day")}
-            adds_up = figure is not None and any(row in sums(each) for each in tried)
-            has_nothing_to_check = not figure or folded(label) in _AVERAGES
-            if (label and is_plain and (adds_up or (has_nothing_to_check and row in self.grid.faults))) or (
-                not label and adds_up and not dated
-            ):
-                self.grid.left_out[row] = TOTAL
-            elif adds_up:
-                doubtful[row] = f"{self.grid.place(row)} holds the sum of other rows"
-            elif not label and figure and not dated:
-                doubtful[row] = self._disagreement(row, "with only a figure")
-            elif label and is_plain and (figure or self.currency):
-                doubtful[row] = self._disagreement(row, repr(label))
+        """Leave out the totals that add up. Ask about those in doubt, unless `choice` is `skip` or `keep`."""
+        grid, doubtful = self.grid, self._check_suspects()
         # If a product has such a name, one of its rows may add up by chance.
         products = {self.rows.names[row] for row in doubtful if row not in self.grid.faults}
         for row, (label, _) in self._suspects.items():
             if choice == "keep" and label in products and self.grid.left_out.get(row) == TOTAL:
                 del self.grid.left_out[row]
-        for row in self._sums_under_any_name() if self.currency is None else ():
-            doubtful[row] = f"{self.grid.place(row)} holds the sum of its day's other rows"
         for row in self._filled_down_sums():
-            doubtful[row] = f"{self.grid.place(row)} holds only the sum of the rows above it"
-        if figures := {name for key, name in self._names.items() if _FIGURE.fullmatch(key)}:
-            for row, name in enumerate(self.rows.names if self.currency is None else ()):
-                if name in figures and self.rows.numbers[row] and row not in self.grid.left_out:
-                    doubtful[row] = f"{self.grid.place(row)}, {name!r}, may be no product"
+            doubtful[row] = f"{grid.place(row)} holds only the sum of the rows above it"
+        if self.currency is None:
+            for row in self._sums_under_any_name():
+                doubtful[row] = f"{grid.place(row)} holds the sum of its day's other rows"
+            figures = {name for key, name in self._names.items() if _FIGURE.fullmatch(key)}
+            for row, name in enumerate(self.rows.names if figures else ()):
+                if name in figures and self.rows.numbers[row] and row not in grid.left_out:
+                    doubtful[row] = f"{grid.place(row)}, {name!r}, may be no product"
         if doubtful and choice is None:
             more = f", and {len(doubtful) - 5:,} more rows are in doubt" * (len(doubtful) > 5)
             answers = [answer("If the other rows are right and complete, to leave it out", totals="skip")]
@@ -120,6 +104,25 @@ class Totals:
                 answers.append(answer("If it is a record like the others", totals="keep"))
             self.grid.ask(question(f"{'; '.join(list(doubtful.values())[:5])}{more}.", *answers))
         self.grid.left_out |= {row: TOTAL for row in doubtful if choice != "keep"}
+
+    def _check_suspects(self) -> dict[int, str]:
+        """Leave out each that is evidently a total. Returns those in doubt, with the reason."""
+        doubtful, sums = {}, cache(self._sums)
+        for row, (label, is_plain) in self._suspects.items():
+            figure, shape = self.rows.numbers[row], self._shape(row)
+            tried = {shape, tuple(part for part in shape if part != "day")}
+            adds_up = figure is not None and any(row in sums(each) for each in tried)
+            is_labelled, is_bare = label and is_plain, not label and not self.rows.walls[row]
+            has_nothing_to_check = (not figure or folded(label) in _AVERAGES) and row in self.grid.faults
+            if (is_labelled and (adds_up or has_nothing_to_check)) or (is_bare and adds_up):
+                self.grid.left_out[row] = TOTAL
+            elif adds_up:
+                doubtful[row] = f"{self.grid.place(row)} holds the sum of other rows"
+            elif is_bare and figure:
+                doubtful[row] = self._disagreement(row, "with only a figure")
+            elif is_labelled and (figure or self.currency):
+                doubtful[row] = self._disagreement(row, repr(label))
+        return doubtful
 
     def _find_suspects(self) -> Iterator[tuple[int, tuple[str, bool]]]:
         """Each row that may be a total, with its label, and whether that can mean nothing else."""
@@ -150,18 +153,19 @@ class Totals:
         return tuple(part for part in ("day", "name", "unit", "shift") if self._part(row, part))
 
     def _part(self, row: int, part: str) -> Hashable:
+        """A row's day, name, unit or shift. A total has none where it only says that it is one."""
         if part == "day":
             return self.rows.walls[row] // 86400
-        text = (self.rows.names[row] or self._suspects.get(row, ("", False))[0]) if part == "name" else ""
-        if part != "name" and part in self.grid.columns:
-            text = shown(self.grid.columns[part][row])
-        rest = self._beside(text) if row in self._suspects else None
-        if part == "unit" and rest is None:
-            return _measure(self._unit(text))
-        return folded(text) if rest is None else rest if part == "name" and rest in self._names else ""
+        if part == "name":
+            text = self.rows.names[row] or (self._suspects[row][0] if row in self._suspects else "")
+        else:
+            text = shown(self.grid.columns[part][row]) if part in self.grid.columns else ""
+        if row in self._suspects and (rest := self._beside(text)) is not None:
+            return rest if part == "name" and rest in self._names else ""  # `Total Jam` is of Jam.
+        return _measure(self._unit(text)) if part == "unit" else folded(text)
 
     def _number(self, row: int, shape: tuple[str, ...], into: str = "") -> Quantity:
-        """Under a total that has a unit, tonnes and kilograms are converted before they are added."""
+        """A row's figure. Under a total that has a unit, tonnes and kilograms are converted first."""
         number = self.rows.numbers[row] or 0
         if "unit" not in shape:
             return number
@@ -239,11 +243,8 @@ class Totals:
         for by_name in (False, True) if crowded else ():
             groups: dict[Hashable, list[int]] = defaultdict(list)
             for row, wall in enumerate(walls):
-                if (
-                    wall in crowded
-                    and numbers[row]
-                    and not (row in self._suspects or row in self.grid.left_out)
-                ):
+                is_record = row not in self._suspects and row not in self.grid.left_out
+                if wall in crowded and numbers[row] and is_record:
                     groups[wall, shifts[row], by_name and names[row]].append(row)
             found.update(self._labelled_sums([rows for rows in groups.values() if len(rows) > 2]))
         return sorted(found)

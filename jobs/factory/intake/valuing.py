@@ -6,12 +6,13 @@ from functools import cache, partial
 
 from msgspec.structs import astuple
 
+from jobs.factory.batch import Batch
 from jobs.factory.intake.entries import Entry
 from jobs.factory.intake.grid import Grid
-from jobs.factory.intake.pairing import Record
 from jobs.factory.intake.questions import answer, question
+from jobs.factory.kinds import Table
 from jobs.factory.money import Quantity
-from jobs.factory.records import Batch, Incident, Production, RecordError, Table
+from jobs.factory.records import Incident, Production, Record, RecordError
 from jobs.factory.settings import folded
 from jobs.factory.units import converted
 
@@ -19,6 +20,8 @@ Values = tuple[float, str, str | None, float | None]  # the instant, the name, t
 
 
 class Valuer:
+    """Makes the records of one source. `sound` comes first, as it settles the units."""
+
     def __init__(self, batch: Batch, table: Table, source: str, grid: Grid) -> None:
         self.batch, self.table, self.source, self.grid = batch, table, source, grid
         self.units: dict[str, str | None] = {}  # by product, as written
@@ -34,9 +37,7 @@ class Valuer:
                     self.batch.values(self.record(entry))
             except RecordError as error:
                 self.grid.fault(entry.row, str(error))
-        return (
-            [entry for entry in entries if entry.row not in self.grid.faults] if self.grid.faults else entries
-        )
+        return [entry for entry in entries if entry.row not in self.grid.faults]
 
     def record(self, entry: Entry) -> Record:
         return next(self.records([entry]))
@@ -56,13 +57,13 @@ class Valuer:
                 yield Production(at, name, quantity, source, own_id or None, fingerprint, kept, units[name])
 
     def row_values(self, entry: Entry) -> Values:
+        """What a row comes to, to compare with the `values` of a stored record."""
         at, name, *rest = self.batch.values(self.record(entry))
         if self.table == "production":
             return at, self._fold(name), None, float(rest[0])
         return self.values(Incident(at, name, rest[0], rest[1], employee_name=rest[2]))
 
     def values(self, record: Record) -> Values:
-        """Of a stored record, to compare with `row_values`."""
         if isinstance(record, Production):
             return record.occurred_at, self._fold(record.product), None, float(record.quantity)
         employee = record.employee_id or self._fold(record.employee_name or "")
@@ -92,17 +93,14 @@ class Valuer:
             return quantity
         if (number := converted(quantity, unit, own)) is not None:
             return number
-        header = self.grid.titles.get("unit")
-        self.grid.ask(
-            question(
-                f"{product} is counted in {own}, and {unit} cannot be converted to that. "
-                "If they are two products, give them two names.",
-                *([answer(f"To take only the rows in {own}", where={header: own})] if header else []),
-                answer(
-                    f"If all of the file is in {own}",
-                    set={"unit": own},
-                    **({"columns": {"unit": ""}} if header else {}),
-                ),
-            )
-        )
+        all_in_own = f"If all of the file is in {own}"
+        if header := self.grid.titles.get("unit"):
+            answers = [
+                answer(f"To take only the rows in {own}", where={header: own}),
+                answer(all_in_own, set={"unit": own}, columns={"unit": ""}),
+            ]
+        else:
+            answers = [answer(all_in_own, set={"unit": own})]
+        clash = f"{product} is counted in {own}, and {unit} cannot be converted to that."
+        self.grid.ask(question(f"{clash} If they are two products, give them two names.", *answers))
         raise RecordError(f"{product} is counted in {own}, not in {unit}.")

@@ -9,9 +9,10 @@ import pytest
 
 from jobs.factory import closing, unpaid
 from jobs.factory.audit import audit
+from jobs.factory.batch import changing
 from jobs.factory.intake import Refused, record_employee, record_incident, undo, void
 from jobs.factory.periods import periods_named
-from jobs.factory.records import Production, changing
+from jobs.factory.records import Production
 from minutely import UsageError, instant
 
 
@@ -91,7 +92,7 @@ def test_records_of_the_first_release_match_their_rows_and_move_to_their_shifts(
     site, at = works.site, instant("2027-10-13T06:00", works.site.zone).timestamp()
     wall = int(instant("2027-10-13T00:00Z", site.zone).timestamp())
     with site.transaction() as tx, changing(site, tx, "import of old.csv") as batch:
-        batch.add_production(Production(at, "Tea", n, fingerprint=f"{wall}|tea||{n}") for n in (5, 5, 2))
+        batch.add_all(Production(at, "Tea", n, fingerprint=f"{wall}|tea||{n}") for n in (5, 5, 2))
     plain = log("13,Tea,5,a", "13,Tea,5,b", "13,Tea,2,c", head="Date,Product,Qty,Line")
     assert works.counts("production", plain) == (0, 0, 3)
     fuller = log(

@@ -31,14 +31,12 @@ def records(site: Site, report: Report) -> Records:
         Column("Employee ID"),
         Column("Record"),
     ]
-    if report.snapshot.has_sources(site):
+    snapshot, details = report.snapshot, Details(site, report)
+    if snapshot.has_sources(site):
         columns.append(Column("Source"))
-    details = Details(site, report)
 
     def rows() -> Iterator[Row]:
-        for record_id, at, kind, employee_id, cost, name, age, source, values in report.snapshot.records(
-            site
-        ):
+        for record_id, at, kind, employee_id, cost, name, age, source, values in snapshot.records(site):
             row = (report.local(at), kind, name, age, cost, employee_id, str(record_id), source)
             yield (*row[: len(columns)], *details.cells(values))
 
