@@ -1,6 +1,7 @@
 """The questions that a table's header and first rows leave open."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from datetime import time
 
@@ -15,7 +16,7 @@ from jobs.factory.units import known_unit
 _CONSTANTS = {"date": "YYYY-MM-DD", "product": "NAME", "type": "NAME", "quantity": 1}
 _OUTPUT = re.compile(
     "(qty|quantity|total|pcs|parts|units)?(actuals?|produced|good|ok|accepted|passed)"
-    "(qty|quantity|output|production|count|parts|pieces|pcs|units)?"
+    "(qty|quantity|output|production|count|parts|pieces|pcs|units)?|(qty|quantity)[0-9]+"
 )
 # Not `Target: 500`, which is one figure beside the records, nor `Planned downtime`.
 _PLAN = re.compile(
@@ -54,15 +55,34 @@ def doubts(table: Table, title: Mapping[str, str]) -> Iterator[str]:
         if given.isdisjoint([field, f"{field}_id"]) and not header.is_report:
             yield from _passed_over(table, field, title, timed=not given.isdisjoint(["time", "shift"]))
     yield from _misnamed(table)
+    yield from _two_rows_of_headers(table)
 
 
-def plan_doubts(table: Table, lines: list[str]) -> Iterator[str]:
-    """Whether the sheet's name or one of the `lines` above its header calls it a plan."""
-    kind, reading, *_ = table.request
-    figure = "" if table.figure is None else table.header.names[table.figure]
-    if kind != "production" or "status" in reading.set or re.search("actual|produced", key(figure)):
+def title_doubts(table: Table, lines: list[str]) -> Iterator[str]:
+    """The questions that the sheet's name or the `lines` above its header raise."""
+    texts = [*lines, table.sheet.name]
+    return _plan(table, texts) if table.request.kind == "production" else _foreign_currency(table, texts)
+
+
+def _foreign_currency(table: Table, texts: list[str]) -> Iterator[str]:
+    from babel.numbers import is_currency
+
+    if table.figure is None or "cost" in table.header.chosen:
         return
-    for text in [*lines, table.sheet.name]:
+    ours = table.request.currency.code
+    for code in re.findall(r"(?:\b[Ii]n |[(\[])([A-Z]{3})\b", "|".join(texts)):
+        if code != ours and is_currency(code):
+            yield question(
+                f"is under a title that names {code}, another currency than the plant's.",
+                answer(f"If its costs are in {ours}", columns={"cost": table.header.names[table.figure]}),
+            )
+
+
+def _plan(table: Table, texts: list[str]) -> Iterator[str]:
+    figure = "" if table.figure is None else table.header.names[table.figure]
+    if "status" in table.request.reading.set or re.search("actual|produced", key(figure)):
+        return
+    for text in texts:
         words = text.casefold().replace("_", " ")
         if _PLAN.search(words) and not re.search(r"\b(actuals?|vs|versus|against|ist)\b", words):
             yield question(
@@ -148,6 +168,17 @@ def _passed_over(table: Table, field: str, title: Mapping[str, str], timed: bool
         answers.append(answer("If it is as the title says", set={field: title[field]}))
     if answers and kind != "employees":
         yield question(f"may give the {field}.", *answers, answer("If it does not", columns={field: ""}))
+
+
+def _two_rows_of_headers(table: Table) -> Iterator[str]:
+    """A wide table's columns that only another row could tell apart, such as a plan and the output."""
+    names, figures = table.header.names, [at for at in table.spread if at != table.figure]
+    for name, count in Counter(names[at] for at in figures).items():
+        if count > 1:
+            yield f"has several columns named {name!r}. Give each its own name, or delete all but one."
+    for at in range(min(figures, default=0), max(figures, default=0)):
+        if not names[at] and table.samples[at] and table.holds_numbers(at):
+            yield f"has figures without a header after {names[at - 1]!r}. Give their column a header."
 
 
 def _misnamed(table: Table) -> Iterator[str]:

@@ -50,8 +50,8 @@ class Entry(Struct, frozen=True, gc=False):  # smaller than a tuple
 class Days(NamedTuple):
     """The days from a file's first row to its last, as instants.
 
-    Timestamps do not show whether their days begin at midnight or after the night shift. `start` and `end`
-    hold either way, and the others are the midnights.
+    `start` and `end` are certain. The others reach further, to the days that it may speak for: timestamps do
+    not show whether days begin at midnight or after the night shift, and a blank may have been cleared.
     """
 
     start: float
@@ -208,4 +208,7 @@ def _days(site: Site, grid: Grid, moments: Moments, request: Request) -> Days | 
         earliest = shifts.midnight(datetime.fromtimestamp(first, site.zone).date())
     if not moments.by_day[instants.index(last)]:
         latest = shifts.midnight(datetime.fromtimestamp(last, site.zone).date() + timedelta(1))
-    return Days(max(start, earliest), min(end, latest), earliest, latest)
+    start, end = max(start, earliest), min(end, latest)
+    for blank in {moments.instants[row] for row, reason in grid.left_out.items() if reason == BLANK} - {0}:
+        earliest, latest = min(earliest, blank), max(latest, blank + 1)
+    return Days(start, end, earliest, latest)

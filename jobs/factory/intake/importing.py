@@ -201,7 +201,7 @@ class File:
         return imports.find_imports(self.site, condition, self.kind, self.source, *params, last=last)
 
     def _days_spoken_for(self, days: Days) -> tuple[float, float]:
-        """The file's days. To replace, a night's hours after midnight count if an earlier export had them."""
+        """The file's days. To replace, those in doubt count if an earlier export of its days had them."""
         if self.reading.mode != "replace":
             return days.earliest, days.latest
         earlier = self._earlier("first_at < ? AND last_at >= ?", days.end, days.start)

@@ -10,7 +10,7 @@ from typing import NamedTuple, cast
 from jobs.factory.details import WIDE_ROW
 from jobs.factory.intake.cells import Cell, Fault, Progress, Sheet, checked_cell, shown
 from jobs.factory.intake.dates import is_date
-from jobs.factory.intake.doubts import candidates, doubts, plan_doubts
+from jobs.factory.intake.doubts import candidates, doubts, title_doubts
 from jobs.factory.intake.grid import BETWEEN_DETAILS, Grid
 from jobs.factory.intake.headers import HEADERS, Header, Request, key
 from jobs.factory.intake.numbers import is_number
@@ -42,7 +42,7 @@ def fill_grid(grid: Grid, sheets: list[Sheet], request: Request, progress: Progr
         table = Table(top.sheet, top.header, request)
         place = f"line {top.header.line}" + (f" of {top.sheet.name!r}" if len(tops) > 1 else "")
         above = ["|".join(filter(None, map(shown, row))) for line, row in top.rows if line < top.header.line]
-        for doubt in (*plan_doubts(table, above), *doubts(table, _title(top, request))):
+        for doubt in (*title_doubts(table, above), *doubts(table, _title(top, request))):
             grid.ask(f"{place} {doubt}")
         # With a likely column in place of a missing one, the same refusal can ask about dates and numbers.
         for field in top.header.missing + top.header.absent:
@@ -55,9 +55,9 @@ def fill_grid(grid: Grid, sheets: list[Sheet], request: Request, progress: Progr
         grid.ask("only some of its sheets are in UTC. Import one sheet at a time, with --sheet.")
     for doubt in selection.doubts(grid.columns.get("quantity", ())):
         grid.ask(doubt)
-    if grid.detail_names:
+    if others := [name for name in grid.detail_names if name != WIDE_ROW]:
         kept = "not kept" if request.kind == "employees" else "kept as details"
-        grid.notes.append(f"Other columns, {kept}: {', '.join(grid.detail_names)}.")
+        grid.notes.append(f"Other columns, {kept}: {', '.join(others)}.")
 
 
 def _chosen(grid: Grid, sheets: list[Sheet], request: Request) -> list[_Top]:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from jobs.factory.intake.cells import Cell, checked_cell, shown
 from jobs.factory.intake.headers import Header, Request, key
+from jobs.factory.intake.numbers import is_sign
 from jobs.factory.intake.questions import answer, question
 from minutely import suggestion
 
@@ -17,12 +18,15 @@ _MARKS = _WITHDRAWN | _REVERSED
 # Any of them marks a row as a cell's first word, and the plainest do anywhere.
 _MARK = re.compile(rf"^({'|'.join(sorted(_MARKS))})\b|(?<!not )\b(cancell?ed|void(ed)?|storniert)\b")
 NOT_DONE = re.compile(
-    r"plan(ned)?|targets?|budget|forecast|scrap(ped)?|waste|reject(s|ed)?|nok|draft|test|invalid",
+    r"plan(ned)?|targets?|budget|forecast|scrap(ped)?|waste|reject(s|ed)?|nok|draft|test|invalid"
+    r"|defect(s|ive)?|soll|ausschuss",
     re.IGNORECASE,
 )
-_DONE = {"actual", "good", "ok", "produced", "production", "output"}
+_DONE = {"actual", "good", "ok", "produced", "production", "output", "ist"}
 # The headers of columns that say whether a row of production counts.
 _STATUS = re.compile(r".*status|valid|booked|posted|approved|confirmed")
+# And of those that say what kind of figure it is.
+_KIND = re.compile(r".*(type|kind|category|class|grade|quality|result)")
 _ALL_ROWS = answer("All of them", columns={"status": ""})
 
 
@@ -41,12 +45,14 @@ class Selection:
         self._lacking: list[str] = []
         self._names: list[str] = []
         self._rows = self._kept = 0
+        self._has_costs = False
         self.filters: dict[int, list[Callable[[str], object]]] = {}  # by column of the present sheet
 
     def begin(self, header: Header) -> None:
         """Go on to another sheet."""
         self._names, keys = header.names, list(map(key, header.names))
         self.filters = {}
+        self._has_costs |= "cost" in header.positions
         for name, values in self._wanted.items():
             if key(name) in keys:
                 test = _lacks(values) if name.endswith("!") else values.__contains__
@@ -85,6 +91,11 @@ class Selection:
         if self._rows and not self._kept:
             wanted = " and ".join(f"{name} {_either(sorted(each))}" for name, each in self._wanted.items())
             yield f"no row has {wanted}. Check the spelling in --where."
+        currency = self._request.currency
+        for name, values in self._values.items():
+            if self._has_costs and key(name) in ("currency", "ccy", "währung"):
+                for sign in (value for value in values if value.strip("-") and not is_sign(value, currency)):
+                    yield f"it has costs in {sign}, another currency than the plant's {currency.code}."
         if self._request.kind == "employees" or self._request.reading.columns.get("status") == "":
             return
         # A reversal with a minus needs no question. One without would add to the output.
@@ -101,12 +112,13 @@ class Selection:
 
     def _is_doubtful(self, name: str, texts: Iterable[str], withdrawn: set[str]) -> bool:
         is_status, is_flag = name in self._statuses, key(name) in withdrawn
+        is_kind = self._request.kind == "production" and _KIND.fullmatch(key(name))
         values = set(map(str.casefold, texts))
         if len(values) > MOST_VALUES and not is_status:
             return False
         if not withdrawn.isdisjoint(map(_mark, values)):
             return True
-        if any(map(NOT_DONE.fullmatch, values)) and (is_status or values & _DONE):
+        if any(map(NOT_DONE.fullmatch, values)) and (is_status or is_kind or values & _DONE):
             return True
         if is_flag:
             return bool(values - {"", "no", "n", "false", "0"})

@@ -98,8 +98,13 @@ class Table:
         return dict(sorted(names.items())) | ({} if self.figure is None else {self.figure: "Total"})
 
     def _may_be_output(self, name: str) -> bool:
-        is_other = _NO_PRODUCT.fullmatch(without_brackets(name).strip()) or " per " in name
-        return name.casefold().startswith("total") or bool(_MORE_OUTPUT.match(name) and not is_other)
+        """Whether a header beside the shifts is one like `Total`, `Overtime` or `Late B`."""
+        if name.casefold().startswith("total"):
+            return True
+        if _NO_PRODUCT.fullmatch(without_brackets(name).strip()) or " per " in name:
+            return False
+        numbered = re.fullmatch(r"(\D+)[ ._]\(?(\d+|[A-Z])\)?", name)
+        return bool(_MORE_OUTPUT.match(name) or (numbered and self.request.shifts.find(numbered[1])))
 
     def _take_units(self, row: list[Cell]) -> bool:
         """Whether the first row only gives units, as in `,,kg`."""

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from jobs.factory.intake.cells import shown
 from jobs.factory.intake.grid import BETWEEN_DETAILS, Grid
 from jobs.factory.intake.questions import answer, question
+from jobs.factory.intake.selection import NOT_DONE
 from jobs.factory.money import Currency, Quantity, exact
 from jobs.factory.settings import folded
 from jobs.factory.units import converted, unit_named
@@ -20,7 +21,7 @@ TOTAL = "totals"
 
 _SUM = re.compile(
     r"(sub|sous)?total(s|e|es|i)?|totaux|totaal|tot|ttl|sum|suma|somm[ae]|\w*summe|(ins)?gesamt\w*"
-    r"|[wmy]td|cumulative|\u03c3|合計|合计|итого"
+    r"|[wmy]td|cumulative|ergebnis|result|\u03c3|合計|合计|итого"
 )
 _IN_SUMS = "tot", "ttl", "sum", "somm", "gesamt", "all", "combined", "cumul", "forward"
 _AVERAGES = {"average", "avg", "mean"}
@@ -35,6 +36,8 @@ _FIGURE = re.compile(
     r"(plan(ned)?|target|budget|forecast|variance|scrap|rejects|downtime|efficiency|oee)( ?[(%].*)?"
     r"|daily|weekly|monthly|(week|wk|[ck]w) ?\d+"
 )
+# And a daily log these among its incidents.
+_NO_INCIDENT = re.compile(r"(none|nil|no (incident|accident)s?|nothing)( (to )?report(ed)?)?\.?")
 
 
 class Rows(NamedTuple):
@@ -93,10 +96,7 @@ class Totals:
         if self.currency is None:
             for row in self._sums_under_any_name():
                 doubtful[row] = f"{grid.place(row)} holds the sum of its day's other rows"
-            figures = {name for key, name in self._names.items() if _FIGURE.fullmatch(key)}
-            for row, name in enumerate(self.rows.names if figures else ()):
-                if name in figures and self.rows.numbers[row] and row not in grid.left_out:
-                    doubtful[row] = f"{grid.place(row)}, {name!r}, may be no product"
+        doubtful |= self._named_as_no_records()
         if doubtful and choice is None:
             more = f", and {len(doubtful) - 5:,} more rows are in doubt" * (len(doubtful) > 5)
             answers = [answer("If the other rows are right and complete, to leave it out", totals="skip")]
@@ -209,6 +209,24 @@ class Totals:
             if [self._part(other, part) for part in shape] == group
         )
         return f"{told}, but its rows add up to {spelt(total)}"
+
+    def _named_as_no_records(self) -> dict[int, str]:
+        """Rows like `Target`, `Jam (plan)` or `No incidents`, each with the reason for doubt."""
+
+        def is_odd(name: str) -> object:
+            if self.currency:
+                return _NO_INCIDENT.fullmatch(name)
+            product, _, last = name.rpartition(" ")
+            is_of_a_product = product in self._names and NOT_DONE.fullmatch(last.strip("()"))
+            return is_of_a_product or _FIGURE.fullmatch(name)
+
+        odd = {name for name in set(self.rows.names) if name and is_odd(folded(name))}
+        subject = "incident" if self.currency else "product"
+        return {
+            row: f"{self.grid.place(row)}, {name!r}, may be no {subject}"
+            for row, name in enumerate(self.rows.names if odd else ())
+            if name in odd and (self.currency or self.rows.numbers[row]) and row not in self.grid.left_out
+        }
 
     def _filled_down_sums(self) -> list[int]:
         """The rows that had only a figure, which is the sum of the rows since one that had more."""

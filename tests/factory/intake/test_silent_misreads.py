@@ -82,3 +82,75 @@ def test_a_first_name_inside_a_last_name_is_kept(desk):
     desk.load("employees", "ID,First name,Name\nN1,Test,Testing\nN2,Test,Test Worker\n")
     names = desk.rows("SELECT name FROM employees WHERE id LIKE 'N%' ORDER BY id")
     assert names == [("Test Testing",), ("Test Worker",)]
+
+
+def lines(text):
+    """`@` is the day, and `|` ends a line."""
+    return text.replace("@", "2027-10-13").replace("|", "\n") + "\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "asked", "options", "total"),
+    [
+        (
+            "Date,Product,Qty,Type|@,Tea,10,Finished|@,Tea,2,Scrap",
+            "Type=Finished",
+            {"where": {"Type": "Finished"}},
+            10,
+        ),
+        ("Date,Product,Qty,Wert|@,Tea,10,Ist|@,Tea,12,Soll", "Wert=Ist", {"where": {"Wert": "Ist"}}, 10),
+        ("Date,Product,Qty|@,Tea,10|@,Tea scrap,2|@,Tea (plan),13", "--totals skip", {"totals": "skip"}, 10),
+        ("Date,Product,Qty,Qty 2|@,Tea,10,5", "quantity=Qty 2", {"columns": {"quantity": "Qty"}}, 10),
+        (
+            "Date,Product,Early,Late,Night,Late B|@,Tea,1,2,4,8",
+            "'Late B'",
+            {"shifts": {"Late B": "late"}},
+            15,
+        ),
+    ],
+)
+def test_more_figures_that_may_or_may_not_be_output(works, text, asked, options, total):
+    assert asked in works.refusal("production", lines(text))
+    assert works.load("production", lines(text), **options).total == total
+
+
+def test_figures_that_only_look_doubtful(works):
+    for text in (
+        "Date,Product,Qty|@,Tea,5|@,Tea Ergebnis,5|@,Oil,5|@,Oil Result,5",
+        "Date,Product,Qty|@,Tea,4|@,Soil test,6",
+        "Date,Product,Early,Late,Night,Late scrap,Night hours|@,Tea,1,2,7,1,8",
+    ):
+        with works.trial():
+            assert works.load("production", lines(text)).total == 10
+
+
+def test_a_wide_table_under_two_rows_of_headers_is_refused(works):
+    twice = lines(",,Plan,,Actual,|Date,Product,Early,Late,Early,Late|@,Tea,1,2,3,4")
+    assert "several columns named 'Early'" in works.refusal("production", twice)
+    gap = lines("Date,Tea,,Oil|@,10,2,5")
+    assert "figures without a header after 'Tea'" in works.refusal("production", gap, wide="product")
+    assert works.load("production", lines(",Date,Tea,,Oil,|1,@,10,,5,15"), wide="product").total == 15
+
+
+def test_costs_in_another_currency(works):
+    head = "Date,Type,Employee,Cost"
+    mixed = lines(f"{head},Currency|@,Burn,E1,1,EUR|@,Cut,E1,2,USD")
+    assert "costs in USD, another currency" in works.refusal("incidents", mixed)
+    titled = lines(f"Costs in USD|{head}|@,Burn,E1,1")
+    assert "--column cost=Cost" in works.refusal("incidents", titled)
+    assert works.load("incidents", titled.replace("USD", "EUR")).added == 1
+    assert works.load("incidents", mixed.replace("USD", "€")).added == 1
+
+
+def test_a_day_without_incidents_is_no_incident(works):
+    text = lines("Date,Type,Employee|2027-10-12,No incidents,|@,None,|@,Burn,E1")
+    assert "'No incidents', may be no incident" in works.refusal("incidents", text)
+    assert works.load("incidents", text, totals="skip").added == 1
+
+
+def test_replacing_voids_a_figure_that_was_cleared_from_the_last_row_of_a_form(works):
+    form = "Date,Product,Qty\n2027-10-12,Tea,{}\n2027-10-13,Tea,{}\n2027-10-14,Tea,{}\n".format
+    works.load("production", form(1, "", ""), mode="replace")
+    works.load("production", form("", 2, 4), mode="replace")
+    works.load("production", form("", 6, ""), mode="replace")
+    assert [quantity for *_, quantity in works.production()] == [1, 6]
