@@ -374,13 +374,23 @@ def test_a_triggers_jobs_overlap_only_if_it_says_so(make_site, overlap, at_once)
     assert len(sandbox.jobs("held", "running")) == at_once
 
 
+@pytest.mark.parametrize("edits_settings", [False, True])
 @pytest.mark.parametrize("args", [(), ("--wait",)])
-def test_a_tick_that_finds_no_supervisor_ends_an_overdue_job_during_a_slow_import(make_site, args):
+def test_a_tick_that_finds_no_supervisor_ends_an_overdue_job_during_a_slow_import(
+    make_site, args, edits_settings
+):
     config = "[workers]\nidle = '0.2s'\n[jobs.late]\ncommand = 'echo $$ > gate.started; exec sleep 300'\n"
-    sandbox = make_site(f"{config}timeout = '3s'\nattempts = 1", JOBS, now=None)
+    config += "timeout = '2s'\nattempts = 1\n"
+    extras = "[services.nap]\ncommand = ['sleep', '299']\n[triggers.often]\nevery = '1s'\njob = 'quick'"
+    sandbox = make_site(config + extras * edits_settings, JOBS, now=None)
     sandbox.site.enqueue("late", wake=True)
     overdue = started(sandbox)
     kill(supervisor(sandbox))
+    kill(*processes(sandbox, "sleep 299"))
+    if edits_settings:
+        settings = sandbox.root / "tick.toml"
+        settings.write_text(settings.read_text().replace(extras, ""))
+    fired = len(sandbox.site.query("SELECT id FROM jobs"))
     (sandbox.root / "jobs" / "slow.py").write_text(
         "import os, time\nwhile not os.path.exists('import.open'):\n    time.sleep(0.05)\n"
     )
@@ -388,6 +398,9 @@ def test_a_tick_that_finds_no_supervisor_ends_an_overdue_job_during_a_slow_impor
         try:
             wait_until(lambda: not alive(overdue))
             assert ticking.poll() is None
+            # What the edit has removed neither starts nor fires meanwhile.
+            assert not processes(sandbox, "sleep 299")
+            assert len(sandbox.site.query("SELECT id FROM jobs")) == fired
         finally:
             open_gate(sandbox, "import")
     assert ticking.returncode == 0 and not plans.read(sandbox.site.state).broken

@@ -1,6 +1,7 @@
 """The one source of a site's triggers, from tick.toml, Python and run time: what each does when it fires."""
 
 import re
+import sys
 from datetime import datetime
 from typing import Any, NamedTuple
 from zlib import crc32
@@ -12,7 +13,6 @@ from minutely.config.schedule import TriggerSettings
 from minutely.config.sections import NAME
 from minutely.errors import UsageError, suggestion
 from minutely.queue.enqueueing import Fired
-from minutely.schedule import build
 from minutely.site.context import Context
 from minutely.site.plan import Plan
 from minutely.store import schedules
@@ -93,7 +93,10 @@ def digest(site: Context) -> str:
 
     def make() -> str:
         plan, config = site.plan, site.config
-        build.forget_zones()  # They may be older than this plan.
+        if "zoneinfo" in sys.modules:  # Otherwise no zone has been read, and a supervisor is the smaller.
+            from minutely.schedule.build import forget_zones
+
+            forget_zones()  # They may be older than this plan.
         code = (plan.contents if site.shared else plan.stamp) if any_in_python(site) else ""
         of_declared, of_all = [config.triggers, plan.zones, code], [config.timezone, config.calendars]
         texts = (msgspec.json.encode(plain(part)) for part in (of_declared, of_all))

@@ -11,8 +11,7 @@ from contextlib import closing, suppress
 from threading import Event, Thread
 from typing import TYPE_CHECKING
 
-from minutely.api.site import Site
-from minutely.site.context import Claim
+from minutely.site.context import Claim, Context
 from minutely.slots.slot import Slot, StopRequest
 from minutely.store import claims, hosts, opening
 from minutely.store.db.database import Database, lock_timeout
@@ -38,7 +37,7 @@ class Keeper:
 
     def __init__(
         self,
-        site: Site,
+        site: Context,
         rings: str | None,
         slot: str | None = None,
         running: Callable[[], list[Claim]] = list,

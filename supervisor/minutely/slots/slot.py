@@ -250,6 +250,8 @@ class Slot(SlotPaths):
         """Forget a dead process. The record goes last, so that a half-cleared slot is not taken."""
         if self.record and self.record.kind == "worker":
             remove_short_path(self.record.token)
+        with suppress(OSError):
+            self.scratch.rmdir()  # It is mostly empty, and then we are spared a large import.
         if self.scratch.exists():
             import shutil
 
@@ -279,6 +281,10 @@ class Slots:
             names = set()
         names |= {name for name, slot in self._known.items() if slot.child}
         return [self[name] for name in sorted(names) if name.startswith(kind)]
+
+    def has_dead_child(self) -> bool:
+        """Whether one of our children has ended, and is yet to be cleared."""
+        return any(slot.child and not slot.is_running() for slot in self._known.values())
 
 
 def _identify(pid: int) -> Process:

@@ -13,7 +13,7 @@ from minutely.system import identity, spawning
 from minutely.system.files import overwrite_file, remove_file
 from minutely.system.locks import Lock
 
-SUPERVISOR = "minutely.supervision.supervisor"
+SUPERVISOR = "minutely.supervision.supervisor_start"
 STUCK_SECONDS = 30
 EARLY_DEATH = 3
 WINDING_DOWN = "winding down"

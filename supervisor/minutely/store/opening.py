@@ -67,6 +67,13 @@ def of_site(db: Database, apps: Mapping[str, Sequence[Migration]], state: Path, 
     return db
 
 
+def stamp(db: Database) -> object:
+    """Equal to an earlier one only if nobody else has committed since. A server does not tell that."""
+    if db.shared:
+        return object()
+    return db.use(lambda connection: (connection, *connection.query("PRAGMA data_version", ())[0]))
+
+
 def _has_tables(db: Database) -> bool:
     # SQLite would make a missing file, and delete the WAL of an empty one.
     if not (db.shared or (os.path.exists(db.name) and os.path.getsize(db.name))):

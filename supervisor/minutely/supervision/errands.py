@@ -27,12 +27,6 @@ T = TypeVar("T")
 REST_SECONDS = 5
 
 
-def go_by_known_code(site: Context) -> None:
-    """Wait for a survey of new settings, but not for one of new code."""
-    site.config  # noqa: B018
-    site.take_up(site.known)
-
-
 class Errand(Generic[T]):
     """One piece of work at a time. It rings the supervisor's bell when that is done."""
 
@@ -77,6 +71,8 @@ class Errand(Generic[T]):
 
 
 class Errands:
+    """A supervisor's way of taking the two steps."""
+
     def __init__(self, site: Context) -> None:
         self._site = site
         self._survey: Errand[Plan] = Errand(site)
@@ -84,9 +80,12 @@ class Errands:
         self._pinned: Context | None = None
         self.awaits_plan = False
         """Whether the code has been edited, so that a new worker would leave at once."""
-        go_by_known_code(site)
+        self.awaits_settings = not plans.has_same_settings(site.known, site.root)
+        """Whether tick.toml or .env was edited before we came, and no survey has read it since."""
+        site.take_up(site.known)  # So that no use of the site waits for a survey.
 
     def read_the_site(self, this_pass: PassState) -> None:
+        """Start a survey if one is needed, and take up the plan of one that is done."""
         site, survey = self._site, self._survey
         self.awaits_plan = not plans.is_fresh(site.known, site.root)
         doubted = site.known if site.known.is_doubtful else None
@@ -96,9 +95,10 @@ class Errands:
             survey.start(partial(plans.load, site.root, site.state, doubted, exclusive=False))
         if plan := survey.result(this_pass):
             site.take_up(plan)
-            self.awaits_plan = False
+            self.awaits_plan = self.awaits_settings = False
 
     def fire(self, this_pass: PassState, history: TickHistory) -> None:
+        """Fire what is due: right here, unless some trigger is in Python."""
         site, errand = self._site, self._firing
         if not (errand.is_out or definitions.any_in_python(site)):
             firing.fire(site, this_pass.log, history)

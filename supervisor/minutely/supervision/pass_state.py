@@ -12,6 +12,8 @@ from minutely.store.db.connection import Busy, Down
 from minutely.supervision.memory import Doubt, Memory
 from minutely.system.locks import Lock
 
+POLL = 5
+"""How soon a supervisor notices what rings no bell, such as a plain INSERT."""
 DYING_POLL = 0.03
 LASTING = 30
 """A doubt that has lasted for so many seconds is a problem."""
@@ -20,6 +22,8 @@ Visit = Callable[["PassState", Slot, SlotRecord], object]
 
 
 class PassState:
+    """One pass: what it may do, what it has found, and when the next is due."""
+
     def __init__(
         self, log: Log, memory: Memory, *, acts: bool, starts: bool, stopping: bool, winding_up: bool
     ) -> None:
@@ -41,17 +45,26 @@ class PassState:
         self.watch = False
         """Whether anything needs a supervisor."""
         self.pause = float("inf")
+        """The most seconds until the next pass."""
         self.adopted: list[int] = []
+        """The pids of the living that are not our children."""
+
+    @property
+    def is_calm(self) -> bool:
+        """Whether nothing was found that time alone could change."""
+        return not (self.problems or self.doubts or self.winding_up)
 
     def no_later_than(self, seconds: float) -> None:
         """If there is a next pass, make it within so many seconds."""
         self.pause = min(self.pause, max(seconds, 0))
 
     def again_in(self, seconds: float) -> None:
+        """See to it that there is a next pass, within so many seconds."""
         self.watch = True
         self.no_later_than(seconds)
 
     def report(self, problem: Problem, passing: bool = False) -> None:
+        """Note a problem. One that may be `passing` counts only once it has lasted."""
         if passing:
             self.passing_problems[problem.key] = problem
         if not passing or self.doubt(problem.key) > LASTING:
@@ -99,7 +112,9 @@ class PassState:
                         slot.kill_if_overdue()
                 elif record and state == "alive":
                     self.watch = True
-                    if not slot.child and slot.is_in_sight:
+                    if not slot.is_in_sight:
+                        self.no_later_than(POLL)  # Only its lock shows that it has ended.
+                    elif not slot.child:
                         self.adopted.append(record.process.pid)
                     alive(self, slot, record)
                 else:

@@ -9,15 +9,17 @@ import msgspec
 
 from minutely import firing
 from minutely.firing import boot, definitions
+from minutely.mail import outage
 from minutely.problems import DATABASE
 from minutely.queue import admission, dispatching, enqueueing, mending, parking
+from minutely.site import plan as plans
 from minutely.site.context import Context
 from minutely.slots import logs
 from minutely.slots.logs import Log
 from minutely.slots.slot import Slots
 from minutely.state import ticks
 from minutely.state.files import PASS_PROBLEMS, SETTINGS_SEEN
-from minutely.store import holds, jobs, lanes, triggers
+from minutely.store import holds, jobs, lanes, opening, triggers
 from minutely.store.db.database import lock_timeout
 from minutely.store.events import Event
 from minutely.supervision import draining, retention
@@ -37,7 +39,10 @@ SETTLED = 3
 
 
 class Reconciler:
-    """Makes passes, and remembers what helps the next. All that matters after a kill is in the slots."""
+    """Makes passes, and remembers what helps the next. All that matters after a kill is in the slots.
+
+    Unless it `acts`, it only logs what it would do. Unless it `starts`, it leaves that to a supervisor.
+    """
 
     def __init__(self, site: Context, log: Log, *, acts: bool = True, starts: bool = True) -> None:
         self.site = site
@@ -53,10 +58,16 @@ class Reconciler:
         self._stored = stored_problems(site)
         self._settings_seen = ""
         self._seen_boot = False
+        self._database_stamp: object = None
 
     @lock_timeout(WRITE_TIMEOUT)
     def run(self, *, winding_up: bool = False, stopping: bool = False, services: bool = True) -> PassState:
-        """Fire due triggers, recover dead workers' jobs, enforce timeouts, fill slots, tidy up."""
+        """Fire due triggers, recover dead workers' jobs, enforce timeouts, fill slots, tidy up.
+
+        winding_up: start nothing, and have each worker leave after its job.
+        stopping: end every process.
+        services: if False, end every service.
+        """
         site, stopped = self.site, self.site.stopped
         if draining.lasts(site):
             winding_up = True
@@ -71,35 +82,31 @@ class Reconciler:
             winding_up=winding_up,
         )
         with this_pass.step("read the site"):
-            self._errands.read_the_site(this_pass) if self._errands else refresh(site)
+            if self._errands:
+                self._errands.read_the_site(this_pass)
+            else:
+                refresh(site)
             self._paused = holds.held(site.db, "service") if site.config.services else {}
+        # A trigger or a service may have been removed by an edit that no survey has read yet.
+        knows_settings = not (self._errands and self._errands.awaits_settings)
         if not this_pass.winding_up:
             if this_pass.acts:
                 with this_pass.step("mend inserted rows"):
                     lanes.mend_strays(site.db, site.time())
-            with this_pass.step("fire triggers"):
-                if self._errands:
-                    self._errands.fire(this_pass, self._history)
-                else:
-                    firing.fire(site, this_pass.log, self._history, dry_run=not this_pass.acts)
-                if not self._seen_boot:
-                    boot.fire(site, this_pass.log, dry_run=not this_pass.acts)
-                    self._seen_boot = True
+            if knows_settings:
+                with this_pass.step("fire triggers"):
+                    self._fire(this_pass)
         self.pool.check(this_pass)
         self.services.check(this_pass, self._paused if services else site.config.services)
+        if knows_settings and not this_pass.winding_up:
+            self.services.fill(this_pass)
         with this_pass.step("store events"):
             self._store_events()
         if not this_pass.winding_up:
             with this_pass.step("start workers"):
-                self._retry_mail(this_pass)
-                if this_pass.acts and (expired := mending.expire(site)):
-                    this_pass.log(f"{expired} job(s) expired before they could start")
-                if this_pass.acts and (mended := parking.release_mended(site)):
-                    this_pass.log(f"{mended} job(s) no longer wait for their module")
-                if not (self._errands and self._errands.awaits_plan):
-                    self.pool.fill(this_pass)
-                elif ready := dispatching.ready(site, 1):
-                    self.pool.expect_start(this_pass, ready[0].id)
+                if this_pass.acts:
+                    self._tend_waiting_jobs(this_pass)
+                self._start_workers(this_pass)
             with this_pass.step("look ahead"):
                 self._look_ahead(this_pass)
         if this_pass.acts:
@@ -107,6 +114,38 @@ class Reconciler:
                 self._tidy(this_pass)
             self._store_problems(this_pass)
         return this_pass
+
+    def glance(self) -> bool:
+        """Between passes, at a fraction of their cost: rotate the logs, and say whether a pass is needed."""
+        site, earlier = self.site, self._database_stamp
+        with suppress(Exception), lock_timeout(WRITE_TIMEOUT):  # The pass tells it.
+            self._rotate_logs()
+            self._database_stamp = opening.stamp(site.db)
+            if self._database_stamp == earlier:
+                return bool(site.known.broken) or not plans.is_fresh(site.known, site.root)
+        return True
+
+    def _fire(self, this_pass: PassState) -> None:
+        if self._errands:
+            self._errands.fire(this_pass, self._history)
+        else:
+            firing.fire(self.site, this_pass.log, self._history, dry_run=not this_pass.acts)
+        if not self._seen_boot:
+            boot.fire(self.site, this_pass.log, dry_run=not this_pass.acts)
+            self._seen_boot = True
+
+    def _tend_waiting_jobs(self, this_pass: PassState) -> None:
+        self._retry_mail()
+        if expired := mending.expire(self.site):
+            this_pass.log(f"{expired} job(s) expired before they could start")
+        if mended := parking.release_mended(self.site):
+            this_pass.log(f"{mended} job(s) no longer wait for their module")
+
+    def _start_workers(self, this_pass: PassState) -> None:
+        if not (self._errands and self._errands.awaits_plan):
+            self.pool.fill(this_pass)
+        elif ready := dispatching.ready(self.site, 1):
+            self.pool.expect_start(this_pass, ready[0].id)
 
     def _publish(self, kind: str, name: str, **details: Any) -> None:
         """Events wait in memory, so that a locked database delays no restart."""
@@ -119,16 +158,15 @@ class Reconciler:
                     enqueueing.publish(self.site, event)
             self._events.clear()
 
-    def _retry_mail(self, this_pass: PassState) -> None:
+    def _retry_mail(self) -> None:
         """New settings may have cured what held mail back."""
-        site, seen = self.site, self.site.state / SETTINGS_SEEN
-        if this_pass.acts and self._settings_seen != site.plan.settings_stamp:
-            if not seen.exists() or seen.read_text(encoding="ascii") != site.plan.settings_stamp:
-                from minutely.mail import outage
-
-                outage.try_again(site)
-                replace_file(seen, site.plan.settings_stamp.encode())
-            self._settings_seen = site.plan.settings_stamp
+        stamp = self.site.plan.settings_stamp
+        if self._settings_seen != stamp:
+            seen = self.site.state / SETTINGS_SEEN
+            if not seen.exists() or seen.read_bytes() != stamp.encode():
+                outage.try_again(self.site)
+                replace_file(seen, stamp.encode())
+            self._settings_seen = stamp
 
     def _look_ahead(self, this_pass: PassState) -> None:
         site, now = self.site, self.site.time()
@@ -141,14 +179,17 @@ class Reconciler:
                 this_pass.log("something is due within a minute")
                 this_pass.watch = True
 
-    def _tidy(self, this_pass: PassState) -> None:
-        site = self.site
+    def _rotate_logs(self) -> None:
         for slot in (
             *self.pool.occupied.values(),
             *self.services.occupied.values(),
             self.slots["supervisor"],
         ):
-            logs.rotate(slot.log, site.config.retention.log_size)
+            logs.rotate(slot.log, self.site.config.retention.log_size)
+
+    def _tidy(self, this_pass: PassState) -> None:
+        site = self.site
+        self._rotate_logs()
         if not this_pass.winding_up and site.time() >= retention.due_at(site):
             removed, done = retention.tidy(site)
             if removed:
@@ -167,9 +208,9 @@ class Reconciler:
         memory.doubts = this_pass.doubts
         memory.save(site.state)
         if this_pass.problems != self._stored:
-            with suppress(OSError):
-                replace_file(self.site.state / PASS_PROBLEMS, msgspec.json.encode(this_pass.problems))
-            self._stored = this_pass.problems
+            with suppress(OSError):  # The next pass tries again.
+                replace_file(site.state / PASS_PROBLEMS, msgspec.json.encode(this_pass.problems))
+                self._stored = this_pass.problems
 
 
 def next_due(site: Context, after: float = -1) -> float | None:
@@ -187,6 +228,7 @@ def watch_from(site: Context, due: float) -> float:
 
 
 def refresh(site: Context) -> None:
+    """Take up any edit, or try a failed import again, and wait for that survey."""
     site.refresh(distrust=site.plan.is_doubtful)
 
 

@@ -29,23 +29,25 @@ class Services:
         self._slots = slots
         self._publish = publish
         self._last_output: dict[str, tuple[str, float]] = {}
-        self._wanted: Collection[str] = ()
+        self._wanted: dict[str, str] = {}
+        """The service of each slot that should be occupied."""
         self.occupied: dict[str, Slot] = {}
 
     def check(self, this_pass: PassState, paused: Collection[str]) -> None:
-        wanted = {
+        """End the copies that must end, and clear the slots of those that are gone."""
+        self._wanted = {
             f"service-{name}-{number}": name
             for name, service in self._site.config.services.items()
             if name not in paused and not this_pass.stopping
             for number in range(1, service.count + 1)
         }
-        self._wanted = wanted
         slots = self._slots.recorded("service-")
         self.occupied = this_pass.visit(slots, "look after the services", alive=self._watch, dead=self._reap)
-        if this_pass.winding_up:
-            return
+
+    def fill(self, this_pass: PassState) -> None:
+        """Start the copies that `check` found lacking, and report those that keep crashing."""
         earlier, this_pass.memory.services = this_pass.memory.services, {}
-        for slot_name, name in wanted.items():
+        for slot_name, name in self._wanted.items():
             key = f"{slot_name} {self._recipe(name)}"
             backoff = this_pass.memory.services[key] = earlier.get(key) or Backoff()
             if slot_name not in self.occupied:

@@ -5,33 +5,36 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 
-from minutely.api.site import Site
 from minutely.errors import MinutelyError, Unavailable
 from minutely.problems import DATABASE
 from minutely.queue import dispatching
 from minutely.runner.leases import Keeper
+from minutely.site.context import Context
 from minutely.site.plan import ENGINE_FILE
 from minutely.slots.logs import Log
 from minutely.slots.slot import Slot
 from minutely.slots.supervisor_slot import SupervisorSlot, beat
 from minutely.state import stamps
 from minutely.store.db.migrations import TooNew
-from minutely.supervision.pass_state import PassState
+from minutely.supervision.pass_state import POLL, PassState
 from minutely.supervision.reconciler import Reconciler
 from minutely.system import locks, signals
 from minutely.system.bell import Bell
 
-LONGEST_PAUSE = 5
+LONGEST_PAUSE = 30
+"""Between the passes of a supervisor whose glances show nothing new."""
 GATHERING = 0.01
 """After a ring, a moment for the worker to claim first and for more rings to gather."""
 GIVE_UP_SECONDS = 15
 RECOVERY_SECONDS = 5
+STEADY = 10
+"""A supervisor that has lived so long shows that the host does not kill what ticks leave."""
 
 
 class Supervisor:
     """Repeats the pass. The process must hold the supervisor's slot."""
 
-    def __init__(self, site: Site, log: Log) -> None:
+    def __init__(self, site: Context, log: Log) -> None:
         self.site = site
         self.log = log
         self._said: set[str] = set()
@@ -75,10 +78,26 @@ class Supervisor:
                         kept_for = settings
                 # Things come in bursts, so look again soon after one, and ever later while nothing does.
                 poll_interval = 0.02 if winding_up or stopping else max(0.1, time.monotonic() - last_activity)
-                if bell.wait(min(this_pass.pause, poll_interval, LONGEST_PAUSE), tuple(this_pass.adopted)):
-                    time.sleep(GATHERING)
-                    if this_pass.pause < LONGEST_PAUSE or may_have_work(site):
+                if self._sleep(bell, this_pass, poll_interval):
+                    if not self.reconciler.slots.has_dead_child():
+                        time.sleep(GATHERING)
+                    if this_pass.pause < POLL or may_have_work(site):
                         last_activity = time.monotonic()
+
+    def _sleep(self, bell: Bell, this_pass: PassState, seconds: float) -> bool:
+        """Wait until the next pass is needed, for `seconds` at most. True if a ring or a death woke us."""
+        seconds = min(seconds, this_pass.pause, LONGEST_PAUSE if this_pass.is_calm else POLL)
+        until = time.time() + seconds  # Triggers go by this clock, which may be set meanwhile.
+        while True:
+            asleep_at = time.monotonic()
+            if bell.wait(min(seconds, POLL), tuple(this_pass.adopted)):
+                return True
+            seconds = until - time.time()
+            # A bell that cannot hear everything cuts the wait short, and then only a pass can tell.
+            was_short = time.monotonic() - asleep_at < POLL
+            if was_short or not 0 < seconds < LONGEST_PAUSE or self.reconciler.glance():
+                return False
+            beat(self.site)
 
     def end_all(self, workers: bool = True) -> None:
         """End every service, and every worker too unless they are spared, and wait for them."""
@@ -102,7 +121,8 @@ class Supervisor:
             raise Unavailable(f"Could not end {', '.join(names)}. {causes}")
 
 
-def may_have_work(site: Site) -> bool:
+def may_have_work(site: Context) -> bool:
+    """Whether a job is ready or running, or the database cannot say."""
     with suppress(Exception):  # The pass tells it.
         return dispatching.has_work(site)
     return True
@@ -122,20 +142,22 @@ def wait_beside(supervisor_slot: SupervisorSlot, done: Callable[[], bool], urgen
 
 
 def main(root: str, lock: str) -> None:
+    """Supervise for as long as there is something to watch, and then free the slot."""
     locks.keep_from_children(int(lock))
-    site = Site(root)
+    site = Context(root)
     slot, engine = Slot(site, "supervisor"), stamps.take([ENGINE_FILE])
     supervisor = Supervisor(site, _log)
     born = time.monotonic()
 
     def go_on(this_pass: PassState) -> bool:
-        nonlocal born
-        if born and time.monotonic() - born > 10:
-            born = 0
-            if (record := slot.read()) and record.early_deaths:
-                record.early_deaths = 0
-                with suppress(OSError):
-                    slot.save()
+        if (
+            time.monotonic() - born > STEADY
+            and (record := slot.record or slot.read())
+            and record.early_deaths
+        ):
+            record.early_deaths = 0
+            with suppress(OSError):
+                slot.save()
         # After an upgrade or a move, the next tick starts a supervisor that fits, which adopts the rest.
         outdated = stamps.changed(engine) or not (site.root / "tick.toml").exists()
         outdated = outdated or TooNew.problem_key in this_pass.problems

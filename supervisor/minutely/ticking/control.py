@@ -69,7 +69,7 @@ def stop(site: Site) -> None:
     site.share_clock()
     with suppress(MinutelyError):  # No database is needed to stop.
         cluster(site).note_stopped()
-    deadline = time.monotonic() + site.config.longest_grace + 2 * STUCK_SECONDS
+    deadline = time.monotonic() + site.known.config.longest_grace + 2 * STUCK_SECONDS
     with SupervisorSlot(site) as supervisor_slot:
         if not wait_beside(supervisor_slot, lambda: time.monotonic() > deadline):
             raise Unavailable("The site is held, but its supervisor has not ended.", "See `tick status`.")
@@ -122,9 +122,8 @@ def set_paused(site: Site, name: str, kind: str | None, paused: bool) -> str:
     """Pause or resume, and return the kind of thing that `name` is."""
     kind = _kind_of(site, name, kind)
     if kind == "trigger" and not site.stopped:
-        firing.fire(
-            site, lambda _: None
-        )  # What fell due until now is fired, or skipped, as things stood then.
+        # What fell due until now is fired, or skipped, as things stood then.
+        firing.fire(site, lambda _: None)
     if paused:
         holds.hold(site.db, kind, name, site.time())
     else:

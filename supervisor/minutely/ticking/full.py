@@ -18,7 +18,6 @@ from minutely.slots.supervisor_slot import SupervisorSlot, ensure_supervisor
 from minutely.state import idle, ticks
 from minutely.store.db.connection import Busy
 from minutely.store.db.database import lock_timeout
-from minutely.supervision.errands import go_by_known_code
 from minutely.supervision.reconciler import WRITE_TIMEOUT, Reconciler, refresh
 from minutely.ticking import gate_note
 
@@ -26,6 +25,7 @@ STOPPED = "The site is stopped: nothing is fired or started until `tick start`."
 
 
 def dry_run(site: Site, log: Log) -> None:
+    """Log what a pass would do."""
     site.forbid_writes("A dry run changes nothing.")
     if site.stopped:
         log(STOPPED)
@@ -57,9 +57,13 @@ def cannot_await_survey(site: Site) -> bool:
 
 @lock_timeout(WRITE_TIMEOUT)
 def begin(site: Site, survey: bool = True) -> None:
+    """Open the site for a tick. Without `survey` it goes by the plan as last made."""
     site.require_writable()
     with suppress(Unavailable):
-        refresh(site) if survey else go_by_known_code(site)
+        if survey:
+            refresh(site)
+        else:
+            site.take_up(site.known)
         site.db  # noqa: B018  (a database of a newer release is refused before anything is started)
         cluster(site).check_in(definitions.digest(site))
     site.share_clock()

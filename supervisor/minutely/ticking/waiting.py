@@ -17,7 +17,7 @@ from minutely.store import claims
 from minutely.store.db.database import lock_timeout
 from minutely.store.db.migrations import TooNew
 from minutely.supervision.memory import stored_problems
-from minutely.supervision.pass_state import PassState
+from minutely.supervision.pass_state import POLL, PassState
 from minutely.supervision.progress import PATIENCE, STALLED
 from minutely.supervision.reconciler import WRITE_TIMEOUT, wanted_services
 from minutely.supervision.supervisor import GIVE_UP_SECONDS, Supervisor, may_have_work, wait_beside
@@ -108,7 +108,9 @@ def _supervise(supervisor_slot: SupervisorSlot, supervisor: Supervisor, waiting:
         if waiting.awaits_first_start(this_pass):
             this_pass.no_later_than(0.1)
             return True
-        this_pass.no_later_than(0.25 if waiting.until is None else waiting.until - time.monotonic())
+        this_pass.no_later_than(
+            0.25 if waiting.until is None else min(POLL, waiting.until - time.monotonic())
+        )
         problems = this_pass.passing_problems | this_pass.problems
         more_to_do = more_to_do or not (problems or plans.is_fresh(site.known, site.root))
         return not waiting.is_over(problems, reconciler.pool.is_working(this_pass), more_to_do)
@@ -173,7 +175,5 @@ def _wind_down(supervisor_slot: SupervisorSlot, supervisor: Supervisor, waiting:
             urgent=False,
         ):
             return None
-        supervisor, had_room_at = (
-            Supervisor(site, supervisor.log),
-            time.monotonic(),
-        )  # Slots have changed hands.
+        supervisor = Supervisor(site, supervisor.log)  # Slots have changed hands.
+        had_room_at = time.monotonic()

@@ -3,7 +3,7 @@
 import os
 import signal
 import sys
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -78,30 +78,22 @@ def family(leader: Process, token: str, log: Path, known: Iterable[Process], pin
     can be reused once all in it are dead, so it counts only while the leader is `pinned` (our unreaped
     child) or another member is proved, for instance by writing to the slot's log.
     """
-    import psutil
-
-    find(os.getpid())
     ours: set[Process] = set()
     in_session: set[Process] = set()
     parents: dict[Process, int] = {}
     known = {leader, *known}
-    try:
-        pids = psutil.pids()
-    except (OSError, psutil.Error):
-        raise Unreadable from None
-    for pid in pids:
-        with suppress(OSError, psutil.Error, Unreadable):
-            process = find(pid)
-            if process is None or process.birth < leader.birth or pid == os.getpid():
-                continue
-            details, mark = psutil.Process(pid), None
+    for process in _others_born_since(leader.birth):
+        import psutil  # Only now: mostly there is none, and the import would delay a restart.
+
+        with suppress(OSError, psutil.Error):
+            details, mark = psutil.Process(process.pid), None
             with suppress(OSError, psutil.Error):
                 mark = details.environ().get(TOKEN)
             if process in known or mark == token:
                 ours.add(process)
             elif mark is None:
                 parents[process] = details.ppid()
-            if leader.pid and os.getsid(pid) == leader.pid:
+            if leader.pid and os.getsid(process.pid) == leader.pid:
                 in_session.add(process)
                 if process not in ours and any(file.path == str(log) for file in details.open_files()):
                     ours.add(process)
@@ -112,6 +104,26 @@ def family(leader: Process, token: str, log: Path, known: Iterable[Process], pin
     }:
         ours |= children
     return ours
+
+
+def _others_born_since(birth: float) -> Iterator[Process]:
+    find(os.getpid())  # It raises if the table is hidden.
+    try:
+        pids = _pids()
+    except OSError:
+        raise Unreadable from None
+    for pid in pids:
+        with suppress(Unreadable):
+            if pid != os.getpid() and (process := find(pid)) and process.birth >= birth:
+                yield process
+
+
+def _pids() -> list[int]:
+    if sys.platform == "linux":
+        return [int(name) for name in os.listdir("/proc") if name.isdigit()]
+    import psutil
+
+    return list(psutil.pids())
 
 
 def send(processes: Collection[Process], name: str) -> None:
