@@ -2,6 +2,9 @@
 
 import itertools
 import os
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -30,6 +33,14 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.database)
         if not SERVER and item.path.parent.name == "postgres":
             item.add_marker(pytest.mark.skip(reason=NO_SERVER))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _sweeper(tmp_path_factory):
+    """A run that is killed tears nothing down, and its supervisors would keep their services alive."""
+    command = [sys.executable, Path(__file__).with_name("sweeper.py"), tmp_path_factory.getbasetemp()]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True):
+        yield
 
 
 @pytest.fixture

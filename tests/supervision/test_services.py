@@ -4,6 +4,7 @@ import subprocess
 import psutil
 import pytest
 
+from minutely.system.posix import table
 from process_support import alive, kill, launch, lines, processes, python, quiet_tick, status, supervisor
 from support import wait_until
 
@@ -180,3 +181,52 @@ def test_a_copy_hears_its_stop_signal_though_the_tick_ignored_it(make_site):
     copies(sandbox, "sleep 300", 1)
     sandbox.command("stop")
     assert "killed by SIGHUP" in sandbox.command("events").stdout
+
+
+def relays(sandbox):
+    pipe = str(sandbox.site.state / "slots/service-app-1.pipe")
+    cats = [process.pid for process in psutil.process_iter(["name"]) if process.info["name"] == "cat"]
+    return [pid for pid in cats if any(path.startswith(pipe) for path in table.files_of(pid))]
+
+
+@pytest.mark.parametrize("adopted", [False, True])
+def test_a_copy_cannot_wipe_its_log_and_outlives_the_process_that_guards_it(make_site, adopted):
+    command = (
+        "echo one; echo two > /dev/stderr; until test -e go; do sleep 0.02; done; "
+        "echo three > /dev/stdout; touch said; exec sleep 300"
+    )
+    sandbox = make_site(f"[services.app]\ncommand = '{command}'", now=None)
+    log = sandbox.site.state / "logs/service-app-1.log"
+    quiet_tick(sandbox)
+    wait_until(lambda: "two" in lines(log))
+    assert lines(log) == ["one", "two"]
+    if adopted:
+        kill(supervisor(sandbox))
+        quiet_tick(sandbox)
+        assert len(relays(sandbox)) == 1
+        kill(supervisor(sandbox))
+    kill(*relays(sandbox))
+    (sandbox.root / "go").touch()
+    wait_until((sandbox.root / "said").exists)
+    quiet_tick(sandbox)
+    wait_until(lambda: lines(log) == ["one", "two", "three"])
+    sandbox.command("stop")
+    wait_until(lambda: not relays(sandbox))
+
+
+def test_what_an_adopted_copy_leaves_is_known_by_its_output(make_site):
+    command = python(
+        "import subprocess, time; left = subprocess.Popen(['/bin/sleep', '300'], env={}); "
+        "open('pids', 'a').write(f'{left.pid}\\n'); time.sleep(299)"
+    )
+    sandbox = make_site(f"[services.app]\ncommand = {command}", now=None)
+    quiet_tick(sandbox)
+    left = int(wait_until(lambda: lines(sandbox.root / "pids"))[0])
+    kill(supervisor(sandbox))
+    kill(*copies(sandbox, "sleep(299)", 1))
+    try:
+        quiet_tick(sandbox)
+        wait_until(lambda: not alive(left))
+    finally:
+        if alive(left):
+            kill(left)

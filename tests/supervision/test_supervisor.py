@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from minutely.supervision import reconciler
-from process_support import JOBS, lines, processes, quiet_tick, reaches, sabotage, supervisor
+from process_support import JOBS, kill, lines, processes, quiet_tick, reaches, sabotage, supervisor, workers
 from support import wait_until
 
 COUNTED_AND_HURRIED = """
@@ -60,9 +60,11 @@ def test_a_resting_supervisor_makes_no_passes_and_yet_notices_what_rings_no_bell
 def test_a_supervisor_loads_no_library_that_only_users_code_needs(make_site):
     sandbox = make_site("[workers]\nmin = 1", JOBS, now=None)
     reaches(sandbox, sandbox.site.enqueue("quick", wake=True), "done")
+    kill(*(first := workers(sandbox)))
+    wait_until(lambda: workers(sandbox) not in ([], first))
     loaded = " ".join(each.path for each in psutil.Process(supervisor(sandbox)).memory_maps())
     assert "msgspec" in loaded
-    assert not [name for name in ("_zoneinfo", "_opcode", "libcrypto") if name in loaded]
+    assert not [name for name in ("_zoneinfo", "_opcode", "libcrypto", "psutil") if name in loaded]
 
 
 def test_problems_that_could_not_be_stored_are_stored_by_a_later_pass(make_site, monkeypatch):

@@ -3,6 +3,7 @@
 import ctypes
 import fcntl
 import os
+import subprocess
 import sys
 from types import SimpleNamespace
 
@@ -11,6 +12,7 @@ import pytest
 
 from minutely.hosting.doctor import host
 from minutely.system import files, identity, spawning
+from minutely.system.process import TOKEN, Process
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="simulates macOS on Linux")
 
@@ -57,3 +59,17 @@ def test_children_find_homebrews_programs(macos):
 def test_the_doctor_knows_where_cron_cannot_read(macos, monkeypatch, tmp_path, folder, warned):
     monkeypatch.setenv("HOME", str(tmp_path))
     assert ("Full Disk Access" in str(list(host.disk_kind(tmp_path / folder / "site")))) == warned
+
+
+def test_a_family_is_found_through_psutil(monkeypatch, tmp_path):
+    script = "env -i sleep 300 & echo $!; wait"
+    with subprocess.Popen(["sh", "-c", script], env={TOKEN: "ours"}, stdout=subprocess.PIPE) as shell:
+        child = psutil.Process(int(shell.stdout.readline()))
+        try:
+            monkeypatch.setattr(sys, "platform", "darwin")
+            family = identity.family(Process(0, 0), "ours", [], [], False)
+            assert {member.pid for member in family} == {shell.pid, child.pid}
+            with open(tmp_path / "open", "w") as file:
+                assert file.name in identity.open_files()
+        finally:
+            child.kill()

@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -159,7 +160,14 @@ def test_the_supervisor_reaps_its_children(make_site):
     ids = sandbox.site.enqueue_many("quick", [{}] * 6, wake=True)
     reaches(sandbox, ids[-1], "done")
     parent = psutil.Process(supervisor(sandbox))
-    wait_until(lambda: [child.pid for child in parent.children()] == processes(sandbox, "sleep 300"))
+
+    def children():
+        with suppress(psutil.NoSuchProcess):
+            return sorted(child.name() for child in parent.children())
+
+    wait_until(lambda: children() == ["cat", "sleep"])  # The service, and what carries its output.
+    kill(*(first := processes(sandbox, "sleep 300")))
+    wait_until(lambda: processes(sandbox, "sleep 300") not in ([], first) and children() == ["cat", "sleep"])
 
 
 def test_a_worker_in_another_pid_namespace_is_judged_by_its_lock(sandbox):

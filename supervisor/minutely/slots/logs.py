@@ -1,4 +1,4 @@
-"""Log files. Children append to them directly, so no pipe can fill up or die with a supervisor."""
+"""Log files. No output passes through a supervisor, so none is held up or lost when one dies."""
 
 import os
 from collections.abc import Callable
@@ -38,12 +38,11 @@ def output_since(log: Path, start: int) -> str:
 def as_text(data: bytes, limit: int) -> str:
     """The end of some output, which was cut if it has `limit` bytes."""
     text = data.decode(errors="replace").replace("\0", "\ufffd")
+    if len(data) < limit:
+        return text
     # The cut line goes too, since half a secret could not be recognised and blotted out.
-    return (
-        f"[earlier output is cut]\n{text.split(chr(10), 1)[-1] or text[1000:]}"
-        if len(data) >= limit
-        else text
-    )
+    whole_lines = text.split("\n", 1)[-1] or text[1000:]
+    return f"[earlier output is cut]\n{whole_lines}"
 
 
 def rotate(log: Path, limit: int, however_short: bool = False) -> None:

@@ -7,12 +7,15 @@ from minutely.state.files import LOGS, SCRATCH, SLOTS
 
 
 class SlotPaths:
+    """Where the files of the slot `name` are."""
+
     def __init__(self, state: Path, name: str) -> None:
         self.name = name
         self.lock = state / SLOTS / f"{name}.lock"
         self.record_file = state / SLOTS / f"{name}.json"
         self.journal = state / SLOTS / f"{name}.journal"
         self.retirement = state / SLOTS / f"{name}.retire"
+        self.pipe = state / SLOTS / f"{name}.pipe"
         self.log = state / LOGS / f"{name}.log"
         self.scratch = state / SCRATCH / name
 

@@ -7,7 +7,7 @@ sign alone misleads: a forked child keeps a dead worker's lock, and a command ma
 import os
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, nullcontext, suppress
 from pathlib import Path
 from typing import Literal
 
@@ -24,6 +24,7 @@ from minutely.system import identity, spawning
 from minutely.system.files import private_folder, read_file, remove_file, replace_file
 from minutely.system.locks import Lock
 from minutely.system.process import TOKEN, Place, Process, Unreadable
+from minutely.system.relay import Relay
 from minutely.system.short_paths import remove_short_path, short_path_to
 
 State = Literal["free", "alive", "ending", "dead", "doubt"]
@@ -62,17 +63,22 @@ class SlotRecord(msgspec.Struct):
 
 
 class Slot(SlotPaths):
+    """Starts, watches and ends the process of one slot, whether that is our `child` or was adopted."""
+
     def __init__(self, site: Context, name: str) -> None:
         super().__init__(site.state, name)
         self.site = site
         self.record: SlotRecord | None = None
         self.child: spawning.Child | None = None
+        self.relay = Relay(self.pipe, self.log)
         self.doubt = Problem(name, "")
+        """Why `look` last said "doubt"."""
         self._family: set[Process] = set()
         for folder in (self.lock.parent, self.log.parent):
             private_folder(folder)
 
     def read(self) -> SlotRecord | None:
+        """The record, if any. What we know of our own child, or of a stop request, outranks the file."""
         if self.child is None:
             try:
                 stored = msgspec.json.decode(read_file(self.record_file), type=SlotRecord)
@@ -109,6 +115,7 @@ class Slot(SlotPaths):
         return "doubt"
 
     def is_running(self) -> bool:
+        """Whether the recorded process itself is alive."""
         record = self.record
         assert record
         if self.child:
@@ -139,20 +146,18 @@ class Slot(SlotPaths):
         # The supervisor's children have slots of their own, and outlive it by design.
         if record and self.is_in_sight and record.kind != "supervisor":
             pinned = self.child is not None and self.child.returncode is None
+            outputs = self.log, self.pipe
             with suppress(Unreadable):
-                self._family = identity.family(record.process, record.token, self.log, self._family, pinned)
+                self._family = identity.family(record.process, record.token, outputs, self._family, pinned)
         return self._family
 
     def take(self) -> Lock | None:
         """The lock of a slot that is free."""
-        lock = Lock(self.lock)
-        try:
+        with ExitStack() as unless_taken:
+            lock = unless_taken.enter_context(Lock(self.lock))
             if lock.take() and self.read() is None:
+                unless_taken.pop_all()
                 return lock
-        except BaseException:
-            lock.close()
-            raise
-        lock.close()
         return None
 
     def occupy(self, record: SlotRecord) -> None:
@@ -176,7 +181,8 @@ class Slot(SlotPaths):
             self.save()
             if record.kind == "worker":
                 env = {**self._scratch_variables(record), **env}
-            self.child = self.spawn(command, lock, {**env, TOKEN: record.token}, cwd, nice)
+            with self.relay.opened() if record.kind == "service" else nullcontext(self.log) as output:
+                self.child = self.spawn(command, lock, {**env, TOKEN: record.token}, cwd, nice, output)
         except BaseException:
             self.clear()
             raise
@@ -194,13 +200,19 @@ class Slot(SlotPaths):
         return spawning.scratch_variables(short_path_to(private_folder(self.scratch), record.token))
 
     def spawn(
-        self, command: str | Sequence[str], lock: Lock, env: Mapping[str, str], cwd: str = ".", nice: int = 0
+        self,
+        command: str | Sequence[str],
+        lock: Lock,
+        env: Mapping[str, str],
+        cwd: str = ".",
+        nice: int = 0,
+        output: Path | None = None,
     ) -> spawning.Child:
-        """Start a process that inherits `lock` and writes to the slot's log, with no record of it."""
+        """Start a process that inherits `lock` and writes to `output` or the log, with no record of it."""
         site = self.site
         env = {**child_environment(site.root, site.known.config.pass_env), **env}
         return spawning.spawn(
-            command, cwd=Path(site.known.root, cwd), env=env, log=self.log, lock=lock, nice=nice
+            command, cwd=Path(site.known.root, cwd), env=env, log=output or self.log, lock=lock, nice=nice
         )
 
     def python_command(self, lock: Lock, module: str, *args: str) -> list[str]:
@@ -250,6 +262,7 @@ class Slot(SlotPaths):
         """Forget a dead process. The record goes last, so that a half-cleared slot is not taken."""
         if self.record and self.record.kind == "worker":
             remove_short_path(self.record.token)
+        self.relay.close()
         with suppress(OSError):
             self.scratch.rmdir()  # It is mostly empty, and then we are spared a large import.
         if self.scratch.exists():

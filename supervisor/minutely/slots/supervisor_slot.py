@@ -1,7 +1,7 @@
 """The supervisor's slot. Whoever holds it makes the passes: a tick for a moment, or a supervisor."""
 
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 from minutely.errors import Unavailable
 from minutely.site.context import Context
@@ -22,6 +22,7 @@ GIVING_WAY_SECONDS = 3
 
 
 def beat(site: Context) -> None:
+    """Show that the holder of the slot makes progress."""
     with suppress(OSError):
         overwrite_file(site.state / BEAT, b"%20.6f" % time.monotonic())
 
@@ -59,22 +60,20 @@ class SupervisorSlot:
         last = slot.read()
         if last and not identity.is_this_host(last.place) and slot.look() == "doubt":
             raise Unavailable(slot.doubt.cause, slot.doubt.cure)
-        lock = Lock(slot.lock)
-        try:
-            if lock.take():
-                self.lock = lock
-        finally:
-            if not self.lock:
-                lock.close()
-        if self.lock:
-            if (last := slot.read()) and not last.foreground:
-                self._log(f"supervisor: pid {last.process.pid} is gone")
-                if last.age - beat_age(site.state) < EARLY_DEATH:
-                    self._early_deaths = last.early_deaths + 1
-            beat(site)
-            with suppress(OSError):
-                slot.occupy(SlotRecord("tick", "tick"))
-        return self.lock is not None
+        with ExitStack() as unless_taken:
+            lock = unless_taken.enter_context(Lock(slot.lock))
+            if not lock.take():
+                return False
+            unless_taken.pop_all()
+        self.lock = lock
+        if (last := slot.read()) and not last.foreground:
+            self._log(f"supervisor: pid {last.process.pid} is gone")
+            if last.age - beat_age(site.state) < EARLY_DEATH:
+                self._early_deaths = last.early_deaths + 1
+        beat(site)
+        with suppress(OSError):
+            slot.occupy(SlotRecord("tick", "tick"))
+        return True
 
     def _replace_if_stuck(self) -> bool:
         holder, silence = self.slot.read(), beat_age(self.site.state)
@@ -87,12 +86,14 @@ class SupervisorSlot:
         return True
 
     def supervise_here(self, name: str = "supervisor") -> None:
+        """Record this very process as the supervisor."""
         with suppress(OSError):
             remove_file(self.slot.retirement)
             self.slot.occupy(SlotRecord("supervisor", name))
 
     @property
     def is_asked_for(self) -> bool:
+        """Whether a tick wants the slot from us, who are winding down."""
         return self.slot.retirement.exists()
 
     def hand_over(self) -> int:

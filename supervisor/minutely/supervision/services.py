@@ -83,6 +83,8 @@ class Services:
             if record.age > STEADY:
                 this_pass.memory.services.pop(f"{slot.name} {record.recipe}", None)
         this_pass.log(f"{slot.name}: " + (f"ending it. {stop_request.reason}" if stop_request else "alive"))
+        if this_pass.acts and this_pass.starts and slot.is_in_sight and not slot.relay.mend():
+            this_pass.again_in(1)
         if stop_request and this_pass.acts:
             if stop_request.outcome == "timed out":
                 self._publish(
@@ -125,6 +127,7 @@ class Services:
         backoffs, key = this_pass.memory.services, f"{slot.name} {record.recipe}"
         backoff = backoffs.setdefault(key, Backoff())
         if not why and record.age < (STEADY if failed else 1):
+            slot.relay.close()
             said = slot.last_words()[:200]
             backoff.crashed(f"{fate} Its last words" if said else fate, said, record.age)
         elif not why or record.age > 2 * backoff.lived + 1:  # Else it was ended before it could crash again.

@@ -1,10 +1,12 @@
 """Starting a child that is cut off from its parent's terminal, descriptors and environment."""
 
 import os
+import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from threading import Thread
 
 from minutely.system.files import PACKAGE_ROOT
 
@@ -45,6 +47,36 @@ def _interpreter() -> str:
     return str(next((path for path in found if path.exists()), sys.executable))
 
 
+def run_aside(
+    command: Sequence[str], env: Mapping[str, str], timeout: float
+) -> subprocess.CompletedProcess[bytes]:
+    """Run `command` to its end, and take its output."""
+    options = launch_options(command, env, None)
+    return subprocess.run(
+        **options, creationflags=NO_WINDOW, stdin=subprocess.DEVNULL, capture_output=True, timeout=timeout
+    )
+
+
+def start_aside(command: Sequence[str], env: Mapping[str, str]) -> subprocess.Popen[bytes]:
+    """Start `command` with pipes to its input and from its output."""
+    options = launch_options(command, env, None)
+    return subprocess.Popen(
+        **options,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        creationflags=NO_WINDOW,
+    )
+
+
+def start_attached(
+    command: str | Sequence[str], env: Mapping[str, str], cwd: Path, stdout: int | None, stderr: int | None
+) -> subprocess.Popen[bytes]:
+    """Start `command` as part of this process's family, with a pipe to its input."""
+    options = launch_options(command, env, cwd)
+    return subprocess.Popen(**options, stdin=subprocess.PIPE, stdout=stdout, stderr=stderr)
+
+
 def describe_refusal(error: Exception, command: str | Sequence[str]) -> str:
     """Why a user's command could not be started, with the cure where it is plain."""
     if not (isinstance(error, OSError) and error.filename):
@@ -57,9 +89,7 @@ def describe_refusal(error: Exception, command: str | Sequence[str]) -> str:
     return f"{cause} Write the full path of an executable file, or set PATH in .env."
 
 
-def disown(child: Child) -> None:
-    """Leave no zombie in a program that lives on after starting a supervisor."""
-    import threading
-
+def disown(child: subprocess.Popen[bytes]) -> None:
+    """Have a thread wait for `child`, so that it leaves no zombie in a program that lives on."""
     with suppress(RuntimeError):  # The child may have taken the last process that the host allows.
-        threading.Thread(target=child.wait, daemon=True).start()
+        Thread(target=child.wait, daemon=True).start()

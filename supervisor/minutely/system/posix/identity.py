@@ -7,11 +7,13 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any
 
-from minutely.system.process import TOKEN, Place, Process, Unreadable
+from minutely.system.posix import table
+from minutely.system.process import Place, Process, Unreadable
 
 assert sys.platform != "win32"
+
+find = table.find
 
 
 @cache
@@ -34,35 +36,6 @@ def _macos_boot() -> str:
     return value.value.decode("ascii")
 
 
-def find(pid: int) -> Process | None:
-    """The live process of that number. A zombie is dead."""
-    if sys.platform == "linux":
-        # psutil adds the boot time to this figure, and a clock step moves the boot time.
-        try:
-            with open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
-                fields = file.read(2048).rpartition(b")")[2].split()
-        except OSError as error:
-            if isinstance(error, PermissionError) or not os.path.exists("/proc/self/stat"):
-                raise Unreadable from None
-            return None
-        return None if not fields or fields[0] in b"ZX" else Process(pid, float(fields[19]))
-    import psutil
-
-    try:
-        process = psutil.Process(pid)
-        return None if process.status() == psutil.STATUS_ZOMBIE else Process(pid, _birth(process))
-    except psutil.NoSuchProcess:
-        return None
-    except (OSError, psutil.Error):
-        raise Unreadable from None
-
-
-def _birth(process: Any) -> float:
-    """On these two, psutil shifts its public figure after a clock step, and keeps this one for itself."""
-    steady = sys.platform.startswith(("darwin", "netbsd"))
-    return float(process._proc.create_time(monotonic=True) if steady else process.create_time())
-
-
 def may_exist(pid: int) -> bool:
     """For hosts that hide the process table: whether some process leads a session of that number."""
     try:
@@ -71,31 +44,29 @@ def may_exist(pid: int) -> bool:
         return not isinstance(error, ProcessLookupError)
 
 
-def family(leader: Process, token: str, log: Path, known: Iterable[Process], pinned: bool) -> set[Process]:
+def family(
+    leader: Process, token: str, outputs: Collection[Path], known: Iterable[Process], pinned: bool
+) -> set[Process]:
     """The live processes that stem from `leader`, itself included.
 
     Each is proved ours by its token, by its parent, or by the leader's session. The number of a session
     can be reused once all in it are dead, so it counts only while the leader is `pinned` (our unreaped
-    child) or another member is proved, for instance by writing to the slot's log.
+    child) or another member is proved, for instance by writing to the slot's `outputs`.
     """
     ours: set[Process] = set()
     in_session: set[Process] = set()
     parents: dict[Process, int] = {}
     known = {leader, *known}
     for process in _others_born_since(leader.birth):
-        import psutil  # Only now: mostly there is none, and the import would delay a restart.
-
-        with suppress(OSError, psutil.Error):
-            details, mark = psutil.Process(process.pid), None
-            with suppress(OSError, psutil.Error):
-                mark = details.environ().get(TOKEN)
+        with suppress(OSError):
+            mark = table.token_of(process.pid)
             if process in known or mark == token:
                 ours.add(process)
             elif mark is None:
-                parents[process] = details.ppid()
+                parents[process] = table.parent_of(process.pid)
             if leader.pid and os.getsid(process.pid) == leader.pid:
                 in_session.add(process)
-                if process not in ours and any(file.path == str(log) for file in details.open_files()):
+                if process not in ours and table.files_of(process.pid) & set(map(str, outputs)):
                     ours.add(process)
     if pinned or ours & in_session:
         ours |= in_session
@@ -109,21 +80,13 @@ def family(leader: Process, token: str, log: Path, known: Iterable[Process], pin
 def _others_born_since(birth: float) -> Iterator[Process]:
     find(os.getpid())  # It raises if the table is hidden.
     try:
-        pids = _pids()
+        pids = table.pids()
     except OSError:
         raise Unreadable from None
     for pid in pids:
         with suppress(Unreadable):
             if pid != os.getpid() and (process := find(pid)) and process.birth >= birth:
                 yield process
-
-
-def _pids() -> list[int]:
-    if sys.platform == "linux":
-        return [int(name) for name in os.listdir("/proc") if name.isdigit()]
-    import psutil
-
-    return list(psutil.pids())
 
 
 def send(processes: Collection[Process], name: str) -> None:
@@ -148,11 +111,6 @@ def own_peak_memory() -> int:
 
 def open_files() -> set[str]:
     """The files that any process we may look at has open."""
-    import psutil
-
-    paths: set[str] = set()
-    with suppress(OSError, psutil.Error):
-        for process in psutil.process_iter():
-            with suppress(OSError, psutil.Error):
-                paths.update(file.path for file in process.open_files())
-    return paths
+    with suppress(OSError):
+        return {path for pid in table.pids() for path in table.files_of(pid)}
+    return set()

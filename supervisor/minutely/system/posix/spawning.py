@@ -1,10 +1,12 @@
 """A child leads a session of its own, and inherits its lock."""
 
 import os
+import signal
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from minutely.system.files import open_private
 from minutely.system.locks import Lock
@@ -12,6 +14,7 @@ from minutely.system.locks import Lock
 assert sys.platform != "win32"
 
 Child = subprocess.Popen[bytes]
+NO_WINDOW = 0
 
 
 def host_environment() -> dict[str, str]:
@@ -45,32 +48,9 @@ def find_program(name: str, search_path: str, cwd: Path) -> Path | None:
     return Path(found) if found else None
 
 
-def run_aside(
-    command: Sequence[str], env: Mapping[str, str], timeout: float
-) -> subprocess.CompletedProcess[bytes]:
-    """Run `command` to its end, and take its output."""
-    return subprocess.run(command, env=env, stdin=subprocess.DEVNULL, capture_output=True, timeout=timeout)
-
-
-def start_aside(command: Sequence[str], env: Mapping[str, str]) -> subprocess.Popen[bytes]:
-    """Start `command` with pipes to its input and from its output."""
-    pipe = subprocess.PIPE
-    return subprocess.Popen(command, env=env, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL)
-
-
-def start_attached(
-    command: str | Sequence[str], env: Mapping[str, str], cwd: Path, stdout: int | None, stderr: int | None
-) -> subprocess.Popen[bytes]:
-    """Start `command` as part of this process's family, with a pipe to its input."""
-    return subprocess.Popen(
-        command,
-        shell=isinstance(command, str),
-        env=env,
-        cwd=cwd,
-        stdin=subprocess.PIPE,
-        stdout=stdout,
-        stderr=stderr,
-    )
+def launch_options(command: str | Sequence[str], env: Mapping[str, str], cwd: Path | None) -> dict[str, Any]:
+    """Popen's arguments."""
+    return {"args": command, "shell": isinstance(command, str), "env": env, "cwd": cwd}
 
 
 def spawn(
@@ -83,13 +63,10 @@ def spawn(
     nice: int = 0,
 ) -> Child:
     """Start `command` in a session of its own, writing to `log`, and hand it `lock`."""
-    output = open_private(log, os.O_WRONLY | os.O_APPEND)
+    output = open_private(log, os.O_RDWR | os.O_APPEND)  # Also reading, so that a pipe cannot break.
     try:
         return subprocess.Popen(
-            command,
-            shell=isinstance(command, str),
-            cwd=cwd,
-            env=env,
+            **launch_options(command, env, cwd),
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,
@@ -113,8 +90,6 @@ def has_ended(child: Child) -> bool:
 
 
 def describe_exit(code: int | None) -> str:
-    import signal
-
     if code is None:
         return "ended"
     if code >= 0:
@@ -125,6 +100,4 @@ def describe_exit(code: int | None) -> str:
 
 def was_killed(code: int) -> bool:
     """Whether an exit code tells of an end from outside, rather than of a fault."""
-    import signal
-
     return -code in (signal.SIGKILL, signal.SIGTERM)

@@ -49,7 +49,9 @@ def may_exist(pid: int) -> bool:
     return False
 
 
-def family(leader: Process, token: str, log: Path, known: Iterable[Process], pinned: bool) -> set[Process]:
+def family(
+    leader: Process, token: str, outputs: Collection[Path], known: Iterable[Process], pinned: bool
+) -> set[Process]:
     """The live processes that stem from `leader`, itself included.
 
     Each is proved ours by its job object, by its token, or by its parent.
@@ -109,7 +111,7 @@ def _send_ctrl_c(pids: Iterable[int]) -> None:
     """Only a process on their console can, and we may have a console of our own to keep."""
     import subprocess
 
-    from minutely.system.windows.spawning import host_environment, run_aside
+    from minutely.system.spawning import host_environment, run_aside
 
     command = [sys.executable, "-I", "-S", str(Path(__file__).with_name("ctrl_c.py")), *map(str, pids)]
     with suppress(OSError, subprocess.TimeoutExpired):

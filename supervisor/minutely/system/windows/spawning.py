@@ -18,6 +18,7 @@ from minutely.system.windows import api, jobs, locks
 
 assert sys.platform == "win32"
 
+NO_WINDOW = subprocess.CREATE_NO_WINDOW
 _SUSPENDED = 4
 _APPEND_ONLY = 0x4 | 0x80 | api.SYNCHRONIZE
 """Each write goes to the end, also after the log has been cut short by rotation."""
@@ -65,37 +66,6 @@ def scratch_variables(folder: Path) -> dict[str, str]:
     return dict.fromkeys(("TEMP", "TMP", "TMPDIR"), str(folder))
 
 
-def run_aside(
-    command: Sequence[str], env: Mapping[str, str], timeout: float
-) -> subprocess.CompletedProcess[bytes]:
-    """Run `command` to its end, and take its output."""
-    return subprocess.run(
-        **_launch(command, env, Path.cwd()),
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        timeout=timeout,
-        creationflags=subprocess.CREATE_NO_WINDOW,
-    )
-
-
-def start_aside(command: Sequence[str], env: Mapping[str, str]) -> subprocess.Popen[bytes]:
-    """Start `command` with pipes to its input and from its output."""
-    return subprocess.Popen(
-        **_launch(command, env, Path.cwd()),
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.DEVNULL,
-        creationflags=subprocess.CREATE_NO_WINDOW,
-    )
-
-
-def start_attached(
-    command: str | Sequence[str], env: Mapping[str, str], cwd: Path, stdout: int | None, stderr: int | None
-) -> subprocess.Popen[bytes]:
-    """Start `command` as part of this process's family, with a pipe to its input."""
-    return subprocess.Popen(**_launch(command, env, cwd), stdin=subprocess.PIPE, stdout=stdout, stderr=stderr)
-
-
 def spawn(
     command: str | Sequence[str],
     *,
@@ -119,7 +89,7 @@ def spawn(
     output = msvcrt.open_osfhandle(api.open_file(log, _APPEND_ONLY, _SHARE_ALL), os.O_WRONLY)
     try:
         streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
-        child = _break_away(flags, _launch(command, env, cwd) | streams | {"cwd": cwd})
+        child = _break_away(flags, launch_options(command, env, cwd) | streams)
     finally:
         os.close(output)
     try:
@@ -157,12 +127,12 @@ def _priority(nice: int) -> int:
     return subprocess.BELOW_NORMAL_PRIORITY_CLASS if nice > 0 else subprocess.NORMAL_PRIORITY_CLASS
 
 
-def _launch(command: str | Sequence[str], env: Mapping[str, str], cwd: Path) -> dict[str, Any]:
+def launch_options(command: str | Sequence[str], env: Mapping[str, str], cwd: Path | None) -> dict[str, Any]:
     """Popen's arguments."""
     variables = {name.upper(): value for name, value in env.items()}
     if isinstance(command, str):
-        return {"args": command, "shell": True, "env": variables}
-    program = find_program(command[0], variables.get("PATH", ""), cwd)
+        return {"args": command, "shell": True, "env": variables, "cwd": cwd}
+    program = find_program(command[0], variables.get("PATH", ""), cwd or Path.cwd())
     if program is None:
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), command[0])
     ours = Path(sys.executable).with_name("python.exe")
@@ -172,7 +142,7 @@ def _launch(command: str | Sequence[str], env: Mapping[str, str], cwd: Path) -> 
             # A venv's python.exe only starts the real one, whose pid we need. So does multiprocessing.
             program = Path(vars(sys)["_base_executable"]).with_name("python.exe")
             variables["__PYVENV_LAUNCHER__"] = str(ours)
-    return {"args": [str(program), *command[1:]], "env": variables}
+    return {"args": [str(program), *command[1:]], "env": variables, "cwd": cwd}
 
 
 def find_program(name: str, search_path: str, cwd: Path) -> Path | None:
