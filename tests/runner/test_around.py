@@ -74,6 +74,17 @@ def test_a_wrapper_must_yield_once_and_goes_with_its_code(make_site, body, cause
     assert sandbox.result(id) == 1
 
 
+def test_a_librarys_wrapper_goes_with_the_module_that_marked_it(make_site, tmp_path, monkeypatch):
+    (tmp_path / "tracing.py").write_text("SEEN = []\ndef trace(job):\n    SEEN.append(job.id)\n    yield")
+    monkeypatch.syspath_prepend(tmp_path)
+    source = "import tracing\nfrom minutely import around, job\n@job\ndef seen(): return tracing.SEEN\n"
+    for marking in ("around(tracing.trace)", ""):
+        sandbox = make_site("", {"work": source + marking}, env={"PYTHONPATH": str(tmp_path)})
+        id = sandbox.site.enqueue("seen")
+        sandbox.drain()
+        assert sandbox.result(id) == [1]
+
+
 def test_what_is_no_generator_is_refused_when_it_is_found(make_site):
     sandbox = make_site("", {"work": "from minutely import around\n@around\nasync def odd(job): yield"})
     assert "@around odd: it must be a plain `def`" in sandbox.command("status").stdout

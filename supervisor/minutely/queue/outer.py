@@ -5,7 +5,6 @@ from typing import TypeVar
 
 from minutely.site.context import Context
 from minutely.site.frameworks import FRAMEWORKS, OuterTransaction
-from minutely.store.db import borrowed
 
 T = TypeVar("T")
 
@@ -18,6 +17,10 @@ def transactions(site: Context) -> list[OuterTransaction]:
 
 def joining(site: Context, outers: Sequence[OuterTransaction], act: Callable[[bool], T]) -> T:
     """Call `act` as part of the one that is on the site's database. It is told whether there is one."""
+    if not outers:
+        return act(False)
+    from minutely.store.db import borrowed
+
     for outer in outers:
         if connection := borrowed.borrow(site.db, outer.connection):
             result = borrowed.join(site.db, connection, lambda: act(True))

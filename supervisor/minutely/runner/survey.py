@@ -43,6 +43,8 @@ _UNQUOTED = re.compile("Invalid value|Expected newline")
 
 
 class Survey:
+    """One reading of a site. It does not import the `crashed_modules`, which have ended an earlier one."""
+
     def __init__(self, root: Path, crashed_modules: dict[str, str], report: Callable[[str], object]) -> None:
         self.root = root
         self.real = root.resolve()
@@ -56,8 +58,11 @@ class Survey:
         self.stamps_reported = 0
         self.imports: list[str] = []
         self.apps_files: list[str] = []
-        self.unnamed: str | None = None
+        """The user's files that the apps have imported."""
+        self.cut_short: str | None = None
+        """Why an app may not have come to name all of its modules."""
         self.found_in: dict[tuple[str, str], str] = {}
+        """For each key of DECLARED, the app or job module whose import led to it."""
         # Stamps are taken before reading, so that an edit made meanwhile is noticed next time.
         self.settings_stamps = stamps.take([str(self.real / "tick.toml"), str(self.real / ".env")])
         code = [self.real / "state" / IMPORT_FAILURES, plan.ENGINE_FILE, sysconfig.get_path("purelib")]
@@ -65,7 +70,7 @@ class Survey:
         self.variables, self.env_fault = read_env_file(root)
 
     def run(self) -> Plan:
-        """A site that has run before goes on with its last good config."""
+        """Make the plan. If the config is wrong, a site that has run before keeps its last good one."""
         os.chdir(self.real)
         loading.enter(str(self.real), "survey")
         try:
@@ -85,13 +90,13 @@ class Survey:
         if path.stat().st_size > LARGEST_CONFIG:
             raise ConfigError(f"{path}: it is larger than the limit of 5 MB.")
         try:
-            values: dict[str, Any] = msgspec.to_builtins(tomllib.loads(read_text(path)))
+            return dict(msgspec.to_builtins(tomllib.loads(read_text(path))))
         except (tomllib.TOMLDecodeError, RecursionError) as error:
             hint = ' Text and durations need quotes, as in "10m".' if _UNQUOTED.match(str(error)) else ""
             raise ConfigError(f"{path}: this is not valid TOML: {error}.{hint}") from None
-        return values
 
     def _checked(self, values: dict[str, Any]) -> Plan:
+        """The plan for these values of tick.toml, unless anything in them is wrong."""
         try:
             apps = self._apps(values)
             for module in values.get("apps", []):
@@ -146,8 +151,7 @@ class Survey:
             self.watched = stamps.take(list(filter(loading.is_users, files))) | self.watched
             if package not in sys.modules or (folders and find_spec(module)):
                 self._import(module)
-        # If the last is broken, the app may not have come to name the others.
-        self.unnamed = self.unnamed or self.broken.get(module)
+        self.cut_short = self.cut_short or self.broken.get(module)
 
     def _import(self, module: str) -> None:
         if module in self.broken or module in self.imports:
@@ -215,10 +219,11 @@ class Survey:
         return path.read_text(encoding="ascii")
 
     def _jobs(self, config: Config) -> dict[str, JobSpec]:
+        """Those that are declared in code, and the commands. A declaration that cannot run is `broken`."""
         # A module that is broken for now keeps its jobs, so that they are accepted and their triggers fire.
         before = self.earlier.jobs if self.earlier else {}
         for spec in before.values():
-            cause = self.broken.get(spec.found_in or "") or self.unnamed
+            cause = self.broken.get(spec.found_in or "") or self.cut_short
             if spec.module and spec.module not in sys.modules and cause:
                 self.broken.setdefault(spec.module, cause)
         jobs = {name: spec for name, spec in before.items() if spec.module in self.broken}
@@ -240,21 +245,24 @@ class Survey:
             self.broken[f"{name} in {module}"] = f"{module} declares the job {name}{fault}"
             if not name.startswith("minutely."):
                 jobs.pop(name, None)
-        commands = dict(config.jobs)
-        for name, trigger in config.triggers.items():
-            if trigger.command is not None:
-                if name in commands:
-                    raise ConfigError(f"triggers.{name}: [jobs.{name}] has this name. Write job = {name!r}.")
-                # As under cron, a line that has failed is not run again unless it asks to be.
-                table = {"attempts": 1, "command": trigger.command} | plain(trigger.overrides)
-                commands[name] = convert(table, CommandSettings, f"triggers.{name}")
-        for name in commands:
-            if name in owners or name.startswith("minutely."):
-                kind = "jobs" if name in config.jobs else "triggers"
-                raise ConfigError(
-                    f"{kind}.{name}: {owners.get(name, 'the engine')} has a job of this name. Rename one."
-                )
-        return jobs | {name: JobSpec(**msgspec.structs.asdict(job)) for name, job in commands.items()}
+        return jobs | _commands(config, owners)
+
+
+def _commands(config: Config, owners: dict[str, str]) -> dict[str, JobSpec]:
+    """The jobs of tick.toml. `owners` has the module of each name that is taken."""
+    commands = dict(config.jobs)
+    for name, trigger in config.triggers.items():
+        if trigger.command is not None:
+            if name in commands:
+                raise ConfigError(f"triggers.{name}: [jobs.{name}] has this name. Write job = {name!r}.")
+            # As under cron, a line that has failed is not run again unless it asks to be.
+            table = {"attempts": 1, "command": trigger.command} | plain(trigger.overrides)
+            commands[name] = convert(table, CommandSettings, f"triggers.{name}")
+    for name in commands:
+        if name in owners or name.startswith("minutely."):
+            kind, owner = "jobs" if name in config.jobs else "triggers", owners.get(name, "the engine")
+            raise ConfigError(f"{kind}.{name}: {owner} has a job of this name. Rename one.")
+    return {name: JobSpec(**msgspec.structs.asdict(job)) for name, job in commands.items()}
 
 
 def _triggers_of(apps: dict[str, App[Any]], values: dict[str, Any]) -> dict[str, dict[str, Any]]:
@@ -271,8 +279,7 @@ def _triggers_of(apps: dict[str, App[Any]], values: dict[str, Any]) -> dict[str,
 
 def _users_files() -> list[str]:
     """Those of the modules that have been imported so far."""
-    files = (str(getattr(module, "__dict__", {}).get("__file__")) for module in list(sys.modules.values()))
-    return sorted(filter(loading.is_users, files))
+    return sorted(filter(loading.is_users, loading.module_files().values()))
 
 
 def _spec(declared: Declaration) -> JobSpec:

@@ -39,6 +39,8 @@ class Snooze(Exception):
 
 
 class Declaration(NamedTuple):
+    """A job or a hook, as its module declared it."""
+
     name: str
     function: Callable[..., Any]
     options: JobOptions
@@ -51,6 +53,7 @@ class Declaration(NamedTuple):
     import_id: object = None
     """Tells one import of the module from the next."""
     is_repeated: bool = False
+    """Whether that import declared the name twice."""
 
 
 DECLARED: dict[tuple[str, str], Declaration] = {}
@@ -78,12 +81,25 @@ def _name_of(function: Callable[..., Any], cure: str) -> str:
     return name
 
 
-def _register(declared: Declaration) -> Declaration:
-    """It belongs to the module that is being imported, since a wrapper or a partial may come from any."""
+def importing_module() -> dict[str, Any]:
+    """The globals of the module that is being imported, or else those of the program.
+
+    What is declared belongs to that module, since a wrapper or a partial may come from any other.
+    """
     frame = sys._getframe()
     while frame.f_back and not (frame.f_code.co_name == "<module>" and frame.f_globals.get("__spec__")):
         frame = frame.f_back
-    module, import_id = frame.f_globals.get("__name__", "__main__"), frame.f_globals.get("__spec__")
+    return frame.f_globals
+
+
+def is_imported(names: dict[str, Any]) -> bool:
+    """Whether these are still a module's globals. A module that is imported anew has others."""
+    return getattr(sys.modules.get(names.get("__name__", "")), "__dict__", None) is names
+
+
+def _register(declared: Declaration) -> Declaration:
+    names = importing_module()
+    module, import_id = names.get("__name__", "__main__"), names.get("__spec__")
     if module == "__main__":
         module, import_id = getattr(declared.hooked or declared.function, "__module__", module), None
     earlier = DECLARED.get((module, declared.name))

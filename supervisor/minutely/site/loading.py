@@ -60,17 +60,23 @@ def _span_jobs(own: Path) -> None:
 
 
 def _leave(root: str) -> None:
+    """Forget that site's own modules, and what they declared."""
     if root in sys.path:
         sys.path.remove(root)
     inside = os.path.join(root, "")
-    for name, module in list(sys.modules.items()):
-        file = str(getattr(module, "__dict__", {}).get("__file__"))
+    for name, file in module_files().items():
         if file.startswith(inside) and is_users(file):
             del sys.modules[name]
             parent, _, child = name.rpartition(".")
             getattr(sys.modules.get(parent), "__dict__", {}).pop(child, None)
             for key in [key for key in DECLARED if key[0] == name]:
                 del DECLARED[key]
+
+
+def module_files() -> dict[str, str]:
+    """The file of each imported module. It is read from `__dict__`, so that no lazy module is woken."""
+    modules = sys.modules.copy()
+    return {name: str(getattr(each, "__dict__", {}).get("__file__")) for name, each in modules.items()}
 
 
 def is_users(file: str) -> bool:
@@ -82,6 +88,7 @@ def is_users(file: str) -> bool:
 
 
 def import_module(name: str) -> ModuleType:
+    """Import a job module or an app."""
     # Python trusts a .pyc whose source has the same size and second, so a quick edit could go unseen.
     writes, sys.dont_write_bytecode = sys.dont_write_bytecode, True
     try:
@@ -105,6 +112,7 @@ def users_places(error: BaseException) -> list[tuple[str, int | None]]:
 
 
 def describe_failure(root: str, module: str, error: BaseException) -> str:
+    """One sentence on a failed import, with its place and without secrets."""
     places = users_places(error)
     place = "{}, line {}".format(*places[-1]).removeprefix(f"{root}{os.sep}") if places else module
     cause = redact(f"{type(error).__name__}: {getattr(error, 'msg', error)}", read_env_file(Path(root))[0])

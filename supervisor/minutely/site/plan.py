@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from minutely.config.base import convert, read_value
+from minutely.config.base import convert, plain, read_value
 from minutely.config.environment import child_environment, read_env_file, read_text
 from minutely.config.schedule import TriggerSettings
 from minutely.config.sections import CommandOptions, Config, Rate, ServiceSettings
@@ -63,19 +63,27 @@ class ServiceSpec(msgspec.Struct):
 
 
 class Plan(msgspec.Struct, dict=True):
+    """All that one survey found."""
+
     root: str
     """The site's folder with links resolved, so that a job ends on the release it began on."""
     state_id: str = msgspec.field(name="mark")
     """Tells this state folder from any other."""
     python: str
+    """The `sys.prefix` of the installation that made it."""
     made_at: float
     watched: stamps.Stamps
+    """The files and folders whose change puts it out of date."""
     stamp: str
+    """A digest of `watched`, which tells one version of the site from the next."""
     settings_stamp: str
+    """The same for tick.toml and .env alone."""
     local: bool
+    """Whether the SQLite file that tick.toml names is on a local disk."""
     values: dict[str, Any]
     """tick.toml as last read without error."""
     env_names: list[str]
+    """The names in .env."""
     contents: str = ""
     """A digest of the apps' settings and the code that declares triggers, the same on any host."""
     code: dict[str, int] = {}
@@ -158,12 +166,8 @@ class Plan(msgspec.Struct, dict=True):
         """Why there may be no such job, with a leading space. A like name may hide a forgotten decorator."""
         near = suggestion(str(name), (known for known in self.jobs if not known.startswith("minutely.")))
         places = ", ".join(self.config.modules) or "a job module"
-        return " ".join(
-            [
-                near,
-                *(dict.fromkeys(self.broken.values()) or [f"A function in {places} needs @job to be one."]),
-            ]
-        )
+        causes = dict.fromkeys(self.broken.values()) or [f"A function in {places} needs @job to be one."]
+        return " ".join([near, *causes])
 
 
 def digest(value: object) -> str:
@@ -189,8 +193,13 @@ def read_own(state: Path) -> Plan | None:
 
 
 def is_fresh(plan: Plan, root: Path) -> bool:
+    """Whether it is this site's plan, and nothing that it watches has changed."""
+    return not stamps.changed(plan.watched) and _has_folder(plan, root)
+
+
+def _has_folder(plan: Plan, root: Path) -> bool:
     """The plan may have been made through another path to the site, or for the site it was copied from."""
-    return not stamps.changed(plan.watched) and stamps.stamp(f"{plan.root}/") == stamps.stamp(f"{root}/")
+    return stamps.stamp(f"{plan.root}/") == stamps.stamp(f"{root}/")
 
 
 def is_overtaken(plan: Plan, state: Path) -> bool:
@@ -207,22 +216,22 @@ def serves_meanwhile(plan: Plan, root: Path) -> bool:
     """Whether a plan that is out of date still leads to the right database, with the right tables."""
     import tomllib
 
-    same_folder = stamps.stamp(f"{plan.root}/") == stamps.stamp(f"{root}/")
     same_state = os.path.realpath(f"{plan.root}/state") == os.path.realpath(root / "state")
     if not same_state or not plan.footing or stamps.changed(plan.footing):
         return False
-    if not same_folder and any(plan.apps.values()):
+    if not _has_folder(plan, root) and any(plan.apps.values()):
+        return False
+    if ("TICK_DATABASE" in read_env_file(root)[0]) != ("TICK_DATABASE" in plan.env_names):
         return False
     try:
         values = tomllib.loads(read_text(root / "tick.toml"))
     except (ValueError, RecursionError):
         return False
-    return all(values.get(key) == plan.values.get(key) for key in _FOOTING_KEYS) and (
-        "TICK_DATABASE" in read_env_file(root)[0]
-    ) == ("TICK_DATABASE" in plan.env_names)
+    return all(values.get(key) == plan.values.get(key) for key in _FOOTING_KEYS)
 
 
 def has_same_settings(plan: Plan, root: Path) -> bool:
+    """Whether tick.toml and .env are as they were."""
     paths = {name: os.path.join(plan.root, name) for name in ("tick.toml", ".env")}
     return all(plan.watched.get(path) == stamps.stamp(str(root / name)) for name, path in paths.items())
 
@@ -273,10 +282,14 @@ def _survey(root: Path, state: Path) -> Plan:
             cause = f"was still busy after {IMPORT_TIMEOUT} seconds"
         kind, _, rest = (lines[-1] if lines else b"").partition(b" ")
         if kind == b"plan":
-            rest = _as_of(crashed_on, rest) if crashed_on else rest
+            made = msgspec.json.decode(rest, type=Plan, dec_hook=read_value)
+            if crashed_on:  # A crash speaks only of the files as they were then. An edit may have mended it.
+                made.watched |= crashed_on
+                made.stamp = digest(made.watched)
+                rest = msgspec.json.encode(plain(made))
             with suppress(OSError):  # On a full disk the site goes on without a stored plan.
                 replace_file(state / PLAN, rest)
-            return msgspec.json.decode(rest, type=Plan, dec_hook=read_value)
+            return made
         if kind == b"refused":
             raise ConfigError(msgspec.json.decode(rest))
         if kind != b"importing":
@@ -286,13 +299,6 @@ def _survey(root: Path, state: Path) -> Plan:
         for line in lines:
             if line.startswith(b"watching "):
                 crashed_on = msgspec.json.decode(line.partition(b" ")[2]) | crashed_on
-
-
-def _as_of(earlier: stamps.Stamps, encoded: bytes) -> bytes:
-    """A crash speaks only of the files as they were then, so any edit since puts the plan out of date."""
-    fields = msgspec.json.decode(encoded, type=dict[str, msgspec.Raw])
-    watched = msgspec.json.decode(fields["watched"]) | earlier
-    return msgspec.json.encode({**fields, "watched": watched, "stamp": digest(watched)})
 
 
 def _passed_names(root: Path) -> list[str]:

@@ -1,6 +1,5 @@
 """`service`: declaring a service in a job module."""
 
-import sys
 from collections.abc import Callable, Sequence
 from os import PathLike, fspath
 from typing import Any, NamedTuple, TypedDict, Unpack, overload
@@ -8,7 +7,7 @@ from typing import Any, NamedTuple, TypedDict, Unpack, overload
 from minutely.config.base import convert
 from minutely.config.sections import Config, ServiceSettings
 from minutely.errors import ConfigError
-from minutely.site.declarations import Function, Length
+from minutely.site.declarations import Function, Length, importing_module, is_imported
 
 RUNNER = "minutely.runner.service"
 
@@ -32,7 +31,7 @@ class Declared(NamedTuple):
     settings: ServiceSettings
     function: Callable[[], object] | None
     module: dict[str, Any]
-    """The globals of the module that was being imported, which are others once it is imported anew."""
+    """The globals of the module that declared it."""
 
 
 _DECLARED: list[Declared] = []
@@ -85,17 +84,10 @@ def _declare(name: str, command: Command, options: dict[str, Any], function: Any
         Config(services={name: settings})
     except ValueError as error:
         raise ConfigError(error) from None
-    frame = sys._getframe()
-    while frame.f_back and frame.f_code.co_name != "<module>":
-        frame = frame.f_back
-    _DECLARED.append(Declared(name, settings, function, frame.f_globals))
+    _DECLARED.append(Declared(name, settings, function, importing_module()))
 
 
 def declared() -> list[Declared]:
-    """By the modules that are imported now."""
-    _DECLARED[:] = [
-        each
-        for each in _DECLARED
-        if getattr(sys.modules.get(each.module.get("__name__", "")), "__dict__", None) is each.module
-    ]
+    """The services of the modules that are imported now."""
+    _DECLARED[:] = [each for each in _DECLARED if is_imported(each.module)]
     return _DECLARED

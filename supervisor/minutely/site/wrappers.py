@@ -1,19 +1,18 @@
 """`@around`: code that the worker runs before and after each job."""
 
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from types import GeneratorType
 from typing import Any, TypeVar
 
 from minutely.errors import ConfigError, MinutelyError
-from minutely.site.declarations import Snooze
+from minutely.site.declarations import Snooze, importing_module, is_imported
 
 Wrapper = Callable[[Any], Iterator[None]]
 Marked = TypeVar("Marked", bound=Wrapper)
 
 _MARKED: list[tuple[dict[str, Any], Wrapper]] = []
-"""Each with the globals of its module, which are others once that is imported anew."""
+"""Each with the globals of the module that marked it."""
 
 
 def around(function: Marked) -> Marked:
@@ -24,26 +23,22 @@ def around(function: Marked) -> Marked:
     """
     import inspect
 
-    plain = inspect.unwrap(function)
-    if not inspect.isgeneratorfunction(plain):
+    if not inspect.isgeneratorfunction(inspect.unwrap(function)):
         name = getattr(function, "__name__", function)
         raise ConfigError(f"@around {name}: it must be a plain `def` that takes the job, with one `yield`.")
-    _MARKED.append((plain.__globals__, function))
+    _MARKED.append((importing_module(), function))
     return function
 
 
 def in_force() -> list[Wrapper]:
-    """Those of the modules that are imported now."""
-    _MARKED[:] = [
-        (names, function)
-        for names, function in _MARKED
-        if getattr(sys.modules.get(names.get("__name__", "")), "__dict__", None) is names
-    ]
+    """The wrappers of the modules that are imported now."""
+    _MARKED[:] = [(names, function) for names, function in _MARKED if is_imported(names)]
     return [function for _, function in _MARKED]
 
 
 @contextmanager
 def within(wrappers: Sequence[Wrapper], job: object) -> Iterator[None]:
+    """Run the block at the `yield` of each wrapper, the first outermost."""
     if not wrappers:
         yield
         return
