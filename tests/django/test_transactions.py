@@ -67,6 +67,25 @@ tick("--wait")
 assert [tuple(row) for row in site.query("SELECT id, subject FROM mails")] == [(mail, "Kept")]
 assert site.mail(mail).state == "sent"
 
+def scheduled():
+    return [(each.name, each.args) for each in site.schedules()]
+
+site.schedule("old", "ours", {"n": 0}, cron="0 8 29 2 *")
+with suppress(KeyError), transaction.atomic():
+    site.schedule("lost", "ours", {"n": 1}, cron="0 8 29 2 *")
+    assert site.unschedule("old") and not site.unschedule("absent")
+    raise KeyError
+with transaction.atomic(), suppress(KeyError), transaction.atomic("second"):
+    site.schedule("lost", "ours", {"n": 1}, cron="0 8 29 2 *")
+    raise KeyError
+assert scheduled() == [("old", {"n": 0})]
+with transaction.atomic():
+    site.schedule("new", "ours", args := {"n": 2}, cron="0 8 29 2 *")
+    args["n"] = 3
+    assert "is refused" in refusal(site.schedule, "odd", "ours", args, cron="never")
+    assert site.unschedule("old")
+assert scheduled() == [("new", {"n": 2})]
+
 transaction.set_autocommit(False)
 Note.objects.create(text="by hand")
 assert "Autocommit is off" in refusal(count.enqueue)

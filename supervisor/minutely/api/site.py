@@ -55,10 +55,6 @@ class Access:
         """`_do` for what an open Sandbox catches."""
         return self._do(lambda site: act(site._destination()))
 
-    def _change(self, act: Callable[["Site"], T]) -> T:
-        """`_send`, as part of a framework's transaction if the caller has one on the same database."""
-        return self._send(lambda site: outer.joining(site, outer.transactions(site), lambda _: act(site)))
-
     def _notify(
         self, destination: "Site", name: str, options: Options, is_named: bool = True
     ) -> Callable[[], object]:
@@ -142,19 +138,23 @@ class Access:
         """
         from minutely.firing import run_time
 
-        self._change(lambda site: run_time.put(site, name, job, args, keys))
+        self._send(lambda site: run_time.put(site, name, job, args, keys))
 
     def unschedule(self, name: str) -> bool:
         """Remove a schedule. Jobs that it has made stay. False if there was none."""
         from minutely.firing import run_time
 
-        return self._change(lambda site: run_time.remove(site, name))
+        return self._send(lambda site: run_time.remove(site, name))
 
     def schedules(self, prefix: str = "") -> "list[Schedule]":
         """The schedules made at run time whose names start with `prefix`, by name."""
         from minutely.firing import run_time
 
-        return self._change(lambda site: run_time.listed(site, prefix))
+        return self._send(
+            lambda site: outer.joining(
+                site, outer.transactions(site), lambda _: run_time.listed(site, prefix)
+            )
+        )
 
     def problems(self, prefix: str = "") -> dict[str, str]:
         """The text of each reported problem whose key starts with `prefix`."""

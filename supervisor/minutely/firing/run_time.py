@@ -15,6 +15,7 @@ from minutely.config.sections import NAME, check_name
 from minutely.errors import UsageError
 from minutely.firing import checking, definitions
 from minutely.firing.cursors import Cursor
+from minutely.queue import outer
 from minutely.schedule import build
 from minutely.site.context import Context
 from minutely.store import holds, schedules
@@ -64,15 +65,21 @@ def put(site: Context, name: str, job: str, args: Mapping[str, Any] | None, keys
             new = _checked(site, name, job, args, keys)
     except UsageError as error:
         raise UsageError(f"The schedule {name} is refused: {error}") from None
+    outer.store(site, outer.transactions(site), lambda _: _write(site, new), lambda: False)
+
+
+def _write(site: Context, new: TriggerRow) -> bool:
+    """False if it is stored already."""
     db = site.db
-    stored = schedules.definition(db, name)
+    stored = schedules.definition(db, new.name)
     if stored == new.schedule:
-        return
+        return False
     # A new one takes one statement, and so needs no savepoint.
     with nullcontext() if stored is None and site.in_transaction else db.transaction():
         if stored or not store.add(db, new):
             _replace(site, new)
         db.after_commit(site.ring)
+    return True
 
 
 def _checked(
@@ -122,14 +129,22 @@ def _replace(site: Context, new: TriggerRow) -> None:
 def remove(site: Context, name: str) -> bool:
     """Remove a schedule. Its row stays if a declared trigger has taken the name. False if there is none."""
     check_name("schedule", name)
-    with site.db.transaction() as db:
-        found = schedules.drop_definition(db, name)
-        if name not in definitions.declared(site):
-            if found:
+    is_declared = name in definitions.declared(site)
+
+    def exists() -> bool:
+        return schedules.definition(site.db, name) is not None
+
+    def drop(_: int) -> bool:
+        with site.db.transaction() as db:
+            found = schedules.drop_definition(db, name)
+            if found and not is_declared:
                 schedules.forget(db, name)
-        elif not found:
-            raise UsageError(f"The trigger {name} is in tick.toml or the code. Remove it there, or pause it.")
-    return found
+        return found
+
+    found = outer.store(site, outer.transactions(site), drop, exists)
+    if is_declared and not found:
+        raise UsageError(f"The trigger {name} is in tick.toml or the code. Remove it there, or pause it.")
+    return bool(found)
 
 
 def listed(site: Context, prefix: str) -> list[Schedule]:

@@ -85,9 +85,7 @@ def queue(
             mails.set_job(db, id, enqueueing.enqueue(site, JOB, {"mail_id": id}, None, {}, site.ring))
         return id
 
-    if outers := outer.transactions(site):
-        return outer.store(site, outers, write, lambda: reservations.new_mail_id(site.db))
-    return write(0)
+    return outer.store(site, outer.transactions(site), write, lambda: reservations.new_mail_id(site.db))
 
 
 def load(site: Context, mail: Mail) -> tuple[Message, Recipients | None]:

@@ -1,4 +1,4 @@
-"""Enqueueing inside a framework's transaction: as part of it if it is on our database, or else after it."""
+"""Writing inside a framework's transaction: as part of it if it is on our database, or else after it."""
 
 from collections.abc import Callable, Sequence
 from typing import TypeVar
@@ -33,13 +33,14 @@ def joining(site: Context, outers: Sequence[OuterTransaction], act: Callable[[bo
 def store(
     site: Context, outers: Sequence[OuterTransaction], write: Callable[[int], int], reserve: Callable[[], int]
 ) -> int:
-    """Have a job or a mail written if and when all `outers` commit, and return its id.
+    """Have a job, a mail or a schedule written if and when all `outers` commit.
 
-    `write` takes the id that it is to have, or 0 for the next.
+    Where it must wait for that, `reserve` gives the answer in advance, such as the id of a job. `write`
+    takes that answer, or 0 if it is called at once.
     """
 
     def act(is_joined: bool) -> int:
-        if is_joined and len(outers) == 1:
+        if not outers or (is_joined and len(outers) == 1):
             return write(0)
         id, left = reserve(), len(outers)
 
