@@ -71,3 +71,14 @@ def test_colour_is_only_for_a_terminal_that_wants_it(make_site, tick):
 
     assert b"\x1b" in in_terminal("") and b"\x1b" not in in_terminal("1")
     assert "\x1b" not in tick(box, "doctor")[1]
+
+
+@pytest.mark.parametrize("command", ["status", "pause default"])
+def test_a_quick_command_loads_neither_the_supervisor_nor_the_rules(make_site, command):
+    box = make_site('[triggers.nightly]\nevery = "1d"\ncommand = "true"')
+    env = {**os.environ, "PYTHONPROFILEIMPORTTIME": "1"}
+    loaded = subprocess.run(
+        box.command_line(*command.split()), capture_output=True, text=True, env=env
+    ).stderr
+    assert "minutely.api.site" in loaded and "minutely.supervision.pool" not in loaded
+    assert "minutely.schedule.cron" not in loaded

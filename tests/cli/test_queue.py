@@ -41,6 +41,8 @@ def test_enqueue_prints_the_id_and_jobs_lists_it(make_site):
         (["retry", "9"], 1, "job 9 does not exist"),
         (["pause", "defualt"], 2, "Did you mean 'default'"),
         (["stauts"], 2, "Did you mean 'status'"),
+        (["events", "-n", "9" * 20], 2, "not in the range"),
+        (["--site", "~nobody-at-all", "doctor"], 2, "is not a site"),
         (["--for", "5s"], 2, "only with --wait"),
     ],
 )

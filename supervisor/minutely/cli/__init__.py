@@ -46,7 +46,7 @@ def options() -> Options:
 
 def site_folder() -> Path:
     """The folder that the options name, for a command that works even if no site can be opened there."""
-    return Path(os.path.abspath(options().site.expanduser()))
+    return Path(os.path.abspath(os.path.expanduser(options().site)))
 
 
 def open_site() -> "Site":

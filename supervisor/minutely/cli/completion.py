@@ -1,5 +1,6 @@
 """Completing the names of jobs, triggers, queues and services, from the stored plan and nothing slower."""
 
+import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
@@ -32,7 +33,7 @@ def offer_names(command: click.Command) -> None:
 
     def complete(ctx: click.Context, incomplete: str) -> list[CompletionItem]:
         root = ctx.find_root()
-        plan = plans.read(Path(root.params.get("site") or root.obj or ".").expanduser() / "state")
+        plan = plans.read(Path(os.path.expanduser(root.params.get("site") or root.obj or "."), "state"))
         names = sorted(set(_NAMES[str(command.name)](plan))) if plan else []
         return [CompletionItem(name) for name in names if name.startswith(incomplete)]
 

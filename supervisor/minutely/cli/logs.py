@@ -16,7 +16,7 @@ from minutely.store import events as stored
 from minutely.store import jobs
 from minutely.times import iso, readable
 
-_count = click.option("-n", "count", type=click.IntRange(1), default=20, help="How many. [20]")
+_count = click.option("-n", "count", type=click.IntRange(1, 10**9), default=20, help="How many. [20]")
 
 
 @click.command()

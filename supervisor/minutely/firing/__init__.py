@@ -7,7 +7,6 @@ from itertools import islice
 from minutely import times
 from minutely.errors import UsageError
 from minutely.firing import clock_check, definitions
-from minutely.firing.timetables import blaming, timetable
 from minutely.problems import Problem
 from minutely.schedule.periods import Firing
 from minutely.site.context import Context
@@ -42,6 +41,8 @@ def is_due(site: Context) -> bool:
 
 def preview(site: Context, name: str, after: datetime | str | None = None, count: int = 5) -> list[Firing]:
     """The next firings by the trigger's present rule, whatever has been fired, skipped or paused."""
+    from minutely.firing.timetables import blaming, timetable
+
     if not 0 <= count <= MOST_LISTED:
         raise UsageError(f"The count must be from 0 to {MOST_LISTED:,}, not {count}.")
     what = definitions.find(site, name)

@@ -15,7 +15,6 @@ from minutely.state import ticks
 from minutely.state.files import STOPPED
 from minutely.store import claims, holds, lanes, schedules
 from minutely.supervision import draining
-from minutely.supervision.supervisor import Supervisor, wait_beside
 from minutely.system.files import remove_file
 
 
@@ -26,6 +25,8 @@ def hold_site(site: Site) -> None:
 
 def drain(site: Site, seconds: float, hold: bool) -> bool:
     """Start nothing, and wait for running jobs. False if some still run. `stop` or `restart` comes next."""
+    from minutely.supervision.supervisor import Supervisor, wait_beside
+
     site.require_writable()
 
     def has_jobs() -> bool:
@@ -64,6 +65,8 @@ def drain(site: Site, seconds: float, hold: bool) -> bool:
 
 def stop(site: Site) -> None:
     """Hold the site, end all its processes and wait for them. Their jobs use up no attempt."""
+    from minutely.supervision.supervisor import Supervisor, wait_beside  # Slow, and `pause` needs none.
+
     hold_site(site)
     draining.end(site)
     site.share_clock()
