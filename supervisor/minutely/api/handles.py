@@ -11,7 +11,7 @@ from minutely import times
 from minutely.api.stalls import SANDBOXED, Stall
 from minutely.errors import MinutelyError, UsageError
 from minutely.outcomes import first_line
-from minutely.queue import mending, progress, values
+from minutely.queue import progress, values
 from minutely.queue.progress import Progress
 from minutely.queue.signatures import Signature
 from minutely.queue.watching import Watcher
@@ -107,6 +107,8 @@ class Handle(Generic[Result]):
 
     def cancel(self) -> bool:
         """Cancel it if it waits, and have it ended if it runs. False if it has ended already."""
+        from minutely.queue import mending
+
         self._require_kept()
         return mending.cancel(self._site, jobs.Filter([self.id]), partial(wake, self._site)) > 0
 
@@ -115,11 +117,13 @@ class Handle(Generic[Result]):
 
         False if it is blocked, running or done, or if another job has its key.
         """
+        from minutely.queue import mending
+
         self._require_kept()
         return mending.retry(self._site, jobs.Filter([self.id])) > 0
 
     def _require_kept(self) -> None:
-        """After a rollback, SQLite gives the same id to the next job."""
+        """Refuse a handle whose enqueue was rolled back, since SQLite gives its id to the next job."""
         if any(transaction.is_undone for transaction in self._made_in):
             raise UsageError(f"There is no job {self.id} for this handle. Its enqueue was rolled back.")
 
@@ -147,6 +151,7 @@ class Handle(Generic[Result]):
         return cast(Result, read(job.result or "null"))
 
     def _imported_signature(self, name: str) -> Signature | None:
+        """That of the job's function, if this program has imported it."""
         spec = self._site.known.jobs.get(name)
         declared = spec and DECLARED.get((spec.module or "", name))
         return Signature(name, declared.function) if declared else None

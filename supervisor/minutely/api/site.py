@@ -10,15 +10,12 @@ from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 from minutely.api.handles import Handle, wake
 from minutely.api.stalls import catch_wake
 from minutely.errors import UsageError
-from minutely.mail.message import Attachment
 from minutely.problems import Problem
 from minutely.queue import enqueueing, outer
 from minutely.queue.enqueueing import Args, Options
-from minutely.site.cluster import cluster
 from minutely.site.context import Context, calling_job
 from minutely.site.declarations import App, Section
 from minutely.site.frameworks import FRAMEWORKS
-from minutely.state import ticks as tick_times
 from minutely.store import jobs, problems
 from minutely.store.db.connection import Params, Row
 from minutely.store.db.database import OpenTransaction
@@ -26,6 +23,7 @@ from minutely.system.files import private_folder
 
 if TYPE_CHECKING:
     from minutely.firing.run_time import Keys, Schedule
+    from minutely.mail.message import Attachment
     from minutely.mail.outbox import MailRecord
     from minutely.schedule.calendars import Calendar
     from minutely.schedule.periods import Firing
@@ -109,7 +107,7 @@ class Access:
         text: str,
         *,
         html: str | None = None,
-        attachments: Iterable[Attachment] = (),
+        attachments: "Iterable[Attachment]" = (),
         to: Addresses = None,
         cc: Addresses = None,
         bcc: Addresses = None,
@@ -188,7 +186,10 @@ class Site(Context, Access):
     @property
     def is_ticking(self) -> bool:
         """Whether it has ticked lately, here or on another host with the same database."""
-        history = tick_times.history(self.state)
+        from minutely.site.cluster import cluster
+        from minutely.state import ticks
+
+        history = ticks.history(self.state)
         if history.last and not history.has_stopped(self.time()):
             return True
         return self.shared and any(host["state"] == "ticking" for host in cluster(self).describe())

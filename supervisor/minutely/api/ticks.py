@@ -1,4 +1,4 @@
-"""`Site.tick()`."""
+"""Ticking a site from a program, for `Site.tick`."""
 
 import os
 import sys
@@ -13,7 +13,7 @@ TIMEOUT = 600
 
 
 def tick(site: Context) -> None:
-    """Run the command, as cron would. A tick that stalls is killed by the next, so it is not the caller."""
+    """Tick as cron would: in a process of its own, since a tick that stalls is killed by the next."""
     site.require_writable()
     if site.in_transaction or calling_job():
         raise UsageError("A site cannot be ticked from inside a transaction or a job.")

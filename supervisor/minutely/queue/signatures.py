@@ -73,6 +73,7 @@ class Signature:
             raise UsageError(f"{self._name} is done, but its result does not fit: {_cause(error)}.") from None
 
     def _named(self, positional: tuple[Any, ...], given: dict[str, Any]) -> dict[str, Any]:
+        """All arguments of a call, by name."""
         names = self._positions
         args = dict(zip(names, positional, strict=False))
         if len(positional) > len(names):
@@ -88,6 +89,7 @@ class Signature:
         return args
 
     def _refuse(self, key: str, is_none: bool, error: Exception) -> None:
+        """Raise UsageError, unless None was given for a parameter such as `day: date = None`."""
         if not (is_none and self._defaults_to_none(key)):
             raise UsageError(
                 f"The argument {key!r:.100} of {self._name} does not fit: {_cause(error)}."
@@ -111,6 +113,7 @@ class Signature:
 
     @cached_property
     def _rest(self) -> str:
+        """The name of its `**` parameter, whose annotation holds for any other argument."""
         return next((p.name for p in self._parameters.values() if p.kind == p.VAR_KEYWORD), "")
 
     @cached_property
@@ -138,12 +141,8 @@ class Signature:
     @cached_property
     def _hints(self) -> dict[str, Any]:
         function: Any = self._function
-        while (
-            inner := function.func
-            if isinstance(function, partial)
-            else getattr(function, "__wrapped__", None)
-        ):
-            function = inner
+        while isinstance(function, partial) or hasattr(function, "__wrapped__"):
+            function = function.func if isinstance(function, partial) else function.__wrapped__
         if not isinstance(function, FunctionType | MethodType):
             function = getattr(function, "__init__" if isinstance(function, type) else "__call__")
         if sys.version_info >= (3, 14):

@@ -1,5 +1,6 @@
 """One value to JSON and back, by its annotation."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
@@ -105,12 +106,13 @@ def _with_exact_decimals(data: Any, value: Any) -> bytes | None:
 
     pydantic reads a JSON number through a float, but text exactly.
     """
-    decimals = cache(lambda: {each for each in _leaves(value) if isinstance(each, Decimal)})
-    quoted = []
+    if not re.search(rb"[\d.]{16}", data.encode() if isinstance(data, str) else data):
+        return None  # A float holds any 15 digits.
+    decimals, quoted = {each for each in _leaves(value) if isinstance(each, Decimal)}, []
 
     def number(text: str) -> object:
         rounded = Decimal(repr(float(text)))
-        if rounded == Decimal(text) or rounded not in decimals():
+        if rounded == Decimal(text) or rounded not in decimals:
             return msgspec.Raw(text)
         quoted.append(text)
         return text

@@ -92,7 +92,7 @@ class Context:
 
     @property
     def plan(self) -> Plan:
-        """After an edit, this waits for a survey."""
+        """The current plan. After an edit, this waits for a survey."""
         if self.is_behind:
             self.refresh()
         return self._plan or self.known
@@ -108,6 +108,7 @@ class Context:
 
     @property
     def config(self) -> Config:
+        """The checked contents of tick.toml."""
         return (self.plan if self._settings_are_behind else self.known).config
 
     @property
@@ -152,7 +153,7 @@ class Context:
         return site._db or site._open()
 
     def _user(self) -> "Context":
-        """In a job, a Site of the app's own uses the job's database, and so joins its transactions."""
+        """Whose database to use. In a job it is the job's, so that the app's Site joins its transactions."""
         job = calling_job()
         return (
             job.site
@@ -161,7 +162,7 @@ class Context:
         )
 
     def _open(self) -> Database:
-        """Threads may do this at once. Their databases have one scope, so either will do."""
+        """Open the database. Threads may do this at once: theirs have one scope, so either will do."""
         if self.shared:
             server = opening.postgres(self.location, self.host, self.known.config.lease)
             db = Database(server, self._scope, self.read_only_reason, _require_claim)
@@ -203,6 +204,7 @@ class Context:
             self.frozen_at = None
 
     def share_clock(self) -> None:
+        """Store the time for `follow_clock`."""
         if self.frozen_at is None:
             remove_file(self.state / CLOCK)
         else:
@@ -223,6 +225,7 @@ class Context:
         return self.known.stamp != earlier.stamp
 
     def take_up(self, plan: Plan) -> None:
+        """Go by this plan from now on. It may name another database."""
         self.is_behind = self._settings_are_behind = False
         earlier, self._plan, self._env = self._plan, plan, None
         if earlier and earlier is not plan and not self.in_transaction:
@@ -238,6 +241,7 @@ class Context:
             self.take_up(stored)
         elif stored and plans.serves_meanwhile(stored, self.root):
             location = self._plan and self.location
+            # An equal plan is kept, and with it the connections.
             self.take_up(self._plan if self._plan and self._plan == stored else stored)
             if location and location != self.location:
                 self.close()
@@ -266,11 +270,13 @@ class Context:
         return self.ring_here()
 
     def announce(self) -> None:
+        """Tell the other hosts to look at the queue."""
         if self.shared:
             with suppress(Unavailable):  # The other hosts also poll.
                 hosts.announce(self.db)
 
     def ring_here(self) -> bool:
+        """`ring` for this host alone."""
         if (now := time.monotonic()) < self._unheard_until:
             return False
         self.has_workers, heard = bell.ring(self.workers_bell), bell.ring(self.supervisor_bell)
