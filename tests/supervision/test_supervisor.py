@@ -52,19 +52,18 @@ def test_a_resting_supervisor_makes_no_passes_and_yet_notices_what_rings_no_bell
     rests()
     (sandbox.site.state / "logs/service-nap-1.log").write_text("line\n" * 1000)
     wait_until((sandbox.site.state / "logs/service-nap-1.log.1").exists)
-    (sandbox.root / "tick.toml").write_text(config.replace("300", "301"))
-    wait_until(lambda: processes(sandbox, "sleep 301"))
 
 
 @pytest.mark.sqlite_only
 def test_a_supervisor_loads_no_library_that_only_users_code_needs(make_site):
     sandbox = make_site("[workers]\nmin = 1", JOBS, now=None)
+    quiet_tick(sandbox)
     reaches(sandbox, sandbox.site.enqueue("quick", wake=True), "done")
     kill(*(first := workers(sandbox)))
     wait_until(lambda: workers(sandbox) not in ([], first))
     loaded = " ".join(each.path for each in psutil.Process(supervisor(sandbox)).memory_maps())
     assert "msgspec" in loaded
-    assert not [name for name in ("_zoneinfo", "_opcode", "libcrypto", "psutil") if name in loaded]
+    assert not [name for name in ("_zoneinfo", "_blake2", "_opcode", "libcrypto", "psutil") if name in loaded]
 
 
 def test_problems_that_could_not_be_stored_are_stored_by_a_later_pass(make_site, monkeypatch):

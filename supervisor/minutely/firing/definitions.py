@@ -2,9 +2,9 @@
 
 import re
 import sys
+from binascii import crc32
 from datetime import datetime
 from typing import Any, NamedTuple
-from zlib import crc32
 
 import msgspec
 

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable
 from math import ceil
 
+from minutely.outcomes import AttemptResult
 from minutely.problems import Problem
 from minutely.queue import dispatching, pacing
 from minutely.queue.settling import settle
@@ -32,6 +33,7 @@ RUNNING_POLL = 1
 ANSWER_TIMEOUT = 5
 """An idle worker that leaves a ready job for this long may be frozen, and is no longer counted on."""
 OWN_ENDING = 3
+"""How long past its grace time a shared worker may take to end one of its jobs itself."""
 
 
 def slot_names(site: Context) -> list[str]:
@@ -47,21 +49,22 @@ def _most_pressing(starts: list[Start], claimed: list[ClaimedJob]) -> Start | No
 
 
 class Pool:
+    """The site's workers on this host. Each pass calls `check`, and then `fill` unless it is winding up."""
+
     def __init__(self, site: Context, slots: Slots, publish: Publish) -> None:
         self._site = site
         self._slots = slots
         self._publish = publish
         self._blocked: dict[str, ClaimedJob] = {}
+        """For each worker that we are ending for standing still, the last job that it ran."""
         self.occupied: dict[str, Slot] = {}
         self._claimed: list[ClaimedJob] = []
         self._sharing: dict[str, Counter[str]] = {}
         """For each worker that would take more jobs beside its own, how many it has of each queue."""
         self._first_ready = 0, 0.0
+        """The job that is next to start, and since when it has been."""
         self._cut_off_since: float | None = None
-
-    @property
-    def is_busy(self) -> bool:
-        return bool(self._claimed)
+        """Since when the database has not answered."""
 
     def is_working(self, this_pass: PassState) -> bool:
         """Whether a live worker has claims, and gets on with them."""
@@ -100,6 +103,7 @@ class Pool:
             take_over(self._site, this_pass, hosts)
 
     def _watch(self, this_pass: PassState, slot: Slot, record: SlotRecord) -> None:
+        """Look after a live worker: end it or retire it if need be."""
         now = time.monotonic()  # Before the journal is read: see Worker._run.
         journal = JournalReader(slot.journal)
         claimed = [job for job in self._claimed if job.slot == slot.name]
@@ -149,8 +153,8 @@ class Pool:
         this_pass.again_in(left := start.clock + start.timeout + leeway - now)
         if left > 0:
             return None
-        why, name = f"Timed out after {format_duration(start.timeout)}.", job.name if job else slot.name
-        self._publish("process timed out", name, pid=record.process.pid, job_id=start.job_id, detail=why)
+        why = f"Timed out after {format_duration(start.timeout)}."
+        self._publish_timeout(slot, record, start.job_id, why)
         return StopRequest("timed out", why, start.job_id)
 
     def _end(self, this_pass: PassState, slot: Slot, request: StopRequest) -> None:
@@ -160,7 +164,7 @@ class Pool:
         slot.end(request)
 
     def _end_between_jobs(self, this_pass: PassState, slot: Slot, reason: str) -> bool:
-        """False if it has come to life and started a job, after which it will leave by itself.
+        """End a worker that runs no job. False if it has just started one, after which it will leave.
 
         We retire it and then read its journal. It notes a start and then looks whether it is retired.
         So at least one of us sees the other.
@@ -182,7 +186,10 @@ class Pool:
             this_pass.again_in(0)
 
     def _why_lost(self, slot: Slot, start: Start, job: ClaimedJob | None) -> str | None:
-        """The worker's own keeper sees to this too, unless its job keeps other threads from running."""
+        """Why a job in flight may be another host's by now, if so.
+
+        The worker's own keeper sees to this too, unless its job keeps other threads from running.
+        """
         if self._cut_off_since:
             return (
                 leases.CUT_OFF if time.monotonic() - self._cut_off_since > self._site.config.lease else None
@@ -192,37 +199,28 @@ class Pool:
         return leases.TAKEN_OVER if start in JournalReader(slot.journal).in_flight else None
 
     def _reap(self, this_pass: PassState, slot: Slot, record: SlotRecord) -> None:
+        """Settle a dead worker's jobs, learn from how it ended, and free its slot."""
         if not this_pass.acts:
-            this_pass.log(
-                f"{slot.name}: gone; its {len(claimed_by(self._site, slot.name))} job(s) would be recovered"
-            )
+            count = len(claimed_by(self._site, slot.name))
+            this_pass.log(f"{slot.name}: gone; its {count} job(s) would be recovered")
             return
-        request, code = record.stop_request, slot.exit_code()
+        request, code, memory = record.stop_request, slot.exit_code(), this_pass.memory
         fate = spawning.describe_exit(code) if code is not None else "was killed, or the host went down"
         if request is None or not request.reason:
             request = StopRequest("killed", f"Its worker (pid {record.process.pid}) {fate}.")
-        blocked, memory = self._blocked.pop(slot.name, None), this_pass.memory
-        results, names = recover(self._site, slot, request), {job.id: job.name for job in self._claimed}
-        # Not if the worker came to record it after all.
-        if blocked and any((each.job_id, each.claim) == (blocked.id, blocked.claim) for each in results):
-            cause = (
-                f"A worker could not record job {blocked.id} ({blocked.name}) until it was replaced. "
-                "If a job left a transaction open, its writes have been rolled back."
-            )
-            cure = "Make sure that each job commits or rolls back, also when it raises."
-            notices.add(self._site.db, Problem("blocked", cause, cure), self._site.time())
-        if not (used := slot.outgrown()):
-            memory.outgrown = [] if code == 0 and logs.size(slot.journal) else memory.outgrown
-        elif dispatching.has_work(self._site):
-            memory.outgrown = [*memory.outgrown, used][-progress.OUTGROWN_IN_A_ROW :]
-        started = [result for result in results if result.outcome != "unstarted"]
+        results = recover(self._site, slot, request)
+        self._tell_if_blocked(slot, results)
+        if used := slot.outgrown():
+            if dispatching.has_work(self._site):
+                memory.outgrown = [*memory.outgrown, used][-progress.OUTGROWN_IN_A_ROW :]
+        elif code == 0 and logs.size(slot.journal):  # It has run jobs within its limit.
+            memory.outgrown = []
         this_pass.log(f"{slot.name}: {fate if code or results else 'left'}")
+        started = [result for result in results if result.outcome != "unstarted"]
         for result in started:
-            if (
-                result.outcome == "timed out" and request.outcome != "timed out"
-            ):  # By the worker's own verdict.
-                facts = {"pid": record.process.pid, "job_id": result.job_id, "detail": result.error}
-                self._publish("process timed out", names.get(result.job_id, slot.name), **facts)
+            # If we had timed it out, and not the worker itself, the event would be published already.
+            if result.outcome == "timed out" and request.outcome != "timed out":
+                self._publish_timeout(slot, record, result.job_id, result.error)
             if result.outcome != "returned":
                 this_pass.log(f"job {result.job_id}: {result.outcome}. {result.error or ''}")
         if code and not started and not spawning.was_killed(code):
@@ -234,8 +232,23 @@ class Pool:
         if started:
             retention.remove_abandoned_files(self._site, older_than=0)
 
+    def _tell_if_blocked(self, slot: Slot, recovered: list[AttemptResult]) -> None:
+        """Of a worker that was ended for standing still, unless it came to record its job after all."""
+        job = self._blocked.pop(slot.name, None)
+        if job and any((each.job_id, each.claim) == (job.id, job.claim) for each in recovered):
+            cause = (
+                f"A worker could not record job {job.id} ({job.name}) until it was replaced. "
+                "If a job left a transaction open, its writes have been rolled back."
+            )
+            cure = "Make sure that each job commits or rolls back, also when it raises."
+            notices.add(self._site.db, Problem("blocked", cause, cure), self._site.time())
+
+    def _publish_timeout(self, slot: Slot, record: SlotRecord, job_id: int, why: str | None) -> None:
+        name = next((job.name for job in self._claimed if job.id == job_id), slot.name)
+        self._publish("process timed out", name, pid=record.process.pid, job_id=job_id, detail=why)
+
     def _recover_orphans(self) -> None:
-        """A running job whose slot has no record: the database was restored, or a power cut tore it."""
+        """Settle running jobs whose slot has no record: the database was restored, or a power cut tore it."""
         for name in {job.slot for job in self._claimed} - self.occupied.keys():
             if not (name and str(name).replace("-", "").isalnum()):  # Set running by hand, in no slot.
                 settle(self._site, [job.result("unstarted") for job in claimed_by(self._site, name)])
@@ -249,7 +262,7 @@ class Pool:
         ready = self._ready(this_pass)
         room, wanted = settings.max - len(self.occupied), self._workers_wanted(this_pass, ready)
         backoff = this_pass.memory.workers
-        if failing := backoff.looping and (ready or settings.min) and not self.is_busy:
+        if failing := backoff.looping and (ready or settings.min) and not self._claimed:
             cause = f"Workers keep failing as they start. {backoff.cause}"
             this_pass.report(Problem("workers", cause, quote=backoff.last_words))
         if wanted > room:
@@ -267,7 +280,7 @@ class Pool:
             self.expect_start(this_pass, ready[0].id, self._has_room_for(ready))
 
     def expect_start(self, this_pass: PassState, job_id: int, has_room: bool = False) -> None:
-        """An idle worker that does not answer is replaced, unless it may still be importing its modules."""
+        """Notice if a ready job does not start, and replace idle workers that are past their imports."""
         busy = {job.slot for job in self._claimed}
         if len(busy) >= self._site.config.workers.max and not has_room:
             return
@@ -280,6 +293,7 @@ class Pool:
                     self._end_between_jobs(this_pass, slot, "It took no job.")
 
     def _ready(self, this_pass: PassState) -> list[ReadyJob]:
+        """The jobs that could start now, once plain INSERTs and backlogs are in their lanes."""
         site = self._site
         if this_pass.acts:
             pacing.follow_clock(site)
@@ -289,7 +303,7 @@ class Pool:
         # Enough to fill every worker, or to show that no other job is among them.
         wanted = {queue: min(most * count, 2000) for queue, count in site.plan.per_worker.items()}
         ready = dispatching.ready(site, most, wanted)
-        if not (this_pass.acts or ready or self.is_busy) and dispatching.has_work(site):
+        if not (this_pass.acts or ready or self._claimed) and dispatching.has_work(site):
             this_pass.log("rows from a plain INSERT are ready: a worker would be started")
         return ready
 
@@ -314,6 +328,7 @@ class Pool:
         return shareable and not self._workers_for(ready[:1], list(self._sharing.values()))
 
     def _workers_for(self, ready: list[ReadyJob], sharing: list[Counter[str]]) -> int:
+        """How many workers these jobs need, beyond the room that the `sharing` ones have left."""
         per_worker = self._site.plan.per_worker
         retried = [job.id for job in ready if job.args is None and job.queue in per_worker]
         troubles = postponements.troubles(self._site.db, retried)

@@ -61,6 +61,7 @@ def stalled_for(
 
 
 def _explained(site: Context, key: str, cause: str, workers: list[Slot]) -> Problem:
+    """The problem, with what a try at the database and a look at the workers can add to its cause."""
     try:
         with site.db.transaction():
             pass
@@ -77,6 +78,7 @@ def _span(seconds: float) -> str:
 
 
 def check_memory(site: Context, this_pass: PassState) -> None:
+    """Report it if `workers.max_memory` lets no worker run a second job."""
     outgrown, limit = this_pass.memory.outgrown, site.config.workers.max_memory
     if len(outgrown) >= OUTGROWN_IN_A_ROW and min(outgrown) > limit:
         cause = (

@@ -12,11 +12,10 @@ from minutely.firing import boot, definitions
 from minutely.mail import outage
 from minutely.problems import DATABASE
 from minutely.queue import admission, dispatching, enqueueing, mending, parking
-from minutely.site import plan as plans
 from minutely.site.context import Context
 from minutely.slots import logs
 from minutely.slots.logs import Log
-from minutely.slots.slot import Slots
+from minutely.slots.slot import Slot, Slots
 from minutely.state import ticks
 from minutely.state.files import PASS_PROBLEMS, SETTINGS_SEEN
 from minutely.store import holds, jobs, lanes, opening, triggers
@@ -68,7 +67,7 @@ class Reconciler:
         stopping: end every process.
         services: if False, end every service.
         """
-        site, stopped = self.site, self.site.stopped
+        site, stopped = self.site, self.site.stopped  # First, since a drain begins before the site is held.
         if draining.lasts(site):
             winding_up = True
         elif stopped:
@@ -116,13 +115,12 @@ class Reconciler:
         return this_pass
 
     def glance(self) -> bool:
-        """Between passes, at a fraction of their cost: rotate the logs, and say whether a pass is needed."""
-        site, earlier = self.site, self._database_stamp
+        """Between passes: rotate the services' logs, and say whether the database may have changed."""
+        earlier = self._database_stamp
         with suppress(Exception), lock_timeout(WRITE_TIMEOUT):  # The pass tells it.
-            self._rotate_logs()
-            self._database_stamp = opening.stamp(site.db)
-            if self._database_stamp == earlier:
-                return bool(site.known.broken) or not plans.is_fresh(site.known, site.root)
+            self._rotate_logs(*self.services.occupied.values())
+            self._database_stamp = opening.stamp(self.site.db)
+            return self._database_stamp != earlier
         return True
 
     def _fire(self, this_pass: PassState) -> None:
@@ -179,17 +177,15 @@ class Reconciler:
                 this_pass.log("something is due within a minute")
                 this_pass.watch = True
 
-    def _rotate_logs(self) -> None:
-        for slot in (
-            *self.pool.occupied.values(),
-            *self.services.occupied.values(),
-            self.slots["supervisor"],
-        ):
+    def _rotate_logs(self, *slots: Slot) -> None:
+        for slot in slots:
             logs.rotate(slot.log, self.site.config.retention.log_size)
 
     def _tidy(self, this_pass: PassState) -> None:
         site = self.site
-        self._rotate_logs()
+        self._rotate_logs(
+            *self.pool.occupied.values(), *self.services.occupied.values(), self.slots["supervisor"]
+        )
         if not this_pass.winding_up and site.time() >= retention.due_at(site):
             removed, done = retention.tidy(site)
             if removed:

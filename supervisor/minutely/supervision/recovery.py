@@ -18,8 +18,9 @@ def claimed_by(site: Context, slot: str) -> list[ClaimedJob]:
 
 
 def recover(site: Context, slot: Slot, request: StopRequest) -> list[AttemptResult]:
-    """Only a job in flight gets the request's outcome, and not even that if it was meant for another.
+    """Settle the jobs that a dead worker had claimed, by its journal, and return their results.
 
+    Only a job in flight gets the request's outcome, and not even that if it was meant for another.
     Of several in flight, none is blamed unless the worker itself has done so.
     """
     cluster(site).lock_slot(slot.name)

@@ -22,6 +22,7 @@ STEP = 2000
 
 
 def due_at(site: Context) -> float:
+    """When `tidy` is next to run."""
     try:
         last = float((site.state / TIDIED).read_bytes())
     except (OSError, ValueError):
@@ -61,14 +62,15 @@ def _tidy_logs(site: Context) -> None:
 
 
 def remove_abandoned_files(site: Context, older_than: float) -> None:
-    """Files named `.*.tmp`, which a killed writer never renamed, unless a process has them open."""
+    """Remove files named `.*.tmp`, which a killed writer never renamed, unless a process has them open."""
     before, abandoned = time.time() - older_than, []
     # A record under state/ is written in an instant and closed before it is renamed, so only age tells.
     for folder, limit in ((site.root / "reports", before), (site.state, min(before, time.time() - HOUR))):
         for parent, _, names in os.walk(folder.resolve()):
             for path in (Path(parent, name) for name in names if name[0] == "." and name.endswith(".tmp")):
                 with suppress(OSError):
-                    abandoned += [path] if path.stat().st_mtime <= limit else []
+                    if path.stat().st_mtime <= limit:
+                        abandoned.append(path)
     if abandoned:
         in_use = identity.open_files()
         for path in abandoned:

@@ -1,14 +1,12 @@
 """The services' part of a pass: keep the right number of copies of each alive."""
 
 import time
-import zlib
 from collections.abc import Collection
-
-import msgspec
 
 from minutely.config.base import plain
 from minutely.config.sections import ServiceSettings
 from minutely.problems import Problem
+from minutely.site import plan as plans
 from minutely.site.context import Context
 from minutely.slots.slot import Slot, SlotRecord, Slots, StopRequest
 from minutely.state.stamps import stamp
@@ -24,6 +22,8 @@ MEMORY_POLL = 1
 
 
 class Services:
+    """The copies of the site's services. Each pass calls `check`, and then `fill` unless it is winding up."""
+
     def __init__(self, site: Context, slots: Slots, publish: Publish) -> None:
         self._site = site
         self._slots = slots
@@ -66,8 +66,9 @@ class Services:
 
         def digest() -> str:
             own = {key: site.env[key] for key in site.plan.env_names if key in site.env}
-            parts = plain([service.command, service.cwd, service.nice, own | service.env, site.plan.root])
-            return f"{zlib.crc32(msgspec.json.encode(parts, order='sorted')):08x}"
+            return plans.digest(
+                plain([service.command, service.cwd, service.nice, own | service.env, site.plan.root])
+            )
 
         return site.plan.derive(("recipe", name), digest)
 

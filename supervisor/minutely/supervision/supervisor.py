@@ -84,9 +84,10 @@ class Supervisor:
                     if this_pass.pause < POLL or may_have_work(site):
                         last_activity = time.monotonic()
 
-    def _sleep(self, bell: Bell, this_pass: PassState, seconds: float) -> bool:
-        """Wait until the next pass is needed, for `seconds` at most. True if a ring or a death woke us."""
-        seconds = min(seconds, this_pass.pause, LONGEST_PAUSE if this_pass.is_calm else POLL)
+    def _sleep(self, bell: Bell, this_pass: PassState, poll_interval: float) -> bool:
+        """Wait until the next pass is needed. True if a ring or a death woke us."""
+        longest = LONGEST_PAUSE if this_pass.is_calm and poll_interval > POLL else min(poll_interval, POLL)
+        seconds = min(this_pass.pause, longest)
         until = time.time() + seconds  # Triggers go by this clock, which may be set meanwhile.
         while True:
             asleep_at = time.monotonic()
@@ -147,17 +148,16 @@ def main(root: str, lock: str) -> None:
     site = Context(root)
     slot, engine = Slot(site, "supervisor"), stamps.take([ENGINE_FILE])
     supervisor = Supervisor(site, _log)
-    born = time.monotonic()
+    steady_at = time.monotonic() + STEADY
 
     def go_on(this_pass: PassState) -> bool:
-        if (
-            time.monotonic() - born > STEADY
-            and (record := slot.record or slot.read())
-            and record.early_deaths
-        ):
-            record.early_deaths = 0
-            with suppress(OSError):
-                slot.save()
+        nonlocal steady_at
+        if time.monotonic() > steady_at:
+            steady_at = float("inf")
+            if (record := slot.read()) and record.early_deaths:
+                record.early_deaths = 0
+                with suppress(OSError):
+                    slot.save()
         # After an upgrade or a move, the next tick starts a supervisor that fits, which adopts the rest.
         outdated = stamps.changed(engine) or not (site.root / "tick.toml").exists()
         outdated = outdated or TooNew.problem_key in this_pass.problems

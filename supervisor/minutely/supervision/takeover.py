@@ -38,7 +38,7 @@ def take_over(site: Context, this_pass: PassState, others: Iterable[str]) -> Non
 
 
 def _recover(site: Context, host: str) -> list[AttemptResult]:
-    """The host's journals are out of reach, so no job of a batch is known to have started."""
+    """Settle a host's jobs. Its journals are out of reach, so no job of a batch is known to have started."""
     with site.db.transaction() as db:
         left, doubted = hosts.lease_of(db, host)
         if left > 0 or not doubted:

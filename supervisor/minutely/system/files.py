@@ -32,16 +32,17 @@ def private_folder(path: Path) -> Path:
 
 
 def open_private(path: Path, flags: int) -> int:
+    """A descriptor of `path`, which is made if need be, closed to other users."""
     return native.open_private(path, flags)
 
 
 def read_file(path: Path) -> bytes:
-    """For a file that another process may be replacing."""
+    """The content of a file that another process may be replacing."""
     return native.patiently(path.read_bytes)
 
 
 def remove_file(path: Path) -> None:
-    """For a file that another process may be reading, or have removed."""
+    """Remove a file that another process may be reading, or have removed."""
     native.patiently(lambda: path.unlink(missing_ok=True))
 
 
@@ -60,7 +61,7 @@ def put_in_place(finished: Path, path: Path) -> None:
 
 
 def replace_file(path: Path, content: bytes, mode: int | None = None) -> None:
-    """Readers see the old content or the new. It is not synced: use it for what can be made again."""
+    """Write so that readers see the old content or the new. Unsynced: for what can be made again."""
     temporary = path.with_name(f".{path.name}.{os.urandom(4).hex()}.tmp")
     try:
         with open(open_private(temporary, os.O_WRONLY), "wb") as file:
@@ -74,7 +75,7 @@ def replace_file(path: Path, content: bytes, mode: int | None = None) -> None:
 
 
 def overwrite_file(path: Path, content: bytes) -> None:
-    """In place, so that it works on a full disk. What is left of longer content is blanked with spaces."""
+    """Write in place, which works on a full disk. What is left of longer content is blanked with spaces."""
     with open(open_private(path, os.O_WRONLY), "wb", buffering=0) as file:
         file.write(content.ljust(os.fstat(file.fileno()).st_size))
 

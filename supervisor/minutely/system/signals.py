@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -16,16 +17,14 @@ _ours: list[object] = []
 
 
 def hear_request_to_end(handler: Callable[..., None]) -> None:
-    """For a detached process."""
+    """Have `handler` called on TERM, or on Windows on Ctrl-C. For a detached process."""
     signal.signal(_REQUEST, handler)
     _keep_from_forks(handler)
 
 
 @contextmanager
 def hearing_request_to_end(handler: Callable[..., None]) -> Iterator[None]:
-    """For a process in a terminal, where Ctrl-C keeps its meaning."""
-    import threading
-
+    """Have `handler` called on TERM in this block. For a terminal, where Ctrl-C keeps its meaning."""
     in_main_thread = threading.current_thread() is threading.main_thread()
     before = signal.signal(signal.SIGTERM, handler) if in_main_thread else None
     _keep_from_forks(handler)
@@ -46,9 +45,7 @@ def _keep_from_forks(handler: Callable[..., None]) -> None:
 def _watch_forks() -> None:
     """TERM ends a forked child as it would a script's. It is held back until then, or it would be lost."""
     if sys.platform != "win32":
-        from threading import local
-
-        thread = local()
+        thread = threading.local()
 
         def hold() -> None:
             thread.mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
@@ -65,7 +62,7 @@ def _watch_forks() -> None:
 
 
 def let_children_hear() -> None:
-    """A signal that we were started ignoring, as under nohup, would be ignored by children too."""
+    """Keep children from inheriting that we were started with signals ignored, as under nohup."""
     if sys.platform != "win32":
         stop_signals = {
             signal.Signals[f"SIG{name}"] for name in ("HUP", "INT", "QUIT", "TERM", "USR1", "USR2")
@@ -81,7 +78,7 @@ def hears_requests() -> bool:
 
 
 def request_own_end() -> None:
-    """From any thread, of a process that `hears_requests`."""
+    """Ask this process to end, from any thread. It must be one that `hears_requests`."""
     if sys.platform == "win32":
         signal.raise_signal(_REQUEST if _is_handled(_REQUEST) else signal.SIGTERM)  # os.kill would kill.
     else:

@@ -27,10 +27,8 @@ def settled_stamps(site: Context) -> stamps.Stamps | None:
         own = (str(site.state / name) for name in (STOPPED, PASS_PROBLEMS, PLAN, CLOCK))
         paths = [db.name, f"{db.name}-wal", str(damage_mark(db.name)), *own]
         time.sleep(min(TIME_GRAIN + 0.005, max(0, _settling(paths))))
-        with (
-            lock_timeout(0.05),
-            db.transaction(),
-        ):  # So that no commit is half-way between written and visible.
+        # With the write lock, so that no commit is half-way between written and visible.
+        with lock_timeout(0.05), db.transaction():
             if _settling(paths) <= 0:
                 return stamps.take(paths) | site.plan.watched
     return None
@@ -50,12 +48,15 @@ def _settling(paths: list[str]) -> float:
 
 
 def leave(site: Context, watched: stamps.Stamps, chores_due: float) -> None:
+    """Write until when nothing is due, and whether a supervisor must be alive meanwhile."""
     until = [chores_due, site.time() + min(HOUR, site.plan.trusted_for)]
     supervised = any(slot.read() for slot in Slots(site).recorded())
     if not site.stopped:
         if dispatching.has_work(site):
             return
         due = reconciler.next_due(site)
-        until += [retention.due_at(site), *([] if due is None else [reconciler.watch_from(site, due)])]
+        until.append(retention.due_at(site))
+        if due is not None:
+            until.append(reconciler.watch_from(site, due))
         supervised = supervised or bool(site.config.workers.min or reconciler.wanted_services(site))
     replace_file(site.state / GATE, idle.note(str(site.root), min(until), supervised, watched))

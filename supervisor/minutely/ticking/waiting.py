@@ -41,7 +41,7 @@ class _Wait:
         self._stalls: set[str | None] = set()
 
     def awaits_first_start(self, this_pass: PassState) -> bool:
-        """A time that is shorter than a worker takes to start would never let a job run."""
+        """Whether to stay on for the first job: a time shorter than a worker's start would let none run."""
         if self.until is None or time.monotonic() > self._patient_until or self.site.stopped:
             return False
         stall = this_pass.doubts.get(STALLED)
@@ -49,7 +49,7 @@ class _Wait:
         return bool(stall) and len(self._stalls) == 1
 
     def stand_in_for_ticks(self) -> None:
-        """However long it lasts, problems are told and the heartbeat goes on."""
+        """Tell problems and keep the heartbeat going, however long the wait lasts."""
         site = self.site
         if time.monotonic() > self._tell_at:
             self._tell_at = time.monotonic() + TELL_EVERY
@@ -59,6 +59,7 @@ class _Wait:
                 tell(site, {})
 
     def is_over(self, problems: dict[str, Problem], busy: bool, more_to_do: bool = False) -> bool:
+        """Whether to stop waiting. Problems that have kept work from starting become `failures`."""
         self.stand_in_for_ticks()
         now = time.monotonic()
         if self.site.stopped or self.until is not None:
@@ -99,6 +100,7 @@ def _is_busy(site: Site) -> bool:
 
 
 def _supervise(supervisor_slot: SupervisorSlot, supervisor: Supervisor, waiting: _Wait) -> None:
+    """Make passes until the wait is over, and then end or hand over what still runs."""
     site, reconciler = supervisor_slot.site, supervisor.reconciler
 
     def go_on(this_pass: PassState) -> bool:
