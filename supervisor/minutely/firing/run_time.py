@@ -3,7 +3,7 @@
 import re
 import time
 from collections.abc import Mapping
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from datetime import date, datetime, timedelta
 from typing import Any, NamedTuple, TypedDict
 
@@ -21,6 +21,8 @@ from minutely.site.context import Context
 from minutely.store import holds, schedules
 from minutely.store import triggers as store
 from minutely.store.triggers import TriggerRow
+
+_ONLY_FOR_COMMANDS = {"command", *CommandOverrides.__struct_fields__}
 
 
 class Keys(TypedDict, total=False):
@@ -69,16 +71,16 @@ def put(site: Context, name: str, job: str, args: Mapping[str, Any] | None, keys
 
 
 def _write(site: Context, new: TriggerRow) -> bool:
-    """False if it is stored already."""
+    """Store a schedule. False if it is stored already."""
     db = site.db
-    stored = schedules.definition(db, new.name)
-    if stored == new.schedule:
-        return False
-    # A new one takes one statement, and so needs no savepoint.
-    with nullcontext() if stored is None and site.in_transaction else db.transaction():
-        if stored or not store.add(db, new):
-            _replace(site, new)
+    if site.in_transaction and store.add(db, new):  # Then a new one takes one statement, and no savepoint.
         db.after_commit(site.ring)
+    elif schedules.definition(db, new.name) == new.schedule:
+        return False
+    else:
+        with db.transaction():
+            _add_or_edit(site, new)
+            db.after_commit(site.ring)
     return True
 
 
@@ -88,10 +90,9 @@ def _checked(
     """The row of a new schedule. Its definition is the same for any spelling of the same values."""
     if name in definitions.declared(site):
         raise UsageError("tick.toml or the code has a trigger of that name.")
-    for key in keys:
-        if key == "command" or key in CommandOverrides.__struct_fields__:
-            raise UsageError(f"it takes no {key}. It names a job, and that has the options it declares.")
-    site.spec(job)  # It refuses an unknown job.
+    if foreign := keys.keys() & _ONLY_FOR_COMMANDS:
+        raise UsageError(f"it takes no {min(foreign)}. It names a job, and that has the options it declares.")
+    site.spec(job)  # It notices an edit, and refuses an unknown job.
     plan = site.plan
     given = {"from" if key == "from_" else key: value for key, value in keys.items() if value is not None}
     given |= {
@@ -111,8 +112,8 @@ def _checked(
     return cursor.row
 
 
-def _replace(site: Context, new: TriggerRow) -> None:
-    """Store a schedule whose name has a row. If that is a schedule's, this is an edit of it."""
+def _add_or_edit(site: Context, new: TriggerRow) -> None:
+    """Save its row. If there is a schedule of that name, this is an edit of it."""
     db, row = site.db, store.row(site.db, new.name, locking=True)
     if row and row.schedule:
         row.schedule, row.revision = new.schedule, new.revision
@@ -120,8 +121,9 @@ def _replace(site: Context, new: TriggerRow) -> None:
         cursor.follow_edit(site.time())
         cursor.store_retired_rules()
         row.error = None
-    else:  # A trigger of that name was once declared, and what it owed is not this one's.
-        schedules.forget(db, new.name)
+    else:
+        if row:  # A trigger of that name was once declared, and what it owed is not this one's.
+            schedules.forget(db, new.name)
         row = new
     store.save(db, [row])
 
