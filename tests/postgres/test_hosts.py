@@ -85,7 +85,7 @@ def test_statistics_from_an_empty_queue_do_not_make_routing_quadratic(make_host,
     site.db.execute(rows, ("", "waiting"))
     plans = []
     with site.db.transaction() as db:
-        hosts.prefer_indexes(db)
+        db.prefer_indexes()
         connection = db.use(lambda connection: connection)
         run = connection.run
 

@@ -30,6 +30,8 @@ class RunningJob(Claim):
     _committed = False
     _in_final = False
     _has_checkpointed = False
+    is_interrupted = False
+    """For the worker: it is being ended, and is never done, whatever it catches."""
     awaits_sync = False
     """For the worker: a power cut could still undo its final transaction."""
 

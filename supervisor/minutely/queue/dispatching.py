@@ -1,12 +1,13 @@
 """Which jobs run next."""
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import chain
 
 from minutely.errors import UsageError
 from minutely.queue import admission, arguments, pacing, turns
+from minutely.queue.admission import Admission
 from minutely.site.context import Context
 from minutely.site.plan import JobSpec, Plan
 from minutely.store import claims, lanes
@@ -17,15 +18,19 @@ ROUTING_STEP = 5000
 ASIDE_STEP = 25_000
 
 
-def ready(site: Context, most: int, wanted: Mapping[str, int] = {}, locking: Locking = "") -> list[ReadyJob]:
+def ready(site: Context, most: int, wanted: Mapping[str, int] = {}) -> list[ReadyJob]:
     """Up to `most` jobs that could all start now, in the order they should. It changes nothing.
 
     For the queues in `wanted`, that number counts in place of `most`.
     """
+    return _ready(site, admission.waiting_queues(site), most, wanted)
+
+
+def _ready(
+    site: Context, waiting: Iterable[Admission], most: int, wanted: Mapping[str, int], locking: Locking = ""
+) -> list[ReadyJob]:
     db, now = site.db, site.time()
-    queues = {
-        each.first.queue: each for each in admission.waiting_queues(site) if each.first.queue != UNROUTED
-    }
+    queues = {each.first.queue: each for each in waiting if each.first.queue != UNROUTED}
     room = {name: queue.room(site, now, wanted.get(name, most)) for name, queue in queues.items()}
 
     def due_levels(first: Head) -> Iterator[list[Head]]:
@@ -57,18 +62,23 @@ def is_rationed(plan: Plan, queue: str) -> bool:
 
 def reserve(site: Context, most: int, wanted: Mapping[str, int] = {}) -> list[ReadyJob]:
     """`ready`, and until this transaction ends no other can take the jobs or the room that they need."""
+    waiting = list(admission.waiting_queues(site))
+    if waiting and waiting[0].first.queue == UNROUTED:
+        route(site)
+        waiting = list(admission.waiting_queues(site))
     if not site.db.shared:
-        return ready(site, most, wanted)
+        return _ready(site, waiting, most, wanted)
 
     def is_counted(job: ReadyJob) -> bool:
         return job.concurrency_key is not None or is_rationed(site.plan, job.queue)
 
-    first = ready(site, 1, {queue: min(1, count) for queue, count in wanted.items()})
+    first = _ready(site, waiting, 1, {queue: min(1, count) for queue, count in wanted.items()})
     if first and is_counted(first[0]):
         # Who counts against a limit, a rate or a key must see all earlier claims, and may pass over no job.
         site.db.lock("limits")
-        return ready(site, most, wanted, "{for_update}")
-    return [job for job in ready(site, most, wanted, "{skip_locked}") if not is_counted(job)] if first else []
+        return _ready(site, admission.waiting_queues(site), most, wanted, "{for_update}")
+    found = _ready(site, waiting, most, wanted, "{skip_locked}") if first else []
+    return [job for job in found if not is_counted(job)]
 
 
 def claim(site: Context, batch: Sequence[ReadyJob], claim: int, slot: str) -> None:

@@ -24,7 +24,7 @@ from minutely.store.events import Event
 
 def settle(site: Context, results: Sequence[AttemptResult]) -> None:
     """Record results. One whose claim no longer stands, or that is recorded already, changes nothing."""
-    with site.db.transaction() as db:
+    with site.db.any_transaction() as db:
         watching.tell_watchers(site)
         if undone := claims.uncommitted(db, [result.job_id for result in results if result.awaits_sync]):
             results = [

@@ -52,7 +52,6 @@ class Chooser:
     def take(self, room: Mapping[str, int], has_company: bool) -> Sequence[ReadyJob]:
         """Claim in the caller's transaction. `room` says how many jobs of which queues may share."""
         site = self._site
-        dispatching.route(site)
         self.looked_at = site.time()
         ready = dispatching.reserve(site, 1 if has_company else self.sizer.size, room)
         is_shared = bool(ready) and ready[0].queue in room

@@ -9,7 +9,6 @@ from functools import partial
 from itertools import dropwhile
 from types import CoroutineType
 from typing import TYPE_CHECKING, Any
-from weakref import WeakSet
 
 from minutely.api.running import CALLERS_OF_JOBS, RunningJob
 from minutely.api.site import Site
@@ -44,8 +43,6 @@ class Executor:
         self._signatures: dict[str, Signature] = {}
         self._wrappers: dict[str, list[wrappers.Wrapper]] = {}
         self._is_async: dict[str, bool] = {}
-        self.interrupted: WeakSet[RunningJob] = WeakSet()
-        """These are being ended, and are never done, whatever they catch."""
         self.alone: RunningJob | None = None
         """The job that is running, if it has the process to itself."""
         self.in_company: Callable[[CoroutineType[Any, Any, object]], object] = _awaited
@@ -55,7 +52,7 @@ class Executor:
     def interrupt(self) -> None:
         """From a signal's handler: end the job that runs alone."""
         if self.alone:
-            self.interrupted.add(self.alone)
+            self.alone.is_interrupted = True
             cancel = getattr(sys.modules.get("minutely.runner.event_loop"), "interrupt", None)
             if not (cancel and cancel()):
                 raise Interrupted
@@ -142,7 +139,7 @@ class Executor:
         return _awaited(coroutine) if job is self.alone else self.in_company(coroutine)
 
     def _keep(self, job: RunningJob, returned: object, result: AttemptResult) -> None:
-        if job in self.interrupted:
+        if job.is_interrupted:
             raise Interrupted
         result.awaits_sync = job.awaits_sync
         try:
@@ -160,7 +157,7 @@ class Executor:
             return False
         if os.getpid() != self._pid:
             _end_child(error)
-        if job in self.interrupted:
+        if job.is_interrupted:
             raise Interrupted().with_traceback(error.__traceback__) from None
         self._explain(job, error, result)
         return True

@@ -81,6 +81,11 @@ class Flight:
             with _aiming:
                 self._thread = 0
 
+    def cancel_task(self) -> None:
+        """From another thread. A task that is yet to be made is cancelled then, by its verdict."""
+        if self.task:
+            self.task.get_loop().call_soon_threadsafe(self.task.cancel)
+
     def interrupt_thread(self) -> bool:
         """Have Interrupted raised in its thread, as soon as that runs Python. False if it has none."""
         import ctypes

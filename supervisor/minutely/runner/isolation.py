@@ -32,6 +32,11 @@ class Isolation:
         """For while jobs are running, when nothing can be put back."""
         return self._state is not None and self._state.differs()
 
+    @property
+    def seems_disturbed(self) -> bool:
+        """The same, by the quick look."""
+        return self._state is not None and self._state.has_changed()
+
     def begin(self, jobs: int) -> None:
         """Before a batch of so many."""
         self._is_hurried = jobs >= HURRIED

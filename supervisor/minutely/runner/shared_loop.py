@@ -7,7 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import Context, copy_context
 from functools import partial
-from threading import Thread
+from threading import Thread, get_ident
 from typing import Any
 
 from minutely.runner import event_loop
@@ -53,7 +53,14 @@ class SharedLoop:
             for flight in flights:
                 _fly(flight, run(flight), partial(land, flight))
 
-        LOOP.call_soon_threadsafe(begin, context=Context())
+        if get_ident() == self._thread.ident:
+            begin()
+        else:
+            LOOP.call_soon_threadsafe(begin, context=Context())
+
+    def call_soon(self, call: Callable[[], object]) -> None:
+        """From the loop's own thread."""
+        LOOP.call_soon(call)
 
     def wait_for(self, flight: Flight, coroutine: Coroutine[Any, Any, object]) -> object:
         """From the thread of a plain function that has returned a coroutine."""
@@ -67,9 +74,6 @@ class SharedLoop:
             return flight.task.result()
         except ExceptionGroup as group:
             raise event_loop.unwrapped(group) from group.__cause__
-
-    def cancel(self, flight: Flight) -> None:
-        LOOP.call_soon_threadsafe(lambda: flight.task and flight.task.cancel())
 
     def look_for_blocking(self) -> None:
         """Called regularly. The time for which one job blocks the loop is held against no other."""
@@ -89,7 +93,9 @@ def _fly(flight: Flight, coroutine: Coroutine[Any, Any, object], land: Callable[
     """Run the job, and then cancel the tasks of the user's own that it has left."""
 
     def clear_up(_: object) -> None:
-        if left := [task for task in flight.tasks if event_loop.is_users(task) and task.cancel()]:
+        if left := flight.tasks and [
+            task for task in flight.tasks if event_loop.is_users(task) and task.cancel()
+        ]:
             asyncio.gather(*left, return_exceptions=True).add_done_callback(lambda _: land())
         else:
             land()

@@ -3,7 +3,7 @@
 import os
 import sys
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -26,7 +26,7 @@ from minutely.site.context import Claim
 from minutely.slots import logs
 from minutely.slots.journal import Journal, Start
 from minutely.slots.paths import SlotPaths
-from minutely.store import claims, hosts
+from minutely.store import claims
 from minutely.store.events import Event
 from minutely.store.lanes import ReadyJob
 from minutely.system import bell, identity, locks, signals
@@ -59,7 +59,6 @@ class Worker:
         self._born = time.monotonic()
         self._is_replaceable = captures
         self._crew: Crew | None = None
-        self._flights: Collection[Flight] = ()
         self._has_retired = False
         self._timeouts: list[tuple[str, AttemptResult]] = []
         self._keeper: Keeper | None = None
@@ -75,8 +74,15 @@ class Worker:
         """Whether its jobs have left it unfit for the next."""
         return self.chooser.distrusts_process or self._has_retired or self._isolation.is_spoilt
 
+    @property
+    def _is_sharing(self) -> bool:
+        return self._crew is not None and self._crew.is_busy
+
+    def _flights(self) -> "list[Flight]":
+        return self._crew.flights() if self._crew else []
+
     def _running(self) -> list[Claim]:
-        jobs = [self._executor.alone, *(flight.job for flight in list(self._flights))]
+        jobs = [self._executor.alone, *(flight.job for flight in self._flights())]
         return [job for job in jobs if job and job.is_running]
 
     def close(self) -> None:
@@ -107,20 +113,22 @@ class Worker:
         from minutely.runner.crew import Crew
 
         site = self.site
-        crew = self._crew = self._crew or Crew(site, self.slot, self._executor, self._journal)
-        self._flights, claimed_at = crew.flights, time.monotonic()
+        crew = self._crew = self._crew or Crew(
+            site, self.slot, self._executor, self._journal, self._isolation
+        )
+        claimed_at = time.monotonic()
         self._isolation.begin(1)
 
         def may_take_more() -> bool:
-            if crew.is_spoilt or (crew.flights and self._isolation.is_disturbed) or not may_go_on():
+            if crew.enforcer.is_spoilt or (crew.is_busy and self._isolation.is_disturbed) or not may_go_on():
                 self._retire()
-            return not (self._has_retired or crew.is_lingering)
+            return not (self._has_retired or crew.enforcer.is_lingering)
 
         try:
-            while crew.flights or (batch and self.chooser.is_shared):
-                self._journal.make_room(crew.notes, len(crew.flights))
+            while crew.is_busy or (batch and self.chooser.is_shared):
+                crew.shorten_journal()
                 if batch:
-                    crew.launch(batch, self.chooser.claim, self.chooser.troubles)
+                    crew.take_on(batch, self.chooser.claim, self.chooser.troubles)
                     claimed_at = time.monotonic()
                 has_room = not self._has_retired and any(crew.room().values())
                 # One claim takes one queue's jobs, and one for each concurrency key, so more may be ready.
@@ -135,11 +143,11 @@ class Worker:
     def _pause(self, since_claim: float, has_room: bool) -> float:
         """Until the next look at the queue, if no job ends and no bell rings."""
         site = self.site
-        if self.chooser.is_passing_on or (self._crew and self._crew.is_lingering):
+        if self.chooser.is_passing_on or (self._crew and self._crew.enforcer.is_lingering):
             return min(1, 0.01 + since_claim / 4)
         if not site.plan.rates:
             return WARM_POLL
-        pause = WARM_POLL if all(flight.is_dated for flight in self._flights) else 0.02 + since_claim
+        pause = WARM_POLL if all(flight.is_dated for flight in self._flights()) else 0.02 + since_claim
         with suppress(Unavailable):
             return (
                 min(pause, admission.next_seat(site, self.chooser.looked_at) - site.time())
@@ -162,7 +170,7 @@ class Worker:
         self.batches_run += bool(landed)
         if self.told_to_end:
             raise Interrupted
-        if landed and not self._flights:
+        if landed and not self._is_sharing:
             self._isolation.after_job()
             self._crew.rest()
         return [flight.result for flight in landed]
@@ -187,12 +195,12 @@ class Worker:
                 # Asked before the write lock is ours, and again only if that took a while.
                 wanted, asked_at = may_go_on(), time.monotonic()
                 # A claim alone need not wait for the disk: if it is lost, its jobs are waiting again.
-                with site.db.transaction(bool(results), SHARED_PATIENCE if self._flights else None) as db:
+                with site.db.transaction(bool(results), SHARED_PATIENCE if self._is_sharing else None) as db:
                     if time.monotonic() - asked_at > 0.002:
                         wanted = may_go_on()
                     if self._keeper:
                         cluster(site).lock_slot(self.slot.name)
-                        hosts.prefer_indexes(db)
+                        db.prefer_indexes()
                     if results:
                         settle(site, results)
                     if self._crew:
@@ -205,7 +213,7 @@ class Worker:
             except Unavailable:
                 # Only the commit's reply may have been lost, so the next try hands back what was claimed.
                 results = [*results, *self._unstarted(batch)]
-                if self._flights:
+                if self._is_sharing:
                     results = [*results, *self._gather(SHARED_PATIENCE / 5)]
                     continue
                 if self.told_to_end or not results or not self.slot.lock.exists():  # The site may be gone.
@@ -220,7 +228,7 @@ class Worker:
         if site.plan.rates:
             begun = [
                 flight
-                for flight in self._flights
+                for flight in self._flights()
                 if not flight.is_dated and flight.result.started_at != flight.start.started_at
             ]
             pacing.note_starts(site, [flight.result for flight in begun])
@@ -229,7 +237,7 @@ class Worker:
 
     def _claim_batch(self) -> Sequence[ReadyJob]:
         room = self._crew.room() if self._crew else self.site.plan.per_worker if self._is_replaceable else {}
-        return self.chooser.take(room, bool(self._flights))
+        return self.chooser.take(room, self._is_sharing)
 
     def _run(self, batch: Sequence[ReadyJob]) -> list[AttemptResult]:
         """Run a batch until its time is up, noting each start and result in the journal."""

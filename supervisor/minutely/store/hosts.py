@@ -31,9 +31,6 @@ TABLES = [
 
 _PRESENT = "(seen_at + silent_after > {now} OR (lease_until > {now} AND doubted = 0))"
 _ACTIVE = f"{_PRESENT} AND stopped = 0"
-_BY_INDEX = "; ".join(
-    f"SET LOCAL enable_{way} = off" for way in ("seqscan", "bitmapscan", "sort", "hashjoin", "mergejoin")
-)
 
 
 class Host(msgspec.Struct):
@@ -74,11 +71,6 @@ def session_name(host: str) -> str:
 def announce(db: Database) -> None:
     """Tell the processes that listen, on any host, to look at the queue."""
     db.query(f"SELECT {ANNOUNCEMENT}")
-
-
-def prefer_indexes(db: Database) -> None:
-    """For this transaction, distrust statistics: a queue's change faster than they are gathered."""
-    db.execute(_BY_INDEX)
 
 
 def end_transactions_of(db: Database, host: str, older_than: float) -> None:

@@ -123,6 +123,9 @@ class Connection(ABC):
     def lock(self, name: str) -> None:  # noqa: B027
         """Needless where a write transaction excludes all others."""
 
+    def prefer_indexes(self) -> None:  # noqa: B027
+        """Needless where no statistics are gathered."""
+
     def format_version(self) -> int:
         """How many of the engine's migrations the last release to open it had, if that is kept apart."""
         return 0

@@ -6,7 +6,7 @@ statements join it. Everybody else's go through another connection.
 
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from itertools import starmap
 from queue import Empty, SimpleQueue
@@ -139,7 +139,7 @@ class Database:
         return int(self._write(lambda connection: connection.run(sql, params).rowcount, True))
 
     def execute_many(self, sql: str, rows: Iterable[Params]) -> int:
-        with nullcontext() if _joined(self.scope) else self.transaction():  # The rows may come from a query.
+        with self.any_transaction():  # The rows may come from a query.
             return self._write(lambda connection: connection.run_many(sql, rows))
 
     def execute_set(self, sql: str, kinds: Sequence[type], rows: Sequence[Params]) -> int:
@@ -166,6 +166,10 @@ class Database:
         """Until this transaction ends, hold back every other that takes the same lock."""
         self.use(lambda connection: connection.lock(name))
 
+    def prefer_indexes(self) -> None:
+        """For this transaction, distrust statistics: a queue's change faster than they are gathered."""
+        self.use(lambda connection: connection.prefer_indexes())
+
     def transaction(self, synced: bool = True, patience: float | None = None) -> "OpenTransaction":
         """A context manager for a write transaction. Inside another of the caller's, it is a savepoint.
 
@@ -173,6 +177,10 @@ class Database:
         A server syncs each, because it can crash while we carry on. `patience` is its `lock_timeout`.
         """
         return OpenTransaction(self, synced, patience)
+
+    def any_transaction(self) -> "AbstractContextManager[Database]":
+        """The caller's transaction, without a savepoint, or else a new one."""
+        return nullcontext(self) if _joined(self.scope) else self.transaction()
 
     def sync(self) -> None:
         """Make sure of all that has been committed so far, by anyone."""

@@ -39,6 +39,10 @@ _LOCK = "SELECT pg_advisory_xact_lock(hashtextextended(current_schema() || ' ' |
 _ABOUT = "SELECT current_schema(), pg_backend_pid(), current_setting('synchronous_commit')"
 _SETTINGS = {"standard_conforming_strings": "on", "extra_float_digits": "3", "jit": "off"}
 
+_BY_INDEX = "; ".join(
+    f"SET LOCAL enable_{way} = off" for way in ("seqscan", "bitmapscan", "sort", "hashjoin", "mergejoin")
+)
+
 _REPEATABLE = ("SELECT", "BEGIN", "DECLARE", "LISTEN")
 _OF_ONE_STATEMENT = {
     "42501": "Check this user's rights.",
@@ -68,7 +72,7 @@ class Postgres(Connection):
         self._settings: dict[str, object] = {}
         self._lock_timeout: float | None = None
         self._answered_at = self._idle_for = 0.0
-        self._listening = False
+        self._listening = self._by_index = False
         self._abandoned_cursors: list[str] = []
 
     def connect(self) -> Any:
@@ -150,8 +154,8 @@ class Postgres(Connection):
                     with self._own_transaction():
                         return self.run(sql, params)
                 text = f"BEGIN ISOLATION LEVEL READ COMMITTED; {self._set('LOCAL')}"
-            # Not prepared: a plan that was made while the queue was empty reads all of a full one.
-            cursor = driver.execute(text, params, prepare=False)
+            # Any other plan that was made while the queue was empty would read all of a full one.
+            cursor = driver.execute(text, params, prepare=None if self.depth and self._by_index else False)
             self._answered_at = time.monotonic()
             return cursor
         except psycopg.Error as error:
@@ -209,7 +213,12 @@ class Postgres(Connection):
 
     def begin(self, synced: bool) -> None:
         self._close_abandoned_cursors()
+        self._by_index = False
         self.run("BEGIN")
+
+    def prefer_indexes(self) -> None:
+        self.run(_BY_INDEX)
+        self._by_index = True
 
     def commit(self) -> None:
         if self._driver and self._driver.info.transaction_status == TransactionStatus.INERROR:
