@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from minutely.outcomes import FREE, LONGEST_BACKOFF, AttemptResult, Outcome, RetryState, next_step
 from minutely.queue import dispatching, turns
 from minutely.queue.settling import settle
-from minutely.store import claims
+from minutely.store import claims, lanes
 from process_support import JOBS, lines, outcomes
 
 
@@ -105,6 +105,42 @@ def test_any_run_of_outcomes_respects_the_attempts(history, allowed, chance, com
         at_once = outcome in ("stopped", "unstarted", "interrupted") or (outcome == "killed" and not kills)
         assert step.delay is None if at_once else 0 < step.delay <= 1.25 * LONGEST_BACKOFF
         kills += outcome == "killed"
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_jobs_of_one_key_keep_their_order_and_have_one_worker_at_a_time(make_site, monkeypatch, seed):
+    site, chance = make_site(jobs=JOBS).site, random.Random(seed)
+    monkeypatch.setattr(lanes, "CROWD", 4)
+    monkeypatch.setattr(lanes, "FEW_LANES", 3)
+    monkeypatch.setattr(dispatching, "ASIDE_STEP", 7)
+    with site.transaction() as tx:
+        keys = [chance.choice([None, *"aaabbcdef"]) for _ in range(120)]
+        key_of = {tx.enqueue("quick", concurrency_key=key): key for key in keys}
+    batches, order, most_of_one_key = {}, [], 0
+    for claim in range(1, 1000):
+        with site.db.transaction():
+            shared = {"default": chance.randint(1, 9)} if chance.random() < 0.3 else {}
+            if batch := dispatching.reserve(site, chance.randint(1, 20), shared):
+                dispatching.claim(site, batch, claim, "worker-1")
+        its_keys = [job.concurrency_key for job in batch if job.concurrency_key]
+        assert not {key_of[id] for ids in batches.values() for id in ids} & set(its_keys)
+        assert not shared or len(its_keys) == len(set(its_keys))
+        most_of_one_key = max([most_of_one_key, *map(its_keys.count, its_keys)])
+        batches |= {claim: [job.id for job in batch]} if batch else {}
+        if not batches:
+            break
+        dispatching.set_crowds_aside(site)
+        if not batch or chance.random() < 0.4:
+            ids = batches.pop(ended := chance.choice(list(batches)))
+            ran = ids[: chance.randint(1, len(ids))]
+            order += ran
+            settle(
+                site, [AttemptResult(id, ended, 1, "returned" if id in ran else "unstarted") for id in ids]
+            )
+    for key in "abcdef":
+        assert [id for id in order if key_of[id] == key] == [id for id in key_of if key_of[id] == key]
+    assert sorted(order) == list(key_of) and most_of_one_key > 1
+    assert site.query_one("SELECT count(DISTINCT lane) FROM jobs")[0] > 3
 
 
 def test_mail_takes_turns_with_a_backlog_of_any_priority(make_site):

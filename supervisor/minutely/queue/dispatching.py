@@ -27,7 +27,12 @@ def ready(site: Context, most: int, wanted: Mapping[str, int] = {}) -> list[Read
 
 
 def _ready(
-    site: Context, waiting: Iterable[Admission], most: int, wanted: Mapping[str, int], locking: Locking = ""
+    site: Context,
+    waiting: Iterable[Admission],
+    most: int,
+    wanted: Mapping[str, int],
+    for_one_worker: bool = False,
+    locking: Locking = "",
 ) -> list[ReadyJob]:
     db, now = site.db, site.time()
     queues = {each.first.queue: each for each in waiting if each.first.queue != UNROUTED}
@@ -41,18 +46,19 @@ def _ready(
                 return
 
     each = [due_levels(queue.first) for queue in queues.values()]
-    found: dict[int | str, ReadyJob] = {}  # Of the jobs with one concurrency key, only the first.
+    found: list[ReadyJob] = []
+    keys: set[str | None] = set()
     for level in turns.in_order(site, each) if len(each) > 1 else chain(*each):
         queue = level[0].queue
-        jobs = lanes.ready(db, level, now, room[queue], locking)
+        jobs = lanes.ready(db, level, now, room[queue], for_one_worker and queue not in wanted, locking)
         room[queue] -= len(jobs)
         if jobs and not found:
             most = wanted.get(queue, most)
-        for job in jobs:
-            found.setdefault(job.id if job.concurrency_key is None else job.concurrency_key, job)
+        found += [job for job in jobs if job.concurrency_key not in keys] if keys else jobs
         if len(found) >= most:
             break
-    return list(found.values())[:most]
+        keys |= {job.concurrency_key for job in jobs} - {None}
+    return found[:most]
 
 
 def is_rationed(plan: Plan, queue: str) -> bool:
@@ -61,24 +67,31 @@ def is_rationed(plan: Plan, queue: str) -> bool:
 
 
 def reserve(site: Context, most: int, wanted: Mapping[str, int] = {}) -> list[ReadyJob]:
-    """`ready`, and until this transaction ends no other can take the jobs or the room that they need."""
+    """`ready` for one worker, which runs jobs with the same concurrency key in a row.
+
+    Until this transaction ends, no other can take the jobs or the room that they need.
+    """
     waiting = list(admission.waiting_queues(site))
     if waiting and waiting[0].first.queue == UNROUTED:
         route(site)
         waiting = list(admission.waiting_queues(site))
     if not site.db.shared:
-        return _ready(site, waiting, most, wanted)
+        return _ready(site, waiting, most, wanted, True)
 
     def is_counted(job: ReadyJob) -> bool:
         return job.concurrency_key is not None or is_rationed(site.plan, job.queue)
 
-    first = _ready(site, waiting, 1, {queue: min(1, count) for queue, count in wanted.items()})
-    if first and is_counted(first[0]):
-        # Who counts against a limit, a rate or a key must see all earlier claims, and may pass over no job.
-        site.db.lock("limits")
-        return _ready(site, admission.waiting_queues(site), most, wanted, "{for_update}")
-    found = _ready(site, waiting, most, wanted, "{skip_locked}") if first else []
-    return [job for job in found if not is_counted(job)]
+    if not all(is_rationed(site.plan, queue.first.queue) for queue in waiting):
+        first = _ready(site, waiting, 1, {queue: min(1, count) for queue, count in wanted.items()})
+        if not (first and is_counted(first[0])):
+            found = _ready(site, waiting, most, wanted, True, "{skip_locked}") if first else []
+            return [job for job in found if not is_counted(job)]
+    elif not waiting:
+        return []
+    # Who counts against a limit, a rate or a key must see all earlier claims, and may pass over no job.
+    site.db.lock("limits")
+    current = admission.waiting_queues(site) if site.plan.rates else waiting
+    return _ready(site, current, most, wanted, True, "{for_update}")
 
 
 def claim(site: Context, batch: Sequence[ReadyJob], claim: int, slot: str) -> None:

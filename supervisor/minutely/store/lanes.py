@@ -19,6 +19,8 @@ UNROUTED = ""
 SMALL_ARGS = 4096
 CROWD = 1000
 """A lane whose first so many jobs nearly all wait for a key has their keys set aside."""
+FEW_LANES = 32
+"""A batch takes several jobs from each of so many lanes, and from more only their heads."""
 
 Locking = Literal["", "{for_update}", "{skip_locked}"]
 
@@ -58,16 +60,23 @@ class UnroutedJob(msgspec.Struct, gc=False):
     expires_at: float | None
 
 
-_HEAD = f"""SELECT {columns(Head)} FROM jobs WHERE state = 'waiting' AND {{}}
+_FIRST = """FROM jobs WHERE state = 'waiting' AND {}
     ORDER BY queue, priority DESC, lane, run_at, id LIMIT 1"""
+_HEAD = f"SELECT {columns(Head)} {_FIRST}"
+_LEVEL = "queue = ? AND priority = ? AND lane"
+# A step in the index for each lane, as with _HEAD, but in one statement.
+_LATER_HEADS = f"""WITH RECURSIVE later (name) AS (SELECT CAST(? AS TEXT) UNION ALL
+        SELECT (SELECT lane {_FIRST.format(f"{_LEVEL} > later.name")}) FROM later WHERE name IS NOT NULL)
+    SELECT {columns(Head)} FROM jobs WHERE id <> ?
+    AND id IN (SELECT (SELECT id {_FIRST.format(f"{_LEVEL} = later.name")}) FROM later)"""
 _DUE = "FROM jobs WHERE state = 'waiting' AND queue = ? AND priority = ? AND lane = ? AND run_at <= ?"
 _TAKEN = "SELECT concurrency_key FROM jobs WHERE state = 'running' AND concurrency_key IS NOT NULL"
 _READY = f"""SELECT id, CAST(name AS TEXT) AS name,
     CASE WHEN error IS NULL AND length({{bytes:args}}) <= {SMALL_ARGS} THEN {{bytes:args}} END AS args,
     {ATTEMPTS} AS attempts, concurrency_key, queue, priority, run_at
-    {_DUE} AND (concurrency_key IS NULL OR concurrency_key NOT IN ({_TAKEN}))
-    AND {keys.FOLLOWS_NONE} AND (expires_at IS NULL OR expires_at > ?)
-    ORDER BY run_at, id LIMIT ?"""
+    FROM jobs WHERE run_at <= ? AND (expires_at IS NULL OR expires_at > ?) AND {keys.FOLLOWS_NONE}
+    AND (concurrency_key IS NULL OR concurrency_key NOT IN ({_TAKEN}))"""
+_READY_IN_LANE = f"{_READY} AND state = 'waiting' AND {_LEVEL} = ? ORDER BY run_at, id LIMIT ?"
 
 
 def first_heads(db: Database) -> Iterator[Head]:
@@ -91,30 +100,51 @@ def levels(db: Database, first: Head) -> Iterator[list[Head]]:
     head: Head | None = first
     while head:
         level, which = [head], (head.queue, head.priority)
-        beside = _HEAD.format("queue = ? AND priority = ? AND lane > ?")
-        while (head := db.row(Head, beside, (*which, level[-1].lane))) and head.lane != level[-1].lane:
-            level.append(head)
+        if beside := db.row(Head, _HEAD.format(f"{_LEVEL} > ?"), (*which, head.lane)):
+            level += [beside, *db.rows(Head, _LATER_HEADS, (beside.lane, *which, beside.id, *which))]
         yield level
         head = db.row(Head, _HEAD.format("queue = ? AND priority < ?"), which)
 
 
 def ready(
-    db: Database, level: Sequence[Head], now: float, limit: int, locking: Locking = ""
+    db: Database, level: Sequence[Head], now: float, limit: int, in_a_row: bool = False, locking: Locking = ""
 ) -> list[ReadyJob]:
     """The oldest jobs of a level that are due, and whose keys are free.
 
-    `locking` keeps them for this transaction, and waits for or passes over those that another has locked.
+    Only if they are to run `in_a_row` may several have the same key. `locking` keeps them for this
+    transaction, and waits for or passes over those that another has locked.
     """
+
+    def from_lane(head: Head, most: int) -> list[ReadyJob]:
+        sql = db.render(f"{_READY_IN_LANE} {locking}")
+        return db.rows(ReadyJob, sql, (now, now, head.queue, head.priority, head.lane, most))
+
+    found = [] if level[0].lane else from_lane(level[0], limit)
     if level[-1].lane:
         taken = set(db.values(_TAKEN))
-        aside = sorted((head for head in level if head.lane and head.lane not in taken), key=_by_age)
-        level = [*(head for head in level[:1] if not head.lane), *aside[:limit]]
-    sql, found = db.render(f"{_READY} {locking}"), []
-    for head in level:
-        found += db.rows(
-            ReadyJob, sql, (head.queue, head.priority, head.lane, now, now, 1 if head.lane else limit)
-        )
-    return found if len(level) == 1 else sorted(found, key=_by_age)[:limit]
+        aside = sorted((head for head in level if head.lane and head.lane not in taken), key=_by_age)[:limit]
+        # No job may overtake the backlog of its own key.
+        backlogs = {head.lane: _by_age(head) for head in aside}
+        found = [
+            job for job in found if _by_age(job) <= backlogs.get(job.concurrency_key or "", _by_age(job))
+        ]
+        each = limit // len(aside) if in_a_row and 0 < len(aside) <= FEW_LANES else 1
+        firsts = _ready_among(db, aside, now, locking) if each == 1 else {}
+        for head in aside:
+            found += [firsts[head.id]] if head.id in firsts else from_lane(head, each)
+        found = sorted(found, key=_by_age)[:limit]
+    if in_a_row:
+        return found
+    first_of_key: dict[int | str, ReadyJob] = {}
+    for job in found:
+        first_of_key.setdefault(job.id if job.concurrency_key is None else job.concurrency_key, job)
+    return list(first_of_key.values())
+
+
+def _ready_among(db: Database, heads: Sequence[Head], now: float, locking: Locking) -> dict[int, ReadyJob]:
+    start, end = db.render(f"{_READY} AND {{unindexed:state = 'waiting'}}"), db.render(locking)
+    sql = f"{start} AND id IN ({', '.join(str(head.id) for head in heads)}) {end}"
+    return {job.id: job for job in db.rows(ReadyJob, sql, (now, now))} if heads else {}
 
 
 def _by_age(job: Head | ReadyJob) -> tuple[float, int]:
