@@ -230,3 +230,16 @@ def test_what_an_adopted_copy_leaves_is_known_by_its_output(make_site):
     finally:
         if alive(left):
             kill(left)
+
+
+def test_a_copy_outlives_a_log_that_has_no_room(make_site):
+    command = "while :; do echo alive; echo $$ >> rounds; sleep 0.02; done"
+    sandbox = make_site(f"[services.app]\ncommand = '{command}'", now=None)
+    log = sandbox.site.state / "logs/service-app-1.log"
+    log.parent.mkdir(exist_ok=True)
+    log.symlink_to("/dev/full")
+    quiet_tick(sandbox)
+    wait_until(lambda: len(lines(sandbox.root / "rounds")) > 10)
+    log.unlink()
+    wait_until(lambda: "alive" in lines(log))
+    assert len(set(lines(sandbox.root / "rounds"))) == 1

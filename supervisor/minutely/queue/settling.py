@@ -1,7 +1,7 @@
 """Recording how attempts ended, and with that what becomes of their jobs."""
 
+import os
 from collections.abc import Sequence
-from random import random
 
 from msgspec.structs import replace
 
@@ -76,7 +76,8 @@ def _settle_one(site: Context, result: AttemptResult, job: claims.Progress) -> N
 def _take_step(db: Database, result: AttemptResult, job: claims.Progress, spec: JobSpec, now: float) -> str:
     flags = job.kills > 0, bool(job.committed), bool(job.cancelling), job.advanced_in == result.claim
     state = RetryState(job.used, spec.attempts, spec.backoff, *flags)
-    step = next_step(result, state, random())
+    chance = os.urandom(1)[0] / 256  # Importing `random` would add to each worker and supervisor.
+    step = next_step(result, state, chance)
     claims.take_step(db, result, step, now)
     if step.delay and job.unique_key:
         keys.put_off_follow_ups(db, job.unique_key)
