@@ -93,6 +93,11 @@ def tick(site: Path, *words: object, accept: Sequence[int] = (0,)) -> Timed:
     return run(site, TICK, "--site", site, *words, accept=accept)
 
 
+def as_from_cron(site: Path) -> Timed:
+    """A tick by the line that `tick crontab` prints. The script that older pips write imports `re` first."""
+    return run(site, sys.executable, "-P", "-c", "import minutely.__main__", "--site", site)
+
+
 def floor(site: Path) -> Timed:
     return run(site, sys.executable, "-c", FLOOR)
 

@@ -12,6 +12,7 @@ from harness import (
     Bench,
     Failed,
     Row,
+    as_from_cron,
     background,
     floor,
     in_turns,
@@ -77,11 +78,11 @@ def schedules(bench: Bench) -> Iterator[Row]:
     yield Row(f"Make {count:,} schedules in one transaction", f"{time.monotonic() - began:.1f} s")
     for _ in range(3):
         tick(many)
-    idle = in_turns(
-        bench.runs * 15, {"ours": partial(tick, many), "floor": partial(floor, bench.site())}, typical
-    )
-    ours, least = idle["ours"].seconds * 1000, idle["floor"].seconds * 1000
-    yield versus(f"Idle tick, {count:,} schedules", "ms", ours, "floor", least, "≤ 1.1")
+    starts = {"by the crontab line": partial(as_from_cron, many), "by pip's script": partial(tick, many)}
+    idle = in_turns(bench.runs * 15, starts | {"floor": partial(floor, bench.site())}, typical)
+    for name in starts:
+        ours, least = idle[name].seconds * 1000, idle["floor"].seconds * 1000
+        yield versus(f"Idle tick, {count:,} schedules, {name}", "ms", ours, "floor", least, "≤ 1.1")
 
     def one_due(root: Path, moments: Iterator[datetime]) -> float:
         """The queue is paused, so that the tick starts nothing that would weigh on the next."""
