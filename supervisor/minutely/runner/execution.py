@@ -16,7 +16,7 @@ from minutely.errors import MinutelyError, UsageError
 from minutely.outcomes import POSTPONE_SECONDS, AttemptResult
 from minutely.queue import arguments, parking
 from minutely.queue.signatures import Signature
-from minutely.runner import commands, host_faults, threads
+from minutely.runner import host_faults, threads
 from minutely.runner.host_faults import CannotStart
 from minutely.site import loading, wrappers
 from minutely.site.cluster import cluster
@@ -173,6 +173,8 @@ class Executor:
 
     def _load(self, name: str, spec: JobSpec) -> Callable[..., Any]:
         if spec.command is not None:
+            from minutely.runner import commands
+
             self._functions[name] = partial(commands.run, spec)
         else:
             try:

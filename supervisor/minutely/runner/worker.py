@@ -3,18 +3,16 @@
 import os
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
-
-from msgspec.structs import replace
 
 from minutely.api.running import RunningJob
 from minutely.api.site import Site
 from minutely.errors import Unavailable
 from minutely.outcomes import AttemptResult
-from minutely.queue import admission, enqueueing, pacing
+from minutely.queue import admission
 from minutely.queue.settling import settle
 from minutely.runner import batches
 from minutely.runner.choosing import Chooser
@@ -27,15 +25,13 @@ from minutely.slots import logs
 from minutely.slots.journal import Journal, Start
 from minutely.slots.paths import SlotPaths
 from minutely.store import claims
-from minutely.store.events import Event
 from minutely.store.lanes import ReadyJob
 from minutely.system import bell, identity, locks, signals
 from minutely.system.files import open_private
 
 if TYPE_CHECKING:
-    from minutely.runner.crew import Crew
-    from minutely.runner.flights import Flight
     from minutely.runner.leases import Keeper
+    from minutely.runner.sharing import Sharing
 
 WARM_POLL = 30
 SHARED_PATIENCE = 0.5
@@ -58,9 +54,7 @@ class Worker:
         self._journal = Journal(slot.journal)
         self._born = time.monotonic()
         self._is_replaceable = captures
-        self._crew: Crew | None = None
-        self._has_retired = False
-        self._timeouts: list[tuple[str, AttemptResult]] = []
+        self._sharing: Sharing | None = None
         self._keeper: Keeper | None = None
         if site.shared:
             from minutely.runner import leases
@@ -72,17 +66,12 @@ class Worker:
     @property
     def is_spent(self) -> bool:
         """Whether its jobs have left it unfit for the next."""
-        return self.chooser.distrusts_process or self._has_retired or self._isolation.is_spoilt
-
-    @property
-    def _is_sharing(self) -> bool:
-        return self._crew is not None and self._crew.is_busy
-
-    def _flights(self) -> "list[Flight]":
-        return self._crew.flights() if self._crew else []
+        has_retired = self._sharing is not None and self._sharing.has_retired
+        return has_retired or self.chooser.distrusts_process or self._isolation.is_spoilt
 
     def _running(self) -> list[Claim]:
-        jobs = [self._executor.alone, *(flight.job for flight in self._flights())]
+        flights = self._sharing.crew.flights() if self._sharing else []
+        jobs = [self._executor.alone, *(flight.job for flight in flights)]
         return [job for job in jobs if job and job.is_running]
 
     def close(self) -> None:
@@ -92,152 +81,74 @@ class Worker:
 
     def drain(self, may_go_on: Callable[[], bool]) -> bool:
         """Run jobs while any is ready. True if there was one."""
-        results: list[AttemptResult] = []
-        batch = self._exchange(results, may_go_on)
+        batch = self.exchange([], may_go_on)
         if not batch:
             return False
         while batch:
             if self.chooser.is_shared:
-                batch = self._share(batch, may_go_on)
+                batch = self._share().run(batch, may_go_on)
                 continue
             results = self._run(batch)
-            self.batches_run += 1
             self.chooser.sizer.learn(batch, results)
             if self._isolation.after_batch():
                 self.chooser.sizer.forget(batch)
-            batch = self._exchange(results, may_go_on)
+            batch = self.exchange(results, may_go_on)
         return True
 
-    def _share(self, batch: Sequence[ReadyJob], may_go_on: Callable[[], bool]) -> Sequence[ReadyJob]:
-        """Run jobs side by side, claiming more as they end. Returns the first batch that is not for that."""
-        from minutely.runner.crew import Crew
+    def _share(self) -> "Sharing":
+        if not self._sharing:
+            from minutely.runner.crew import Crew
+            from minutely.runner.sharing import Sharing
 
-        site = self.site
-        crew = self._crew = self._crew or Crew(
-            site, self.slot, self._executor, self._journal, self._isolation
-        )
-        claimed_at = time.monotonic()
-        self._isolation.begin(1)
+            crew = Crew(self.site, self.slot, self._executor, self._journal, self._isolation)
+            self._sharing = Sharing(self, crew, self._isolation)
+        return self._sharing
 
-        def may_take_more() -> bool:
-            if crew.enforcer.is_spoilt or (crew.is_busy and self._isolation.is_disturbed) or not may_go_on():
-                self._retire()
-            return not (self._has_retired or crew.enforcer.is_lingering)
-
-        try:
-            while crew.is_busy or (batch and self.chooser.is_shared):
-                crew.shorten_journal()
-                if batch:
-                    crew.take_on(batch, self.chooser.claim, self.chooser.troubles)
-                    claimed_at = time.monotonic()
-                has_room = not self._has_retired and any(crew.room().values())
-                # One claim takes one queue's jobs, and one for each concurrency key, so more may be ready.
-                pause = 0 if has_room and batch else self._pause(time.monotonic() - claimed_at, has_room)
-                results = self._gather(pause, listens=has_room and not self.chooser.is_passing_on)
-                batch = self._exchange(results, may_take_more)
-        except BaseException:
-            crew.abandon("Its worker was told to end.", site.config.workers.grace * 0.8)
-            raise
-        return batch
-
-    def _pause(self, since_claim: float, has_room: bool) -> float:
-        """Until the next look at the queue, if no job ends and no bell rings."""
-        site = self.site
-        if self.chooser.is_passing_on or (self._crew and self._crew.enforcer.is_lingering):
-            return min(1, 0.01 + since_claim / 4)
-        if not site.plan.rates:
-            return WARM_POLL
-        pause = WARM_POLL if all(flight.is_dated for flight in self._flights()) else 0.02 + since_claim
-        with suppress(Unavailable):
-            return (
-                min(pause, admission.next_seat(site, self.chooser.looked_at) - site.time())
-                if has_room
-                else pause
-            )
-        return 1
-
-    def _gather(self, seconds: float, listens: bool = False) -> list[AttemptResult]:
-        assert self._crew
-        landed = [] if self.told_to_end else self._crew.gather(seconds, listens)
-        for flight in landed:
-            name, result = flight.job.name, flight.result
-            if result.outcome == "raised":
-                self.chooser.note_failure(name, result.job_id, time.monotonic())
-            elif result.outcome == "returned":
-                self.chooser.forget_failures(name)  # Whatever broke is not in this process.
-            elif result.outcome == "timed out":
-                self._timeouts.append((name, result))
-        self.batches_run += bool(landed)
-        if self.told_to_end:
-            raise Interrupted
-        if landed and not self._is_sharing:
-            self._isolation.after_job()
-            self._crew.rest()
-        return [flight.result for flight in landed]
-
-    def _retire(self) -> None:
-        """So that no supervisor counts on the room that it has."""
-        if not self._has_retired:
-            self._has_retired = True
-            with suppress(OSError):
-                self.slot.retirement.touch()
-
-    def _exchange(
-        self, results: Sequence[AttemptResult], may_go_on: Callable[[], bool]
-    ) -> Sequence[ReadyJob]:
+    def exchange(self, results: Sequence[AttemptResult], may_go_on: Callable[[], bool]) -> Sequence[ReadyJob]:
         """Record one batch and claim the next in one commit, however long the database makes us wait."""
-        site = self.site
+        self.batches_run += bool(results)
         while True:
             batch: Sequence[ReadyJob] = ()
+            company = self._sharing if self._sharing and self._sharing.crew.is_busy else None
             try:
                 if self._keeper:
                     self._keeper.renew_if_stale()
                 # Asked before the write lock is ours, and again only if that took a while.
                 wanted, asked_at = may_go_on(), time.monotonic()
                 # A claim alone need not wait for the disk: if it is lost, its jobs are waiting again.
-                with site.db.transaction(bool(results), SHARED_PATIENCE if self._is_sharing else None) as db:
+                with self.site.db.transaction(bool(results), SHARED_PATIENCE if company else None) as db:
                     if time.monotonic() - asked_at > 0.002:
                         wanted = may_go_on()
-                    if self._keeper:
-                        cluster(site).lock_slot(self.slot.name)
-                        db.prefer_indexes()
-                    if results:
-                        settle(site, results)
-                    if self._crew:
-                        self._record_flights()
-                    batch = self._claim_batch() if wanted and not self.told_to_end else ()
+                    self._record(results)
+                    if wanted and not self.told_to_end:
+                        batch = self.chooser.take(self._room(), has_company=bool(company))
                     if batch and not (results or db.shared) and claims.any_committed(db):
                         db.after_commit(db.sync)  # No job may act on what a power cut could undo.
-                self._timeouts = []
                 return batch
             except Unavailable:
                 # Only the commit's reply may have been lost, so the next try hands back what was claimed.
                 results = [*results, *self._unstarted(batch)]
-                if self._is_sharing:
-                    results = [*results, *self._gather(SHARED_PATIENCE / 5)]
-                    continue
-                if self.told_to_end or not results or not self.slot.lock.exists():  # The site may be gone.
+                if company:
+                    results = [*results, *company.gather(SHARED_PATIENCE / 5)]
+                elif self.told_to_end or not results or not self.slot.lock.exists():  # The site may be gone.
                     raise  # The journal has the results, for whoever recovers this slot.
-                time.sleep(0.5)
+                else:
+                    time.sleep(0.5)
 
-    def _record_flights(self) -> None:
-        site = self.site
-        for name, result in self._timeouts:
-            event = Event("process timed out", name, site.time(), site.host, os.getpid(), result.job_id)
-            enqueueing.publish(site, replace(event, detail=result.error or ""))
-        if site.plan.rates:
-            begun = [
-                flight
-                for flight in self._flights()
-                if not flight.is_dated and flight.result.started_at != flight.start.started_at
-            ]
-            pacing.note_starts(site, [flight.result for flight in begun])
-            for flight in begun:
-                flight.is_dated = True
+    def _record(self, results: Sequence[AttemptResult]) -> None:
+        if self._keeper:
+            cluster(self.site).lock_slot(self.slot.name)
+            self.site.db.prefer_indexes()
+        if results:
+            settle(self.site, results)
+        if self._sharing:
+            self._sharing.record()
 
-    def _claim_batch(self) -> Sequence[ReadyJob]:
-        room = self._crew.room() if self._crew else self.site.plan.per_worker if self._is_replaceable else {}
-        return self.chooser.take(room, self._is_sharing)
+    def _room(self) -> Mapping[str, int]:
+        """For how many jobs of each queue that may share the worker."""
+        if self._sharing:
+            return self._sharing.crew.room()
+        return self.site.plan.per_worker if self._is_replaceable else {}
 
     def _run(self, batch: Sequence[ReadyJob]) -> list[AttemptResult]:
         """Run a batch until its time is up, noting each start and result in the journal."""
@@ -310,8 +221,8 @@ class Worker:
 
     def end_on_signal(self, *_: object) -> None:
         again, self.told_to_end = self.told_to_end, True
-        if self._crew:
-            self._crew.expect_end()
+        if self._sharing:
+            self._sharing.crew.expect_end()
         if not again:
             self._executor.interrupt()
         bell.ring(self.site.workers_bell)

@@ -33,7 +33,8 @@ def python_command(module: str, *args: str) -> list[str]:
     source_root = str(PACKAGE_ROOT.parent)
     program = (
         f"import sys; {source_root!r} in sys.path or sys.path.insert(0, {source_root!r}); "
-        f"from {module} import main; main(*sys.argv[1:])"
+        # What is imported stays, so collecting garbage meanwhile would only delay the start.
+        f"import gc; gc.disable(); from {module} import main; gc.freeze(); gc.enable(); main(*sys.argv[1:])"
     )
     return [_interpreter(), "-P", "-X", "utf8", "-c", program, *args]
 
