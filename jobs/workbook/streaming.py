@@ -18,14 +18,17 @@ from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
 
 from openpyxl import Workbook
 from openpyxl.cell import Cell
+from openpyxl.packaging.extended import ExtendedProperties
 from openpyxl.styles.stylesheet import write_stylesheet
 from openpyxl.utils import get_column_letter
 from openpyxl.utils.datetime import WINDOWS_EPOCH
+from openpyxl.workbook._writer import WorkbookWriter
 from openpyxl.worksheet._writer import WorksheetWriter
 from openpyxl.worksheet.page import PageMargins
 from openpyxl.worksheet.properties import PageSetupProperties
 from openpyxl.writer.excel import ExcelWriter
-from openpyxl.xml.constants import ARC_STYLE
+from openpyxl.writer.theme import theme_xml
+from openpyxl.xml import constants as parts
 from openpyxl.xml.functions import tostring
 
 from jobs.workbook.looks import LOOKS
@@ -52,10 +55,26 @@ class Book(Workbook):
         super().__init__(write_only=True)
         self.styles: dict[Style, int] = {}  # each with its number in the stylesheet
 
+    def _setup_styles(self) -> None:
+        """It needs none of its own, as `_stylesheet` has them."""
+
     def write(self, file: IO[bytes]) -> None:
+        """The parts that ExcelWriter.write_data would write, but with the shared stylesheet."""
         self.properties.created = self.properties.modified = _NO_TIME
-        with ZipFile(file, "w") as archive:
-            ExcelWriter(self, cast(ZipFile, _Archive(archive, _stylesheet(*self.styles)))).write_data()
+        with ZipFile(file, "w") as zipped:
+            archive = _Archive(zipped)
+            sheets: Any = ExcelWriter(self, cast(ZipFile, archive))
+            book: Any = WorkbookWriter(self)
+            archive.writestr(parts.ARC_APP, tostring(ExtendedProperties().to_tree()))
+            archive.writestr(parts.ARC_CORE, tostring(self.properties.to_tree()))
+            archive.writestr(parts.ARC_THEME, theme_xml)
+            sheets._write_worksheets()
+            sheets._write_charts()
+            archive.writestr(parts.ARC_STYLE, _stylesheet(*self.styles))
+            archive.writestr(parts.ARC_ROOT_RELS, book.write_root_rels())
+            archive.writestr(parts.ARC_WORKBOOK, book.write())
+            archive.writestr(parts.ARC_WORKBOOK_RELS, book.write_rels())
+            sheets.manifest._write(archive, self)
 
     def discard(self) -> None:
         """Close what the sheets hold open."""
@@ -172,12 +191,12 @@ def _content(value: Stored) -> str:
 class _Archive:
     """Takes what openpyxl gives it, and records neither the time nor the host."""
 
-    def __init__(self, archive: ZipFile, stylesheet: bytes) -> None:
-        self._archive, self._stylesheet = archive, stylesheet
+    def __init__(self, archive: ZipFile) -> None:
+        self._archive = archive
         self.namelist = archive.namelist
 
     def writestr(self, name: str, data: str | bytes) -> None:
-        self._archive.writestr(self._entry(name), self._stylesheet if name == ARC_STYLE else data)
+        self._archive.writestr(self._entry(name), data)
 
     def write(self, outline: _Outline, name: str) -> None:
         head, tail = re.split(rb"<sheetData ?/>|<sheetData></sheetData>", outline.getvalue())
