@@ -30,10 +30,10 @@ from minutely import create_site
 CONFIG = f"[workers]\nmax = {WORKERS}\nmin = 1\n\n[queues.narrow]\nlimit = {LIMIT}\n"
 BOUNDS = {"worker": WORKERS, "supervisor": 1}
 VICTIMS = {"worker": 7, "supervisor": 1.5, "tick": 1.5}
-LONGEST_RUN = {"short": 150, "short_write": 40, "uneven": 40}
+LONGEST_RUN = {"short": 150, "short_write": 40, "short_last": 40, "short_keyed": 40, "uneven": 40}
 """Jobs are enqueued in runs of one kind. The other kinds come up to 10 at a time."""
 KINDS = [*LONGEST_RUN, "long", "long_write", "keyed", "limited", "chain", "parent"]
-WRITERS = {"short_write", "long_write", "keyed", "chain"}
+WRITERS = {"short_write", "short_last", "long_write", "keyed", "chain"}
 STALL_SECONDS = 60
 
 
@@ -53,7 +53,7 @@ def plan(count: int, random: Random) -> list[Run]:
             n += size
             for args in runs[-1].each:
                 args |= {} if name.startswith("short") else {"seconds": random.uniform(0.005, 0.06)}
-                args |= {"account": random.randrange(2)} if name == "keyed" else {}
+                args |= {"account": random.randrange(2)} if name.endswith("keyed") else {}
                 args |= {"then": count + args["n"]} if name == "chain" else {}
     return [run for run in runs if run.each]
 
@@ -219,13 +219,20 @@ def main() -> int:
     print(f"SIGKILLs: {chaos.kills.total():,} ({_by_kind(chaos.kills)})")
     print(f"jobs run again: {chaos.reruns:,}")
     print(f"most at once: {_by_kind(chaos.most)}")
+    if not conclude(chaos, breaches):
+        return 1
+    return 0 if options.faults < 1 or fault_run.run(options.faults, options.seed) else 1
+
+
+def conclude(chaos: Chaos, breaches: dict[str, list[Any]]) -> bool:
+    """Print each check, and remove the site if all have passed."""
     for check, cases in breaches.items():
         print(f"{check}: {len(cases)}", *cases[:5])
     if any(breaches.values()):
         print(f"FAILED. The site is kept in {chaos.root}")
-        return 1
+        return False
     shutil.rmtree(chaos.root)
-    return 0 if options.faults < 1 or fault_run.run(options.faults, options.seed) else 1
+    return True
 
 
 def _by_kind(counts: Counter[str]) -> str:

@@ -77,6 +77,20 @@ def short_write(n: int) -> None:
 
 
 @job(**PATIENT)
+def short_last(n: int) -> None:
+    """Its final transaction is the last thing that it does, and so shares a sync with others."""
+    with current().transaction() as tx:  # noqa: SIM117
+        with witnessed(n):
+            tx.execute("INSERT INTO writes VALUES (?)", (n,))
+
+
+@job(**PATIENT, concurrency_key="{account}")
+def short_keyed(n: int, account: int) -> None:
+    with witnessed(n, f"key-{account}"):
+        pass
+
+
+@job(**PATIENT)
 def uneven(n: int, seconds: float) -> None:
     """Mostly short, so that a long one turns up in the middle of a batch."""
     with witnessed(n):

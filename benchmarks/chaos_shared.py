@@ -11,7 +11,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from chaos import Chaos, Run
+from chaos import Chaos, Run, conclude
 
 JOBS = Path(__file__).with_name("chaos_shared_jobs.py")
 PER_WORKER = 6
@@ -67,13 +67,7 @@ def main() -> int:
     breaches = chaos.breaches()
     print(f"\nwith shared workers and a rate: {chaos.enqueued:,} jobs, {chaos.kills.total():,} SIGKILLs")
     print(f"jobs run again: {chaos.reruns:,}")
-    for check, cases in breaches.items():
-        print(f"{check}: {len(cases)}", *cases[:5])
-    if any(breaches.values()):
-        print(f"FAILED. The site is kept in {chaos.root}")
-        return 1
-    shutil.rmtree(chaos.root)
-    return 0
+    return 0 if conclude(chaos, breaches) else 1
 
 
 if __name__ == "__main__":
