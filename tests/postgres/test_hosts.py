@@ -1,16 +1,22 @@
 """Hosts in good health, working together."""
 
+import itertools
 import json
 import shutil
 import subprocess
+import time
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
 from minutely import MinutelyError
+from minutely.outcomes import AttemptResult
 from minutely.queue import dispatching
+from minutely.queue.settling import settle
 from minutely.state import ticks
 from minutely.store import hosts
+from minutely.store.db import postgres
 from postgres_support import BRISK, PAYING, is_listening, ledger, signal_host
 from process_support import launch, quiet_tick, reaches, sabotage, started, status, workers
 
@@ -99,6 +105,31 @@ def test_statistics_from_an_empty_queue_do_not_make_routing_quadratic(make_host,
         dispatching.route(site)
     assert plans and not any("Removed by Join Filter" in line for (line,) in plans)
     assert site.query_one("SELECT count(*) FROM jobs WHERE queue = ''")[0] == 0
+
+
+def test_plans_that_were_made_for_a_small_table_are_not_kept_for_a_large_one(make_host, monkeypatch):
+    site, claims = make_host().site, itertools.count(1)
+
+    def rows_read_for_two_jobs():
+        read = (
+            "SELECT idx_tup_fetch + seq_tup_read FROM pg_stat_xact_user_tables WHERE relid = 'jobs'::regclass"
+        )
+        site.enqueue_many("quick", [{}] * 2)
+        with site.db.transaction() as db:
+            db.prefer_indexes()
+            before = db.value(read)
+            dispatching.claim(site, batch := dispatching.reserve(site, 2), claim := next(claims), "worker-1")
+            settle(site, [AttemptResult(job.id, claim, 1, "returned", 1.0, 2.0, 1.0) for job in batch])
+            return db.value(read) - before
+
+    rows_read_for_two_jobs()
+    site.db.execute("VACUUM ANALYZE jobs")
+    for _ in range(14):  # The driver prepares a statement after five runs, and the server five later.
+        rows_read_for_two_jobs()
+    site.enqueue_many("quick", [{}] * 5000)
+    later = time.monotonic() + postgres.PLAN_SECONDS
+    monkeypatch.setattr(postgres, "time", SimpleNamespace(monotonic=lambda: later))
+    assert rows_read_for_two_jobs() < 100
 
 
 def test_the_bound_of_workers_is_each_hosts_own(make_host):

@@ -33,6 +33,8 @@ INSERTED_AT_ONCE = 20_000
 POLL_SECONDS = 1
 TRUSTED_SECONDS = 1
 """A connection that has been idle for longer may have been dropped without a word."""
+PLAN_SECONDS = 2
+"""How long the plans of prepared statements are kept. One made for a small table may read all of it."""
 
 # Sites in different schemas of one database share neither locks nor news.
 _LOCK = "SELECT pg_advisory_xact_lock(hashtextextended(current_schema() || ' ' || ?, 0))"
@@ -71,7 +73,7 @@ class Postgres(Connection):
         self._schema = ""
         self._settings: dict[str, object] = {}
         self._lock_timeout: float | None = None
-        self._answered_at = self._idle_for = 0.0
+        self._answered_at = self._idle_for = self._replan_at = 0.0
         self._listening = self._by_index = False
         self._abandoned_cursors: list[str] = []
 
@@ -217,7 +219,11 @@ class Postgres(Connection):
         self.run("BEGIN")
 
     def prefer_indexes(self) -> None:
-        self.run(_BY_INDEX)
+        if (now := time.monotonic()) < self._replan_at or self._pooled:
+            self.run(_BY_INDEX)
+        else:
+            self.run(f"{_BY_INDEX}; DISCARD PLANS")
+            self._replan_at = now + PLAN_SECONDS
         self._by_index = True
 
     def commit(self) -> None:
