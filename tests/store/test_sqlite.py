@@ -211,3 +211,7 @@ def test_the_wal_is_checkpointed_by_what_it_holds_and_not_by_its_size(make_site,
     for _ in range(150):
         site.enqueue("quick", {"n": "x" * 50_000})
     assert len(checkpoints) >= 3 and all(600 <= pages < 650 for pages in checkpoints)
+    checkpoints.clear()
+    for _ in range(6):  # Each fills a new WAL, so that no look finds it short.
+        site.enqueue_many("quick", [{"n": "x" * 900_000}] * 3)
+    assert len(checkpoints) == 6

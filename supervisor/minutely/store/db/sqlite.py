@@ -56,7 +56,7 @@ class Sqlite(Connection):
         self._local = local
         self._relaxed, self._waits = False, True
         self._wal = f"{path}-wal"
-        self._checkpoint_at = CHECKPOINT_PAGES
+        self._salt, self._checkpoint_at = b"", CHECKPOINT_PAGES
         self._measure_at = self._identify_at = self._turn_ends = 0.0
         self._inode: int | None = None
         self._turnstile: Lock | None = None
@@ -219,9 +219,9 @@ class Sqlite(Connection):
         if (now := time.monotonic()) < self._measure_at:
             return
         self._measure_at = now + (MEASURE_UNSYNCED_EVERY if self._relaxed else MEASURE_EVERY)
-        if not _wal_holds(self._wal, CHECKPOINT_PAGES):
-            self._checkpoint_at = CHECKPOINT_PAGES
-        elif _wal_holds(self._wal, self._checkpoint_at):
+        if (salt := _salt_if_past(self._wal, CHECKPOINT_PAGES)) != self._salt:  # It has begun anew.
+            self._salt, self._checkpoint_at = salt, CHECKPOINT_PAGES
+        if salt and _salt_if_past(self._wal, self._checkpoint_at):
             # A reader left open can make this futile, so wait for more before trying again.
             self._checkpoint_at = max(self._checkpoint_at, self._checkpoint()) + CHECKPOINT_PAGES // 8
 
@@ -240,7 +240,7 @@ class Sqlite(Connection):
                 return int(pages)
             finally:
                 self.timeout = timeout
-                self._driver.rollback()
+                self.rollback()
         return 0
 
     def insert(self, sql: str, params: Params) -> int:
@@ -339,9 +339,10 @@ def require_version() -> str:
     return sqlite3.sqlite_version
 
 
-def _wal_holds(path: str, pages: int) -> bool:
-    """The file's size would not tell, since it is written over from the start after each checkpoint.
+def _salt_if_past(path: str, pages: int) -> bytes:
+    """The WAL's salt, if it holds more than so many pages.
 
+    Its size would not tell, since after each checkpoint it is written over from the start, with a new salt.
     A page is current if the 24 bytes before it repeat the salt of the file's header, which has 32.
     """
     with suppress(OSError):
@@ -349,10 +350,11 @@ def _wal_holds(path: str, pages: int) -> bool:
         try:
             header = os.read(file, 32)
             os.lseek(file, 32 + pages * (24 + int.from_bytes(header[8:12])), os.SEEK_SET)
-            return len(header) == 32 and os.read(file, 24)[8:16] == header[16:24]
+            if os.read(file, 24)[8:16] == header[16:24]:
+                return header[16:24]
         finally:
             os.close(file)
-    return False
+    return b""
 
 
 def _code(error: sqlite3.Error) -> int:
