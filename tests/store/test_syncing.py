@@ -100,6 +100,19 @@ JOBS = {
             os.kill(os.getpid(), 9)
     """
 }
+WRAPPED = """
+from minutely import around, current, job
+
+@around
+def acknowledging(job):
+    yield
+
+@job
+KIND wrapped():
+    with current().transaction() as tx:
+        how = "synced" if tx.query_one("PRAGMA synchronous")[0] >= 2 else "not synced"
+    return how
+"""
 
 
 @pytest.fixture
@@ -149,6 +162,15 @@ def test_a_final_transaction_is_on_disk_before_any_more_of_its_job_runs(make, co
         )
         synced[name] = final[2]
     assert [name for name in synced if not synced[name]] == shared
+
+
+@pytest.mark.parametrize("kind", ["def", "async def"])
+def test_it_is_on_disk_before_a_wrapper_goes_on(make, kind):
+    sandbox = make("[queues.default]\nper_worker = 2", now=None)
+    (sandbox.root / "jobs" / "wrapped.py").write_text(WRAPPED.replace("KIND", kind))
+    ids = sandbox.site.enqueue_many("wrapped", [{}] * 2)
+    assert sandbox.command("--wait").returncode == 0
+    assert [sandbox.result(id) for id in ids] == ["synced"] * 2
 
 
 def test_an_enqueue_and_a_checkpoint_are_on_disk_when_they_return(make, commits):

@@ -32,6 +32,8 @@ class RunningJob(Claim):
     _has_checkpointed = False
     is_interrupted = False
     """For the worker: it is being ended, and is never done, whatever it catches."""
+    is_wrapped = False
+    """For the worker: an `@around` goes on after the job's function has returned."""
     awaits_sync = False
     """For the worker: a power cut could still undo its final transaction."""
 
@@ -107,7 +109,7 @@ class RunningJob(Claim):
         # Code that follows the block may rely on its commit, say by deleting what was imported.
         caller = sys._getframe(1)
         is_last = (
-            not self.site.db.shared
+            not (self.site.db.shared or self.is_wrapped)
             and caller.f_back is not None
             and caller.f_back.f_code in CALLERS_OF_JOBS
             and is_last_block(caller.f_code, caller.f_lineno)

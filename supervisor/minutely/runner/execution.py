@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Callable
-from contextlib import nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from contextvars import copy_context
 from functools import partial
 from itertools import dropwhile
@@ -90,7 +90,7 @@ class Executor:
             result.started_at = self._site.time()
             CALLING_JOB.set(job)
             outer = self._wrappers.get(job.name)
-            with wrappers.within(outer, job) if outer else nullcontext():
+            with _wrapped(outer, job) if outer else nullcontext():
                 try:
                     returned = await function(**args)
                 except ExceptionGroup as group:
@@ -129,7 +129,7 @@ class Executor:
     def _call(self, job: RunningJob, function: Callable[..., Any], args: dict[str, Any]) -> object:
         CALLING_JOB.set(job)
         if outer := self._wrappers.get(job.name):
-            with wrappers.within(outer, job):
+            with _wrapped(outer, job):
                 returned = function(**args)
                 return self._awaited(job, returned) if type(returned) is CoroutineType else returned
         returned = function(**args)
@@ -213,6 +213,11 @@ class Executor:
 
 
 CALLERS_OF_JOBS.update((Executor._call.__code__, Executor.arun.__code__))
+
+
+def _wrapped(outer: list[wrappers.Wrapper], job: RunningJob) -> AbstractContextManager[None]:
+    job.is_wrapped = True
+    return wrappers.within(outer, job)
 
 
 def _awaited(coroutine: "CoroutineType[Any, Any, object]") -> object:
