@@ -79,6 +79,23 @@ def test_an_ending_with_an_outdated_claim_changes_nothing(make_site, outcome):
     assert not claims.mark_committed(site.db, id, 1)
 
 
+def test_unstarted_jobs_are_handed_back_together_but_for_the_cancelled_and_committed(make_site, monkeypatch):
+    sandbox = make_site(jobs=JOBS)
+    site, ids = sandbox.site, sandbox.site.enqueue_many("quick", [{}] * 100, expires="1h")
+    before = sandbox.jobs()
+    claims.claim(site.db, ids, 1, site.host, "worker-1", site.time())
+    site.db.execute("UPDATE jobs SET cancelling = 1 WHERE id = ?", (ids[0],))
+    claims.mark_committed(site.db, ids[1], 1)
+    looks, progress = [], claims.progress
+    monkeypatch.setattr(claims, "progress", lambda db, result: looks.append(result) or progress(db, result))
+    for _ in range(2):  # Both the supervisor and the worker hand back a batch that has run long.
+        settle(site, [AttemptResult(id, 1, 1, "unstarted") for id in ids])
+    cancelled, committed, *others = sandbox.jobs()
+    assert (cancelled["state"], cancelled["attempts"], committed["state"]) == ("cancelled", 0, "done")
+    assert others == [job | {"claim": 1, "host": site.host, "slot": "worker-1"} for job in before[2:]]
+    assert len(looks) == 2
+
+
 @settings(derandomize=True, max_examples=300, deadline=None, database=None)
 @given(
     st.lists(st.sampled_from(Outcome.__args__), max_size=30),

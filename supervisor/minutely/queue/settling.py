@@ -34,9 +34,8 @@ def settle(site: Context, results: Sequence[AttemptResult]) -> None:
         if returned := [result for result in results if result.outcome == "returned"]:
             claims.finish(db, returned)
             claims.keep_history(db, returned)
-        for result in results:
-            if result.outcome != "returned" and (job := claims.progress(db, result)):
-                _settle_one(site, result, job)
+        if len(returned) < len(results):
+            _settle_others(site, results)
         progress.keep(site, results)
         released = waits.pass_on(db, [result.job_id for result in results], site.time())
         if released > 1 or (released and not returned):  # A worker goes straight on to the next of a chain.
@@ -50,6 +49,22 @@ def release_claims(db: Database, now: float) -> None:
             if job := claims.progress(db, result):
                 _take_step(db, result, job, JobSpec(), now)
                 waits.pass_on(db, [result.job_id], now)
+
+
+def _settle_others(site: Context, results: Sequence[AttemptResult]) -> None:
+    """Those that have not returned. Hundreds may be unstarted, so they share a statement."""
+    unstarted: list[AttemptResult] = []
+    others: list[AttemptResult] = []
+    for result in results:
+        if result.outcome == "unstarted" and result.seconds is None:
+            unstarted.append(result)
+        elif result.outcome != "returned":
+            others.append(result)
+    if unstarted:
+        others += claims.hand_back(site.db, unstarted)
+    for result in others:
+        if job := claims.progress(site.db, result):
+            _settle_one(site, result, job)
 
 
 def _settle_one(site: Context, result: AttemptResult, job: claims.Progress) -> None:

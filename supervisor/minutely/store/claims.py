@@ -130,6 +130,16 @@ def finish(db: Database, results: Sequence[AttemptResult]) -> None:
     )
 
 
+def hand_back(db: Database, results: Sequence[AttemptResult]) -> list[AttemptResult]:
+    """The step of jobs that never started. Returns those that need a look first, such as the cancelled."""
+    sql = f"""UPDATE jobs SET state = 'waiting', attempts = attempts - 1, started_at = NULL,
+        finished_at = NULL WHERE {_OURS} AND cancelling = 0 AND committed = 0"""
+    if db.execute_set(db.render(sql), (int, int), [(r.job_id, r.claim) for r in results]) == len(results):
+        return []
+    standing = {(id, claim) for id, claim in db.query("SELECT id, claim FROM jobs WHERE state = 'running'")}
+    return [result for result in results if (result.job_id, result.claim) in standing]
+
+
 def take_step(db: Database, result: AttemptResult, step: Step, now: float) -> None:
     shorten = f"name = {SHORT_NAME}, " if step.state == "failed" else ""
     started = "" if result.outcome in ("unstarted", "postponed") and result.seconds is None else _NO_EXPIRY
