@@ -1,5 +1,6 @@
 """No value that an INSERT can store stops a tick, a slot or a listing. SEEDS=20 tries more of them."""
 
+import json
 import os
 import random
 import sqlite3
@@ -9,6 +10,7 @@ import pytest
 from click.testing import CliRunner
 
 from minutely.cli.main import tick as main
+from minutely.queue import dispatching
 
 JOBS = """
 from minutely import current, hook, job
@@ -139,3 +141,40 @@ def test_stray_rows_harm_only_themselves(make_site, seed):
         assert run(sandbox, *line.split()).exit_code == 0, line
     sandbox.advance("100d")
     assert not [line for line in sandbox.tick() if "Cannot" in line]
+
+
+@pytest.mark.parametrize("router", ["supervisor", "worker"])
+def test_a_row_whose_concurrency_key_an_enqueue_would_refuse_fails_with_the_cause(make_site, router):
+    nested = "@job(concurrency_key='{order[id]}')\ndef nested(order): pass"
+    sandbox = make_site(jobs={"mine": JOBS + nested})
+    rows = [
+        ("keyed", {"user": "x" * 500}, "A key is printable text of 1 to 500 characters"),
+        ("keyed", {"user": "a\0b"}, "A key is printable text"),
+        ("nested", {"order": {}}, "The concurrency key '{order[id]}' of nested needs 'id'"),
+        ("keyed", {}, "keyed needs the argument 'user'"),
+    ]
+    with sandbox.site.transaction() as tx:
+        sql = "INSERT INTO jobs (name, args) VALUES (?, ?)"
+        ids = [tx.insert(sql, (name, json.dumps(args))) for name, args, _ in rows]
+        sound = tx.insert(sql, ("keyed", '{"user": 7}'))
+    cleanup = sandbox.site.enqueue("sound", after=ids, even_if_failed=True)
+    for attempts in (1, 2):
+        sandbox.command("--wait" if router == "supervisor" else "--inline")
+        found = {job["id"]: job for job in sandbox.jobs()}
+        for id, (*_, cause) in zip(ids, rows, strict=True):
+            assert (found[id]["state"], found[id]["attempts"]) == ("failed", attempts)
+            assert cause in found[id]["error"]
+        assert found[sound]["state"] == found[cleanup]["state"] == "done"
+        assert len(sandbox.jobs("hook.told")) == attempts * len(rows)
+        assert run(sandbox, "retry", "--all").exit_code == 0
+
+
+@pytest.mark.sqlite_only
+@pytest.mark.parametrize("lanes", [["CAST(x'ff' AS TEXT)"], ["x'61'", "x'62'"]])
+def test_a_row_in_a_lane_that_reads_back_as_another_is_not_claimed_twice(make_site, lanes):
+    site = make_site(jobs={"mine": JOBS}).site
+    with site.transaction() as tx:
+        sql = "INSERT INTO jobs (name, queue, run_at, lane) VALUES ('sound', 'default', 1, {})"
+        ids = [tx.insert(sql.format(lane), ()) for lane in lanes]
+        assert [job.id for job in dispatching.reserve(site, len(ids))] == ids
+        assert len(dispatching.reserve(site, 3)) <= len(ids)

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from itertools import chain
 
 from minutely.errors import UsageError
@@ -121,23 +120,52 @@ def route(site: Context) -> bool:
     found: list[UnroutedJob] = []
     for lane in lanes.heads(db, first):
         found += lanes.unrouted(db, lane, max(now, time.time()), ROUTING_STEP - len(found))
-    if found:
-        lanes.route(db, [_routed(job, site.plan.jobs.get(job.name) or JobSpec(), now) for job in found])
+    routed, refused = [], {}
+    for job in found:
+        try:
+            routed.append(_routed(job, site.plan.jobs.get(job.name) or JobSpec(), now))
+        except UsageError as error:
+            refused[job.id] = str(error)
+    if routed:
+        lanes.route(db, routed)
+    if refused:
+        _fail(site, refused)
     return len(found) == ROUTING_STEP
 
 
 def _routed(job: UnroutedJob, spec: JobSpec, now: float) -> tuple[str, UnroutedJob]:
     job.priority = job.priority or spec.priority
     if spec.concurrency_key and job.concurrency_key is None:
-        with suppress(UsageError):  # The job fails, with the cause, when it is run.
-            job.concurrency_key = arguments.concurrency_key(
-                job.name, spec, arguments.decode_args(job.name, job.args)
-            )
+        job.concurrency_key = _declared_key(job, spec)
     if job.run_at == job.created_at:  # It was given no time, so it is due whatever a sandbox's clock says.
         job.run_at = min(job.run_at, now)
     if spec.expires and job.expires_at is None:
         job.expires_at = job.run_at + spec.expires
     return spec.queue, job
+
+
+def _declared_key(job: UnroutedJob, spec: JobSpec) -> str | None:
+    """Refuses a key that an enqueue would refuse, since the job must not run without one."""
+    try:
+        args = arguments.decode_args(job.name, job.args)
+        arguments.check_names(job.name, spec, args)
+    except UsageError:
+        return None  # The job fails, with the cause, when it is run.
+    return arguments.checked_key(arguments.concurrency_key(job.name, spec, args))
+
+
+def _fail(site: Context, causes: Mapping[int, str]) -> None:
+    """Fail these jobs for good, as a worker would. They stay unrouted, so that a retry is checked again."""
+    from minutely.queue.settling import settle
+
+    claim = time.time_ns()
+    with site.db.transaction() as db:
+        claims.claim(db, list(causes), claim, site.host, "", site.time())
+        ours = [job for job in claims.running(db) if job.id in causes and job.claim == claim]
+        results = [job.result("raised") for job in ours]
+        for result in results:
+            result.error, result.hopeless = site.redact(causes[result.job_id]), True
+        settle(site, results)
 
 
 def has_work(site: Context) -> bool:

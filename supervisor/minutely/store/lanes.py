@@ -67,7 +67,7 @@ _LEVEL = "queue = ? AND priority = ? AND lane"
 # A step in the index for each lane, as with _HEAD, but in one statement.
 _LATER_HEADS = f"""WITH RECURSIVE later (name) AS (SELECT CAST(? AS TEXT) UNION ALL
         SELECT (SELECT lane {_FIRST.format(f"{_LEVEL} > later.name")}) FROM later WHERE name IS NOT NULL)
-    SELECT {columns(Head)} FROM jobs WHERE id <> ?
+    SELECT {columns(Head)} FROM jobs WHERE id <> ? AND id <> ?
     AND id IN (SELECT (SELECT id {_FIRST.format(f"{_LEVEL} = later.name")}) FROM later)"""
 _DUE = "FROM jobs WHERE state = 'waiting' AND queue = ? AND priority = ? AND lane = ? AND run_at <= ?"
 _TAKEN = "SELECT concurrency_key FROM jobs WHERE state = 'running' AND concurrency_key IS NOT NULL"
@@ -100,8 +100,9 @@ def levels(db: Database, first: Head) -> Iterator[list[Head]]:
     head: Head | None = first
     while head:
         level, which = [head], (head.queue, head.priority)
-        if beside := db.row(Head, _HEAD.format(f"{_LEVEL} > ?"), (*which, head.lane)):
-            level += [beside, *db.rows(Head, _LATER_HEADS, (beside.lane, *which, beside.id, *which))]
+        beside = db.row(Head, _HEAD.format(f"{_LEVEL} > ?"), (*which, head.lane))
+        if beside and beside.id != head.id:  # A stray lane reads back as another, and may be met again.
+            level += [beside, *db.rows(Head, _LATER_HEADS, (beside.lane, *which, head.id, beside.id, *which))]
         yield level
         head = db.row(Head, _HEAD.format("queue = ? AND priority < ?"), which)
 
