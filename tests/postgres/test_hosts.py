@@ -83,6 +83,35 @@ def test_a_claim_passes_over_what_another_has_locked(make_host):
     assert taken == [ids[:3], ids[3:]]
 
 
+@pytest.mark.parametrize(
+    ("before", "change", "most", "expected"),
+    [
+        ("WITH RECURSIVE", "state = 'waiting' WHERE id = 2", 9, [1, 2, 3, 4]),  # Its lane gets a new head.
+        ("AS args", "lane = '', run_at = 0 WHERE id = 3", 3, [3, 1, 4]),  # An enqueue gathers into it.
+        ("AS args", "queue = '', concurrency_key = NULL WHERE id = 3", 3, [1, 4]),  # So does plain SQL.
+    ],
+)
+def test_a_job_that_changes_while_lanes_are_read_is_taken_once_and_with_its_key(
+    make_host, monkeypatch, before, change, most, expected
+):
+    site, other = make_host().site, make_host().site
+    for key in "abbc":
+        site.enqueue("quick", concurrency_key=key)
+    site.db.execute("UPDATE jobs SET lane = concurrency_key WHERE id > 1")
+    site.db.execute("UPDATE jobs SET state = 'cancelled' WHERE id = 2")
+    changes, query = [], site.db.query
+
+    def change_first(sql, params=()):
+        if changes and before in sql:
+            other.db.execute(changes.pop())
+        return query(sql, params)
+
+    monkeypatch.setattr(site.db, "lock", lambda _: changes.append(f"UPDATE jobs SET {change}"))
+    monkeypatch.setattr(site.db, "query", change_first)
+    with site.db.transaction():
+        assert [job.id for job in dispatching.reserve(site, most)] == expected
+
+
 def test_statistics_from_an_empty_queue_do_not_make_routing_quadratic(make_host, monkeypatch):
     site = make_host().site
     rows = "INSERT INTO jobs (name, queue, state) SELECT 'quick', ?, ? FROM generate_series(1, 1000)"

@@ -176,5 +176,6 @@ def test_a_row_in_a_lane_that_reads_back_as_another_is_not_claimed_twice(make_si
     with site.transaction() as tx:
         sql = "INSERT INTO jobs (name, queue, run_at, lane) VALUES ('sound', 'default', 1, {})"
         ids = [tx.insert(sql.format(lane), ()) for lane in lanes]
-        assert [job.id for job in dispatching.reserve(site, len(ids))] == ids
-        assert len(dispatching.reserve(site, 3)) <= len(ids)
+        for most in range(1, 9):
+            taken = [job.id for job in dispatching.reserve(site, most)]
+            assert taken == ids[: len(taken)]

@@ -67,7 +67,7 @@ _LEVEL = "queue = ? AND priority = ? AND lane"
 # A step in the index for each lane, as with _HEAD, but in one statement.
 _LATER_HEADS = f"""WITH RECURSIVE later (name) AS (SELECT CAST(? AS TEXT) UNION ALL
         SELECT (SELECT lane {_FIRST.format(f"{_LEVEL} > later.name")}) FROM later WHERE name IS NOT NULL)
-    SELECT {columns(Head)} FROM jobs WHERE id <> ? AND id <> ?
+    SELECT {columns(Head)} FROM jobs WHERE id <> ?
     AND id IN (SELECT (SELECT id {_FIRST.format(f"{_LEVEL} = later.name")}) FROM later)"""
 _DUE = "FROM jobs WHERE state = 'waiting' AND queue = ? AND priority = ? AND lane = ? AND run_at <= ?"
 _TAKEN = "SELECT concurrency_key FROM jobs WHERE state = 'running' AND concurrency_key IS NOT NULL"
@@ -100,9 +100,8 @@ def levels(db: Database, first: Head) -> Iterator[list[Head]]:
     head: Head | None = first
     while head:
         level, which = [head], (head.queue, head.priority)
-        beside = db.row(Head, _HEAD.format(f"{_LEVEL} > ?"), (*which, head.lane))
-        if beside and beside.id != head.id:  # A stray lane reads back as another, and may be met again.
-            level += [beside, *db.rows(Head, _LATER_HEADS, (beside.lane, *which, head.id, beside.id, *which))]
+        if beside := db.row(Head, _HEAD.format(f"{_LEVEL} > ?"), (*which, head.lane)):
+            level += [beside, *db.rows(Head, _LATER_HEADS, (beside.lane, *which, beside.id, *which))]
         yield level
         head = db.row(Head, _HEAD.format("queue = ? AND priority < ?"), which)
 
@@ -133,7 +132,8 @@ def ready(
         firsts = _ready_among(db, aside, now, locking) if each == 1 else {}
         for head in aside:
             found += [firsts[head.id]] if head.id in firsts else from_lane(head, each)
-        found = sorted(found, key=_by_age)[:limit]
+        # A job is met twice if its lane is a stray, or if another host has changed the lanes meanwhile.
+        found = sorted({job.id: job for job in found}.values(), key=_by_age)[:limit]
     if in_a_row:
         return found
     first_of_key: dict[int | str, ReadyJob] = {}
@@ -143,8 +143,8 @@ def ready(
 
 
 def _ready_among(db: Database, heads: Sequence[Head], now: float, locking: Locking) -> dict[int, ReadyJob]:
-    start, end = db.render(f"{_READY} AND {{unindexed:state = 'waiting'}}"), db.render(locking)
-    sql = f"{start} AND id IN ({', '.join(str(head.id) for head in heads)}) {end}"
+    ready = db.render(f"{_READY} AND {{unindexed:state = 'waiting' AND queue <> ''}}")
+    sql = f"{ready} AND id IN ({', '.join(str(head.id) for head in heads)}) {db.render(locking)}"
     return {job.id: job for job in db.rows(ReadyJob, sql, (now, now))} if heads else {}
 
 
