@@ -9,7 +9,7 @@ import msgspec
 from minutely.problems import Problem
 from minutely.site.context import Context
 from minutely.state.files import PASS_MEMORY, PASS_PROBLEMS
-from minutely.system.files import read_file, replace_file
+from minutely.system.files import overwrite_file, read_file
 
 
 class Doubt(msgspec.Struct):
@@ -66,7 +66,8 @@ class Memory(msgspec.Struct, dict=True):
     def save(self, state: Path) -> None:
         if (content := msgspec.json.encode(self)) != self.__dict__["saved"]:
             with suppress(OSError):
-                replace_file(state / PASS_MEMORY, content)
+                # It may change with each pass, and ext4 flushes a file that is renamed over another.
+                overwrite_file(state / PASS_MEMORY, content)
                 self.__dict__["saved"] = content
 
 
