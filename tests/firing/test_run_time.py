@@ -97,6 +97,7 @@ def test_a_bad_one_is_refused_and_leaves_the_good_one(make_site):
         ("a", "digest", {"cron": "@reboot"}, "@reboot"),
         ("a", "digest", {}, "exactly one of cron"),
         ("a", "digest", {"every": "1h", "timezone": "Asia/Tokio"}, "timezone"),
+        ("a", "digest", {"every": "1h", "timezone": ""}, "timezone is empty"),
         ("a", "digest", {"every": "1h", "calendar": "none"}, "no calendar"),
         ("a", "digest", {"every": "1h", "command": "true"}, "takes no command"),
         ("a", "digest", {"every": "1h", "jiter": "1m"}, "jitter"),
@@ -110,6 +111,9 @@ def test_a_bad_one_is_refused_and_leaves_the_good_one(make_site):
             site.schedule(name, job, **keys)
     with pytest.raises(UsageError, match="Remove it there"):
         site.unschedule("nightly")
+    for prefix in (7, None):
+        with pytest.raises(UsageError, match="prefix is text"):
+            site.schedules(prefix)
     assert site.schedules() == good
 
 

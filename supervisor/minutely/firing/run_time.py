@@ -92,6 +92,8 @@ def _checked(
         raise UsageError("tick.toml or the code has a trigger of that name.")
     if foreign := keys.keys() & _ONLY_FOR_COMMANDS:
         raise UsageError(f"it takes no {min(foreign)}. It names a job, and that has the options it declares.")
+    if empty := [key for key, value in keys.items() if value == ""]:  # As from a form that was left blank.
+        raise UsageError(f"{empty[0]} is empty. Give a value, or None for the default.")
     site.spec(job)  # It notices an edit, and refuses an unknown job.
     plan = site.plan
     given = {"from" if key == "from_" else key: value for key, value in keys.items() if value is not None}
@@ -151,6 +153,8 @@ def remove(site: Context, name: str) -> bool:
 
 def listed(site: Context, prefix: str) -> list[Schedule]:
     """Those whose names start with `prefix`, by name."""
+    if not isinstance(prefix, str):
+        raise UsageError(f"A prefix is text, not {prefix!r:.60}.")
     if prefix and not re.fullmatch(NAME, prefix):
         return []
     paused, zone, found = holds.held(site.db, "trigger"), site.zone, []
