@@ -9,7 +9,7 @@ import pytest
 
 from minutely import JobFailed, UsageError
 from minutely.queue.settling import release_claims, settle
-from minutely.store import claims
+from minutely.store import claims, waits
 from minutely.supervision import retention
 from process_support import JOBS, kill, open_gate, quiet_tick, reaches, started, status
 
@@ -39,6 +39,13 @@ STEPS = {
             with current().transaction():
                 pass
             raise ValueError
+
+        @job(attempts=2, backoff="1h")
+        def load(path, then):
+            if not current().saved:
+                current().checkpoint(path)
+                raise {"snooze": Snooze("1h"), "raise": ValueError(), "fail": Fail("broken")}[then]
+            return [path, current().saved]
 
         @job(expires="10m", backoff="1h")
         def fresh(then=None):
@@ -134,6 +141,17 @@ def test_a_clean_up_waits_again_for_a_parent_that_is_retried(box):
     assert states(box) == ["waiting", "done", "waiting"]
 
 
+def test_a_clean_up_that_is_released_but_has_not_run_waits_for_a_retried_parent(box):
+    site = box.site
+    [parent] = parts(box, 1)
+    clean = site.enqueue("merge", after=parent, even_if_failed=True, priority=5, expires="1h")
+    site.job(parent).cancel()
+    site.job(parent).retry()
+    box.advance("2h")
+    box.drain()
+    assert box.result(clean) == [0]
+
+
 @pytest.mark.parametrize("how", ["cancel", "dismiss", "routine", "expire", "before"])
 def test_giving_a_parent_up_cancels_its_line_and_runs_the_clean_up(box, how):
     site = box.site
@@ -157,7 +175,7 @@ def test_giving_a_parent_up_cancels_its_line_and_runs_the_clean_up(box, how):
         ["cancelled"],
         "It waited for job 2, which was cancelled.",
     )
-    with pytest.raises(JobFailed):
+    with pytest.raises(JobFailed, match=r"was cancelled\. It waited for job 3"):
         site.job(last).wait()
 
 
@@ -214,6 +232,71 @@ def test_a_key_gathers_parents_and_does_not_unblock(box):
         box.drain()
         assert site.job(child).state == expected
     assert box.result(child) == [1, 2]
+
+
+@pytest.mark.parametrize("lenient", [False, True])
+def test_of_two_enqueues_with_one_key_and_parent_the_newer_says_if_it_may_fail(box, lenient):
+    (box.root / "break-0").touch()
+    ids = parts(box, 2)
+    box.drain()
+    for flag in (not lenient, lenient):
+        box.site.enqueue("merge", key="k", after=ids, even_if_failed=flag)
+    box.drain()
+    assert states(box) == ["failed", "done", "done" if lenient else "waiting"]
+
+
+@pytest.mark.parametrize("then", ["snooze", "raise", "fail"])
+def test_a_key_never_gives_other_args_to_a_job_with_a_checkpoint(box, then):
+    site = box.site
+    first = site.enqueue("load", {"path": "a", "then": then}, key="k")
+    box.drain()
+    if then == "fail":
+        site.job(first).retry()
+    second, third = (site.enqueue("load", {"path": path, "then": "snooze"}, key="k") for path in "bc")
+    for _ in range(2):
+        box.advance("2h")
+        box.drain()
+    assert (box.result(first), box.result(second), third) == (["a", "a"], ["c", "c"], second)
+
+
+@pytest.mark.parametrize("then", ["done", "cancelled"])
+@pytest.mark.parametrize("by_sql", [False, True])
+def test_the_follow_up_of_a_job_that_is_blocked_again_is_blocked_too(box, then, by_sql):
+    site = box.site
+    parent = site.job(site.enqueue("part", queue="own"))
+    parent.cancel()
+    args = {"path": "a", "then": "snooze"}
+    first = site.enqueue("load", args, key="k", after=parent, even_if_failed=True)
+    box.drain()
+    with site.transaction() as tx:
+        tx.execute("INSERT INTO holds (kind, name, since) VALUES ('queue', 'own', 0)")
+        parent.retry()
+        if by_sql:
+            tx.execute(
+                "INSERT INTO jobs (name, args, unique_key) VALUES ('load', ?, 'k')", (json.dumps(args),)
+            )
+        else:
+            tx.enqueue("load", args, key="k")
+    box.advance("2h")
+    box.drain()
+    assert ([job["earliest_at"] is not None for job in box.jobs("load")], waits.parents(site.db, 3)) == (
+        [True, True],
+        [],
+    )
+    (parent if then == "done" else site.job(first)).cancel()
+    for _ in range(2):
+        box.advance("2h")
+        box.drain()
+    assert states(box)[1:] == [then, "done"]
+
+
+def test_a_command_that_fails_for_some_jobs_names_only_those(box):
+    [parent] = parts(box, 1)
+    blocked = box.site.enqueue("merge", after=box.site.enqueue("part"))
+    box.site.job(parent).cancel()
+    said = box.command("retry", parent, blocked, 9).stderr
+    assert "retried; job 3 is waiting for other jobs, job 9 does not exist." in said
+    assert "as in --after 7,8,9" in box.command("enqueue", "merge", "--after", "1-3").stderr
 
 
 def test_a_blocked_job_is_explained_and_is_neither_overdue_nor_waited_for(box):
@@ -320,6 +403,27 @@ def test_a_job_that_is_too_late_to_start_is_cancelled_with_the_reason(make_site)
     box.advance("1h")
     box.drain()
     assert site.job(1).state == "done"
+
+
+@pytest.mark.parametrize(("first", "second"), [(True, True), (True, False), (False, True), (False, False)])
+def test_a_job_past_its_deadline_frees_its_key_before_any_tick(box, first, second):
+    site = box.site
+    site.enqueue("merge", after=site.enqueue("fresh", key="k", once=first))
+    box.advance("1h")
+    site.enqueue("fresh", key="k", once=second)
+    box.drain()
+    assert states(box) == ["cancelled", "cancelled", "done"]
+
+
+def test_a_retry_runs_a_job_past_its_deadline_whether_or_not_a_tick_has_seen_it(box):
+    for ticks in (False, True):
+        job = box.site.job(box.site.enqueue("fresh"))
+        box.advance("1h")
+        if ticks:
+            box.drain()
+        assert (job.retry(), job.error) == (True, None)
+        box.drain()
+        assert job.state == "done"
 
 
 def test_a_job_that_has_started_no_longer_expires(box):

@@ -142,7 +142,9 @@ class Handle(Generic[Result]):
 
     def _outcome(self, job: Standing) -> Result:
         if job.state != "done":
-            what = "was cancelled." if job.state == "cancelled" else f"failed: {first_line(job.error)}"
+            what = f"failed: {first_line(job.error)}"
+            if job.state == "cancelled":  # The error of a job that has run is that of an attempt.
+                what = f"was cancelled. {first_line(job.error) if job.claim is None else ''}".rstrip()
             failure = JobFailed(f"Job {job.id} ({job.name}) {what}")
             failure.id, failure.state, failure.error = job.id, job.state, job.error
             raise failure

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -48,15 +49,22 @@ def _chosen(ids: tuple[int, ...], every: bool, match: dict[str, Any], *states: s
     return stored.Filter(ids, () if ids else states, **match)
 
 
-def _report(site: Site, ids: tuple[int, ...], count: int, done: str, rule: str) -> None:
-    """Say how many jobs it was `done` to. Fail, with the `rule`, if that is fewer than were named."""
+def _mend(
+    site: Site, which: stored.Filter, act: Callable[[Site, stored.Filter], int], done: str, rule: str
+) -> None:
+    """Act, and say how many jobs it was `done` to. Fail, with the `rule`, if more were named."""
+    ids = which.ids
+    with site.db.transaction() as db:
+        before = {job.id: job for job in stored.find(db, stored.Filter(ids))} if ids else {}
+        count = act(site, which)
+        after = {job.id: job for job in stored.find(db, stored.Filter(ids))} if ids else {}
     if count or not ids:
         click.echo(f"{done} {count} job{'' if count == 1 else 's'}.")
     if count < len(set(ids)):
-        found = stored.find(site.db, stored.Filter(ids))
-        states = {job.id: "waiting for other jobs" if job.is_blocked else job.state for job in found}
+        states = {id: "waiting for other jobs" if job.is_blocked else job.state for id, job in after.items()}
+        left = [id for id in ids if before.get(id) == after.get(id)] or ids
         facts = ", ".join(
-            f"job {id} {f'is {states[id]}' if id in states else 'does not exist'}" for id in ids
+            f"job {id} {f'is {states[id]}' if id in states else 'does not exist'}" for id in left
         )
         raise MinutelyError(f"{rule}; {facts}.")
 
@@ -104,7 +112,8 @@ def enqueue(site: Site, name: str, args: str, after: tuple[str, ...], **options:
     site.spec(name)
     if after or options["even_if_failed"]:
         ids = " ".join(after).replace(",", " ").split()
-        if not ids:  # A shell variable that is empty by mistake must not start the job early.
+        # A shell variable that is empty by mistake must not start the job early.
+        if not (ids and all(id.isdecimal() for id in ids)):
             raise UsageError("Give the ids of the jobs to wait for, as in --after 7,8,9.")
         options["after"] = [ID(id) for id in ids]
     click.echo(site.enqueue(name, arguments.decode_args(name, data), **options))
@@ -213,8 +222,8 @@ def retry(site: Site, ids: tuple[int, ...], every: bool, **match: Any) -> None:
       tick retry 42
       tick retry --name welcome
     """
-    count = mending.retry(site, _chosen(ids, every, match, "failed"))
-    _report(site, ids, count, "Retrying", "Only a failed or cancelled job whose key is free can be retried")
+    rule = "Only a failed or cancelled job whose key is free can be retried"
+    _mend(site, _chosen(ids, every, match, "failed"), mending.retry, "Retrying", rule)
 
 
 @click.command()
@@ -228,8 +237,8 @@ def cancel(site: Site, ids: tuple[int, ...], every: bool, **match: Any) -> None:
       tick cancel 42
       tick cancel --queue imports
     """
-    count = mending.cancel(site, _chosen(ids, every, match), site.wake)
-    _report(site, ids, count, "Cancelled", "Only a waiting or running job can be cancelled")
+    rule = "Only a waiting or running job can be cancelled"
+    _mend(site, _chosen(ids, every, match), partial(mending.cancel, wake=site.wake), "Cancelled", rule)
 
 
 @click.command()
@@ -242,5 +251,5 @@ def dismiss(site: Site, ids: tuple[int, ...], every: bool, **match: Any) -> None
     Example:
       tick dismiss 42
     """
-    count = mending.dismiss(site, _chosen(ids, every, match))
-    _report(site, ids, count, "Dismissed", "Only a failed job can be dismissed, and only once")
+    rule = "Only a failed job can be dismissed, and only once"
+    _mend(site, _chosen(ids, every, match), mending.dismiss, "Dismissed", rule)

@@ -12,7 +12,7 @@ from minutely.site.cluster import cluster
 from minutely.slots.in_flight import so_far
 from minutely.slots.slot import Slots
 from minutely.state import ticks
-from minutely.store import claims, holds, jobs, lanes, triggers, waits
+from minutely.store import claims, holds, jobs, keys, lanes, triggers, waits
 from minutely.store.db.database import lock_timeout
 from minutely.times import iso
 
@@ -109,8 +109,8 @@ def _queues(site: Site) -> list[dict[str, Any]]:
         queue = queues.setdefault(name, {"name": name} | dict.fromkeys(_FIGURES, 0))
         for lane in lanes.heads(db, first):
             queue["ready"] += lanes.depth(db, lane, until=now)
-            queue["later"] += lanes.depth(db, lane, after=now, until=waits.BLOCKED_UNTIL - 1)
-            queue["blocked"] += lanes.depth(db, lane, after=waits.BLOCKED_UNTIL - 1, until=float("inf"))
+            queue["later"] += lanes.depth(db, lane, after=now, until=keys.BLOCKED_UNTIL - 1)
+            queue["blocked"] += lanes.depth(db, lane, after=keys.BLOCKED_UNTIL - 1, until=float("inf"))
             waited = round(now - max(lane.run_at, lane.created_at), 3)
             queue["oldest_wait"] = max(queue["oldest_wait"], waited)
         if first.queue or "waiting_for" not in queue:

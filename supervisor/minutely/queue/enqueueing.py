@@ -11,7 +11,7 @@ import msgspec
 from minutely import times
 from minutely.config.sections import PRIORITY_LIMIT, check_name
 from minutely.errors import UsageError
-from minutely.queue import arguments, outer
+from minutely.queue import arguments, outer, watching
 from minutely.site.context import Context, calling_job
 from minutely.site.frameworks import FRAMEWORKS
 from minutely.site.plan import JobSpec
@@ -112,7 +112,7 @@ def _store(site: Context, job: NewJob, after: After | None, notify: Notify, id: 
             bell.ring(site.workers_bell)  # An idle worker wakes while we sync, and is next at the write lock.
         states = waits.lock_parents(db, after.parents) if after else {}
         if isinstance(job, KeyedJob):
-            id, is_changed = _gather(db, job, id)
+            id, is_changed = _gather(site, job, id)
             after = after if is_changed else None
             if after and (circle := waits.descendants(db, id).intersection(after.parents)):
                 raise UsageError(
@@ -128,7 +128,7 @@ def _store(site: Context, job: NewJob, after: After | None, notify: Notify, id: 
 def _reserve(db: Database, job: NewJob, after: After | None) -> int:
     """The id that a job will have when it is stored: a new one, or that of the job that has its key now."""
     if isinstance(job, KeyedJob) and (found := keys.latest(db, job.name, job.unique_key)):  # noqa: SIM102
-        if found.once or job.once or found.state == "waiting":
+        if (found.once or job.once or found.gathers) and not found.is_too_late(job.created_at):
             return found.id
     id = reservations.new_id(db)
     if after and (last := max(after.parents)) >= id:  # A lower one may itself be only reserved so far.
@@ -136,14 +136,17 @@ def _reserve(db: Database, job: NewJob, after: After | None) -> int:
     return id
 
 
-def _gather(db: Database, new: KeyedJob, reserved: int) -> tuple[int, bool]:
+def _gather(site: Context, new: KeyedJob, reserved: int) -> tuple[int, bool]:
     """The id of the job that stands for `new`, perhaps itself, and whether it has taken the new args."""
-    id = 0
+    db, id = site.db, 0
     while not id:  # On PostgreSQL another process may add or claim a job between two statements.
         found = keys.latest(db, new.name, new.unique_key)
-        if found and (found.once or new.once):
+        if found and found.is_too_late(new.created_at):  # It will never run, though no tick has said so yet.
+            watching.tell_watchers(site)
+            jobs.expire(db, new.created_at, jobs.Filter([found.id]))
+        elif found and (found.once or new.once):
             return found.id, False
-        if found and found.state == "waiting":
+        elif found and found.gathers:
             found.run_at, found.priority = min(found.run_at, new.run_at), max(found.priority, new.priority)
             id = found.id if keys.gather(db, found, new.args, new.concurrency_key, new.expires_at) else 0
         else:

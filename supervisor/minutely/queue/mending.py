@@ -36,4 +36,4 @@ def expire(site: Context) -> int:
         return 0
     with site.db.transaction() as db:
         watching.tell_watchers(site)
-        return jobs.expire(db, site.time())
+        return jobs.expire(db, site.time(), Filter())

@@ -206,8 +206,11 @@ def retry(db: Database, which: Filter, now: float) -> int:
     where, params = which.where()
     again = """UPDATE jobs SET state = 'waiting', run_at = ?, finished_at = NULL, forgiven = attempts,
         queue = substr(CAST(queue AS TEXT), 1, 500),
+        error = CASE WHEN state = 'failed' OR claim IS NOT NULL THEN error END,
         expires_at = NULL, cancelling = 0, dismissed = 0 WHERE (state = 'failed' OR state = 'cancelled')"""
     with db.transaction():
+        too_late = f"{_EXPIRING} AND expires_at <= ?"  # No tick has cancelled it yet, but it would not start.
+        db.execute(f"UPDATE jobs SET expires_at = NULL WHERE {too_late} AND {where}", [now, *params])
         count = make_ready(db, which, now)
         tied = waits.tied(db, f"(state = 'failed' OR state = 'cancelled') AND {where}", params)
         count += db.execute(f"{again} AND unique_key IS NULL AND {where}", [now, *params])
@@ -240,16 +243,18 @@ def next_expiry(db: Database) -> float | None:
     return at
 
 
-def expire(db: Database, now: float) -> int:
-    """Cancel the jobs that are too late to start."""
+def expire(db: Database, now: float, which: Filter) -> int:
+    """Cancel those of these jobs that are too late to start."""
+    where, params = which.where()
     error = "It expired: it had not started by its deadline."
     with db.transaction():
         count = db.execute(
             f"""UPDATE jobs SET state = 'cancelled', finished_at = ?, error = ?
-            WHERE {_EXPIRING} AND expires_at <= ?""",
-            (now, error, now),
+            WHERE {_EXPIRING} AND expires_at <= ? AND {where}""",
+            (now, error, now, *params),
         )
-        waits.pass_on(db, waits.tied(db, "finished_at = ? AND error = ?", (now, error)), now)
+        expired = waits.tied(db, f"finished_at = ? AND error = ? AND {where}", (now, error, *params))
+        waits.pass_on(db, expired, now)
         return count
 
 

@@ -1,7 +1,8 @@
 """Jobs that wait for others. A row of `job_waits` ties a job to one parent, and is `pending` until that ends.
 
 A job with a pending row is blocked: its `run_at` is the end of time, so no search for ready jobs meets it,
-and its own time is kept in `earliest_at`.
+and its own time is kept in `earliest_at`. A row whose `place` is -1 ties a key's follow-up to the job that it
+follows, which is none of the parents that it was given.
 
 On a server, whoever adds a row holds a lock on the parent, and whoever clears one holds a lock on the child.
 So a parent cannot end unseen as its child is added, and of two last parents the later sees the earlier.
@@ -33,7 +34,6 @@ TABLES = [
     "CREATE INDEX job_waits_of_job ON job_waits (job_id, pending, place)",
 ]
 
-BLOCKED_UNTIL = 99_999_999_999
 _IS_BLOCKED = "{unindexed:earliest_at IS NOT NULL AND state = 'waiting'}"
 OWN_TIME = "run_at = COALESCE(earliest_at, run_at), earliest_at = NULL"
 """SQL to SET on a job that ends, and may have been blocked."""
@@ -89,7 +89,9 @@ def add(db: Database, id: int, after: After, states: dict[int, str], now: float)
     first = db.value("SELECT count(*) FROM job_waits WHERE job_id = ?", (id,))
     db.execute_set(
         """INSERT INTO job_waits (parent_id, job_id, place, even_if_failed, pending) VALUES (?, ?, ?, ?, ?)
-        ON CONFLICT (parent_id, job_id) DO NOTHING""",
+        ON CONFLICT (parent_id, job_id) DO UPDATE SET even_if_failed = excluded.even_if_failed,
+        place = CASE WHEN job_waits.place < 0 THEN excluded.place ELSE job_waits.place END,
+        pending = CASE WHEN excluded.pending = 1 THEN 1 ELSE job_waits.pending END""",
         (int,) * 5,
         [
             (parent, id, place, int(after.even_if_failed), int(states[parent] not in met))
@@ -163,18 +165,23 @@ def _cancel_orphans(db: Database, rows: str, ends: Params, now: float) -> list[i
 
 
 def revive(db: Database, ids: Sequence[int]) -> None:
-    """Of these jobs, those that wait again are waited for again, and wait for their own parents."""
+    """Of these jobs, those that wait again are waited for again, and wait for their own parents.
+
+    A child that was released, and is still in the queue, is blocked again.
+    """
+    children: list[int] = []
     for some, ends in _groups(ids):
         waits = f"EXISTS ({_PARENT} AND state = 'waiting')"
         db.execute(f"UPDATE job_waits SET pending = 1 WHERE parent_id {some} AND {waits}", ends)
-    _block(db, ids)
+        children += db.values(f"SELECT job_id FROM job_waits WHERE parent_id {some} AND {waits}", ends)
+    _block(db, [*ids, *children])
 
 
 def _block(db: Database, ids: Sequence[int]) -> None:
     unblocked = db.render("{unindexed:state = 'waiting' AND earliest_at IS NULL}")
     for some, ends in _groups(ids):
         db.execute(
-            f"""UPDATE jobs SET earliest_at = run_at, run_at = {BLOCKED_UNTIL}
+            f"""UPDATE jobs SET earliest_at = run_at, run_at = {keys.BLOCKED_UNTIL}
             WHERE id {some} AND {unblocked} AND EXISTS ({_PENDING})""",
             ends,
         )
@@ -187,7 +194,7 @@ def tied(db: Database, where: str, params: Sequence[object]) -> list[int]:
 
 
 def parents(db: Database, id: int) -> list[int]:
-    return db.values("SELECT parent_id FROM job_waits WHERE job_id = ? ORDER BY place", (id,))
+    return db.values("SELECT parent_id FROM job_waits WHERE job_id = ? AND place >= 0 ORDER BY place", (id,))
 
 
 def awaited(db: Database, id: int, most: int) -> tuple[int, list[Parent]]:
