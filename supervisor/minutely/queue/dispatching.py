@@ -89,8 +89,12 @@ def reserve(site: Context, most: int, wanted: Mapping[str, int] = {}) -> list[Re
         return []
     # Who counts against a limit, a rate or a key must see all earlier claims, and may pass over no job.
     site.db.lock("limits")
-    current = admission.waiting_queues(site) if site.plan.rates else waiting
-    return _ready(site, current, most, wanted, True, "{for_update}")
+    while True:
+        taken = lanes.taken_keys(site.db)
+        found = _ready(site, admission.waiting_queues(site), most, wanted, True, "{for_update}")
+        # A key that was freed during this look may have older jobs in a lane that had been read by then.
+        if taken.isdisjoint(job.concurrency_key for job in found):
+            return found
 
 
 def claim(site: Context, batch: Sequence[ReadyJob], claim: int, slot: str) -> None:
@@ -107,7 +111,9 @@ def set_crowds_aside(site: Context) -> bool:
     for first in list(lanes.first_heads(db)) if lanes.any_key_is_taken(db) else ():
         for lane, *_ in lanes.levels(db, first):
             if lane.queue != UNROUTED and (crowding := lanes.crowding_keys(db, lane, now)):
-                return lanes.set_aside(db, lane, crowding, now, ASIDE_STEP) > 0
+                with db.transaction():
+                    db.lock("limits")  # A claim must not miss the jobs that are between two lanes.
+                    return lanes.set_aside(db, lane, crowding, now, ASIDE_STEP) > 0
     return False
 
 

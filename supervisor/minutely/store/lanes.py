@@ -121,7 +121,7 @@ def ready(
 
     found = [] if level[0].lane else from_lane(level[0], limit)
     if level[-1].lane:
-        taken = set(db.values(_TAKEN))
+        taken = taken_keys(db)
         aside = sorted((head for head in level if head.lane and head.lane not in taken), key=_by_age)[:limit]
         # No job may overtake the backlog of its own key.
         backlogs = {head.lane: _by_age(head) for head in aside}
@@ -150,6 +150,10 @@ def _ready_among(db: Database, heads: Sequence[Head], now: float, locking: Locki
 
 def _by_age(job: Head | ReadyJob) -> tuple[float, int]:
     return job.run_at, job.id
+
+
+def taken_keys(db: Database) -> set[str]:
+    return set(db.values(_TAKEN))
 
 
 def any_key_is_taken(db: Database) -> bool:
