@@ -63,6 +63,7 @@ class RetryState(NamedTuple):
     cancelling: bool = False
     advanced: bool = False
     """Whether this attempt has moved the checkpoint."""
+    snoozed_before: bool = False
 
 
 class Step(NamedTuple):
@@ -80,7 +81,8 @@ def next_step(result: AttemptResult, job: RetryState, chance: float) -> Step:
     if result.outcome == "cancelled" or job.cancelling:
         return Step("cancelled", refund=result.outcome == "unstarted")
     if result.holds_queue:  # The hold alone keeps it waiting, so that lifting the hold frees it too.
-        return Step("waiting", 0, refund=True)
+        # One that is refused again goes to the back, or it could keep every other job waiting for ever.
+        return Step("waiting", 0 if job.snoozed_before else None, refund=True)
     if free:
         return Step(
             "waiting", result.delay if result.outcome in ("snoozed", "postponed") else None, refund=True

@@ -117,6 +117,23 @@ def test_a_snooze_can_hold_its_whole_queue(make_site, resumed):
     assert [job["state"] for job in sandbox.jobs()] == ["done"] * 3
 
 
+def test_a_job_that_snoozes_its_queue_keeps_its_place_but_not_for_ever(make_site):
+    source = """
+        from minutely import Snooze, job
+
+        @job(concurrency_key="customer")
+        def deliver(refused=False):
+            if refused:
+                raise Snooze("5m", queue=True)
+    """
+    sandbox = make_site(jobs={"work": source})
+    sandbox.site.enqueue_many("deliver", [{"refused": True}, {}])
+    for state in ("waiting", "waiting", "done"):
+        sandbox.advance("6m")
+        sandbox.drain()
+        assert [job["state"] for job in sandbox.jobs()] == ["waiting", state]
+
+
 def test_status_names_each_other_reason_to_wait(make_site):
     sandbox = make_site("[queues.narrow]\nlimit = 1", JOBS)
     site = sandbox.site

@@ -90,7 +90,7 @@ def _settle_one(site: Context, result: AttemptResult, job: claims.Progress) -> N
 
 def _take_step(db: Database, result: AttemptResult, job: claims.Progress, spec: JobSpec, now: float) -> str:
     flags = job.kills > 0, bool(job.committed), bool(job.cancelling), job.advanced_in == result.claim
-    state = RetryState(job.used, spec.attempts, spec.backoff, *flags)
+    state = RetryState(job.used, spec.attempts, spec.backoff, *flags, job.snoozes > 0)
     chance = os.urandom(1)[0] / 256  # Importing `random` would add to each worker and supervisor.
     step = next_step(result, state, chance)
     claims.take_step(db, result, step, now)

@@ -37,6 +37,7 @@ class Progress(Tolerant):
     committed: int
     cancelling: int
     kills: int
+    snoozes: int
     postponed: int
     """How often the host has cut this attempt short."""
     advanced_in: int | None
@@ -111,6 +112,7 @@ def progress(db: Database, result: AttemptResult) -> Progress | None:
     sql = f"""SELECT name, unique_key, attempts - forgiven AS used, committed, cancelling,
             (SELECT count(*) FROM attempts
             WHERE job_id = id AND outcome = 'killed' AND number > forgiven) AS kills,
+            (SELECT count(*) FROM attempts WHERE job_id = id AND outcome = 'snoozed') AS snoozes,
             (SELECT count(*) FROM attempts
             WHERE job_id = id AND outcome = 'postponed' AND number = jobs.attempts AND seconds IS NOT NULL
             ) AS postponed, advanced_in
