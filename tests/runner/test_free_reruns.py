@@ -170,3 +170,24 @@ def test_an_import_that_kills_only_the_worker_uses_no_attempt(make_site):
     sandbox.site.enqueue("one")
     assert "could not be imported" in sandbox.command("--wait").stderr
     assert [(job["state"], job["attempts"]) for job in sandbox.jobs()] == [("waiting", 0)]
+
+
+def test_a_job_keeps_its_place_if_its_worker_is_killed_while_importing(make_site):
+    source = """
+        import os
+        from minutely import job
+
+        if "MINUTELY_PROCESS" in os.environ and not os.path.exists("once"):
+            open("once", "w").close()
+            os.kill(os.getpid(), 9)
+
+        @job(attempts=1, concurrency_key="customer")
+        def deliver(n):
+            with open("ran", "a") as file:
+                print(n, file=file)
+    """
+    sandbox = make_site("", {"a": source})
+    ids = sandbox.site.enqueue_many("deliver", [{"n": n} for n in range(3)])
+    assert sandbox.command("--wait").returncode == 0
+    assert lines(sandbox.root / "ran") == ["0", "1", "2"]
+    assert outcomes(sandbox, ids[0]) == ["stopped", "returned"]

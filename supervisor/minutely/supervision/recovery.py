@@ -11,6 +11,7 @@ from minutely.slots.journal import JournalReader
 from minutely.slots.slot import Slot, StopRequest
 from minutely.store import claims
 from minutely.store.claims import ClaimedJob
+from minutely.store.postponements import troubles
 
 
 def claimed_by(site: Context, slot: str) -> list[ClaimedJob]:
@@ -38,7 +39,9 @@ def recover(site: Context, slot: Slot, request: StopRequest) -> list[AttemptResu
             elif request.job_id in (None, job.id):
                 result.outcome, result.error = request.outcome, request.reason
             if start.importing and result.outcome in ("killed", "timed out"):
-                result.outcome, result.delay = "postponed", POSTPONE_SECONDS
+                # One death says little about the modules, so the first time the job keeps its place.
+                is_first = result.outcome == "killed" and not troubles(site.db, [job.id]).stopped
+                result.outcome, result.delay = "stopped" if is_first else "postponed", POSTPONE_SECONDS
                 result.error = f"The job modules could not be imported: {result.error}"
             elif slot.is_in_sight:
                 result.seconds = max(0, time.monotonic() - start.clock)
