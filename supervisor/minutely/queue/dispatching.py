@@ -74,24 +74,32 @@ def reserve(site: Context, most: int, wanted: Mapping[str, int] = {}) -> list[Re
     if waiting and waiting[0].first.queue == UNROUTED:
         route(site)
         waiting = list(admission.waiting_queues(site))
-    if not site.db.shared:
-        return _ready(site, waiting, most, wanted, True)
+    if site.db.shared and waiting:
+        return _reserve_on_server(site, waiting, most, wanted)
+    return _ready(site, waiting, most, wanted, for_one_worker=True)
+
+
+def _reserve_on_server(
+    site: Context, waiting: Sequence[Admission], most: int, wanted: Mapping[str, int]
+) -> list[ReadyJob]:
+    """Workers claim side by side, unless it is the turn of a job under a limit, a rate or a key."""
 
     def is_counted(job: ReadyJob) -> bool:
         return job.concurrency_key is not None or is_rationed(site.plan, job.queue)
 
     if not all(is_rationed(site.plan, queue.first.queue) for queue in waiting):
         first = _ready(site, waiting, 1, {queue: min(1, count) for queue, count in wanted.items()})
-        if not (first and is_counted(first[0])):
-            found = _ready(site, waiting, most, wanted, True, "{skip_locked}") if first else []
+        if not first:
+            return []
+        if not is_counted(first[0]):
+            found = _ready(site, waiting, most, wanted, for_one_worker=True, locking="{skip_locked}")
             return [job for job in found if not is_counted(job)]
-    elif not waiting:
-        return []
     # Who counts against a limit, a rate or a key must see all earlier claims, and may pass over no job.
     site.db.lock("limits")
     while True:
         taken = lanes.taken_keys(site.db)
-        found = _ready(site, admission.waiting_queues(site), most, wanted, True, "{for_update}")
+        current = admission.waiting_queues(site)
+        found = _ready(site, current, most, wanted, for_one_worker=True, locking="{for_update}")
         # A key that was freed during this look may have older jobs in a lane that had been read by then.
         if taken.isdisjoint(job.concurrency_key for job in found):
             return found

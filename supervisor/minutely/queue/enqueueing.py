@@ -19,14 +19,13 @@ from minutely.store import events, jobs, keys, reservations, waits
 from minutely.store.db.database import Database, in_transaction
 from minutely.store.jobs import FiredJob, KeyedJob, NewJob
 from minutely.store.lanes import UNROUTED
+from minutely.store.strays import LAST_TIME
 from minutely.store.waits import After
 from minutely.system import bell
 
 Args = Mapping[str, Any]
 Notify = Callable[[], object]
 """Tells the site's processes of new work, once it is committed."""
-
-LAST_TIME = 99_999_999_999
 
 
 class Enqueued(Protocol):

@@ -172,7 +172,7 @@ class Worker:
                 if job.queue in site.plan.rates or (
                     job.queue in site.plan.per_worker and self._is_replaceable
                 ):
-                    self._executor.is_async(job.name)
+                    self._executor.is_async(job.name)  # This loads it, which takes a while too.
                     break  # It is claimed anew, with a seat that is dated rightly, or with its neighbours.
             timeout = float(specs[job.name].timeout) if job.name in specs else 60.0
             start = Start(job.id, self.chooser.claim, site.time(), time.monotonic(), timeout, closes, offset)

@@ -7,7 +7,7 @@ a job that is handed back gets its attempt back.
 from collections.abc import Sequence
 
 from minutely.outcomes import FREE, AttemptResult, Outcome, Step
-from minutely.store.db.database import Database, columns
+from minutely.store.db.database import Database, among, columns
 from minutely.store.strays import ATTEMPTS, LAST_TIME, SHORT_NAME, Tolerant
 
 _OURS = "id = ? AND {unindexed:state = 'running'} AND claim = ?"
@@ -57,7 +57,7 @@ class Origin(Tolerant):
 def claim(db: Database, ids: Sequence[int], claim: int, host: str, slot: str, now: float) -> None:
     """Mark jobs as running. They were read as waiting, and locked, in this transaction."""
     unbroken = max(ids) - min(ids) == len(ids) - 1
-    which = "id BETWEEN ? AND ?" if unbroken else f"id IN ({', '.join(map(str, ids))})"
+    which = "id BETWEEN ? AND ?" if unbroken else f"id {among(ids)}"
     waiting = db.render("{unindexed:state = 'waiting'}")
     db.execute(
         f"""UPDATE jobs SET state = 'running', attempts = {ATTEMPTS} + 1, claim = ?, host = ?, slot = ?,
@@ -98,7 +98,7 @@ def mark_committed(db: Database, id: int, claim: int) -> bool:
 
 def uncommitted(db: Database, ids: Sequence[int]) -> set[int]:
     """Those of these jobs that lack the mark of a final transaction."""
-    sql = f"SELECT id FROM jobs WHERE id IN ({', '.join(map(str, ids))}) AND committed = 0"
+    sql = f"SELECT id FROM jobs WHERE id {among(ids)} AND committed = 0"
     return set(db.values(sql)) if ids else set()
 
 

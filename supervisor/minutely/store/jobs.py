@@ -7,7 +7,7 @@ from typing import NamedTuple
 import msgspec
 
 from minutely.store import keys, waits
-from minutely.store.db.database import Database, columns
+from minutely.store.db.database import Database, among, columns
 from minutely.store.hosts import ANNOUNCEMENT
 from minutely.store.strays import LAST_TIME, Tolerant, can_be_looked_up
 
@@ -147,7 +147,7 @@ def insert(db: Database, job: NewJob) -> int:
 def insert_and_announce(db: Database, job: NewJob) -> int:
     """On a server and outside a transaction, `insert` and `hosts.announce` in one round trip."""
     sql = f"{_INSERT} RETURNING id, {ANNOUNCEMENT}"
-    return db.write_alone(sql, msgspec.structs.astuple(job))
+    return db.execute_returning(sql, msgspec.structs.astuple(job))
 
 
 def insert_keyed(db: Database, job: KeyedJob) -> int:
@@ -311,7 +311,7 @@ def prune(db: Database, before: float, limit: int) -> int:
     ids = db.values(sql, (before, before, limit))
     if not ids:
         return 0
-    found = f"id IN ({', '.join(map(str, ids))})"
+    found = f"id {among(ids)}"
     old = f"FROM jobs WHERE {found} AND NOT {UNFINISHED} AND {unneeded}"
     with db.transaction():
         if db.shared:  # One of them may be gaining a child.

@@ -11,7 +11,7 @@ from typing import Any, Literal
 import msgspec
 
 from minutely.store import keys, strays
-from minutely.store.db.database import Database, columns
+from minutely.store.db.database import Database, among, columns
 from minutely.store.strays import ATTEMPTS, as_text
 
 UNROUTED = ""
@@ -143,8 +143,9 @@ def ready(
 
 
 def _ready_among(db: Database, heads: Sequence[Head], now: float, locking: Locking) -> dict[int, ReadyJob]:
+    """Those of the heads themselves that are ready. On a server, one may have become unrouted meanwhile."""
     ready = db.render(f"{_READY} AND {{unindexed:state = 'waiting' AND queue <> ''}}")
-    sql = f"{ready} AND id IN ({', '.join(str(head.id) for head in heads)}) {db.render(locking)}"
+    sql = f"{ready} AND id {among(head.id for head in heads)} {db.render(locking)}"
     return {job.id: job for job in db.rows(ReadyJob, sql, (now, now))} if heads else {}
 
 
@@ -187,7 +188,7 @@ def args_of(db: Database, ids: Sequence[int]) -> dict[int, bytes]:
 
 
 def _by_id(db: Database, value: str, ids: Sequence[int]) -> dict[int, Any]:
-    sql = f"SELECT id, {db.render(value)} FROM jobs WHERE id IN ({', '.join(map(str, ids))})"
+    sql = f"SELECT id, {db.render(value)} FROM jobs WHERE id {among(ids)}"
     return dict(map(tuple, db.query(sql)))
 
 
@@ -219,7 +220,7 @@ def mend_strays(db: Database, now: float) -> None:
     for head in list(first_heads(db)):
         strays.mend_queue(db, head.queue, head.id)
     while lost := [head.id for first in first_heads(db) for head in heads(db, first) if _is_stray(head)]:
-        db.execute(f"UPDATE jobs SET lane = '' WHERE id IN ({', '.join(map(str, lost))})")
+        db.execute(f"UPDATE jobs SET lane = '' WHERE id {among(lost)}")
     strays.fail_unclaimed(db, now)
     strays.free_ids(db)
 

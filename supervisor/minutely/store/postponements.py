@@ -3,7 +3,7 @@
 from collections.abc import Collection, Set
 from typing import NamedTuple
 
-from minutely.store.db.database import Database
+from minutely.store.db.database import Database, among
 
 _PARKED = """FROM attempts CROSS JOIN jobs WHERE outcome = 'postponed' AND seconds IS NULL AND id = job_id
     AND jobs.claim = attempts.claim AND {unindexed:state = 'waiting'}
@@ -24,7 +24,7 @@ def troubles(db: Database, ids: Collection[int]) -> Troubles:
     if not ids:
         return Troubles()
     found = db.query(
-        f"""SELECT id, outcome FROM jobs JOIN attempts ON job_id = id WHERE id IN ({", ".join(map(str, ids))})
+        f"""SELECT id, outcome FROM jobs JOIN attempts ON job_id = id WHERE id {among(ids)}
         AND ((outcome = 'postponed' AND seconds IS NOT NULL AND number > jobs.attempts)
             OR (outcome IN ('stopped', 'interrupted', 'killed') AND number > forgiven))"""
     )

@@ -17,7 +17,7 @@ import msgspec
 from minutely.errors import UsageError
 from minutely.store import keys
 from minutely.store.db.connection import Busy, Params
-from minutely.store.db.database import Database
+from minutely.store.db.database import Database, among
 
 TABLES = [
     """ALTER TABLE jobs ADD COLUMN earliest_at {time}
@@ -115,10 +115,8 @@ def pass_on(db: Database, ids: Sequence[int], now: float, only: int | None = Non
 
     `only` names the one child to see to, though its own children follow it.
     """
-    released, todo = (
-        0,
-        [(f"{some} AND job_id = {only}" if only else some, ends) for some, ends in _groups(ids)],
-    )
+    released = 0
+    todo = [(f"{some} AND job_id = {only}" if only else some, ends) for some, ends in _groups(ids)]
     while todo:
         some, ends = todo.pop()
         rows = f"parent_id {some} AND pending + 0 = 1"
@@ -222,4 +220,4 @@ def _groups(ids: Sequence[int]) -> Iterator[tuple[str, Params]]:
         if some[-1] - some[0] == len(some) - 1:
             yield "BETWEEN ? AND ?", (some[0], some[-1])
         else:
-            yield f"IN ({', '.join(map(str, some))})", ()
+            yield among(some), ()

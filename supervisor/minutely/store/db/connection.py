@@ -89,9 +89,9 @@ class Connection(ABC):
     @abstractmethod
     def commit(self) -> None: ...
 
+    @abstractmethod
     def write_alone(self, act: "Callable[[Connection], T]") -> T:
-        """Call `act`, which runs one statement, with no transaction around it."""
-        raise MustQueue
+        """Call `act`, which runs one statement, with no transaction around it. It may raise MustQueue."""
 
     @abstractmethod
     def insert(self, sql: str, params: Params) -> int: ...

@@ -57,6 +57,11 @@ def columns(kind: type[Struct]) -> str:
     return ", ".join(kind.__struct_fields__)
 
 
+def among(ids: Iterable[int]) -> str:
+    """`IN` with these ids written out, since there may be more of them than a statement takes parameters."""
+    return f"IN ({', '.join(map(str, ids))})"
+
+
 class Database:
     """Statements take `?` for parameters, and `{words}` for what the two databases spell differently.
 
@@ -152,7 +157,7 @@ class Database:
         """Run an INSERT into a table with an `id`, and return the new id, or 0 if nothing was inserted."""
         return self._write(lambda connection: connection.insert(sql, params), not self.shared)
 
-    def write_alone(self, sql: str, params: Params) -> int:
+    def execute_returning(self, sql: str, params: Params) -> int:
         """On a server, run a write that commits by itself, and return the first value that it gives."""
         return int(self._write(lambda connection: connection.run(sql, params).fetchone()[0], True))
 
