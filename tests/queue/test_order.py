@@ -160,6 +160,13 @@ def test_jobs_of_one_key_keep_their_order_and_have_one_worker_at_a_time(make_sit
     assert site.query_one("SELECT count(DISTINCT lane) FROM jobs")[0] > 3
 
 
+def test_a_job_that_is_claimed_during_the_look_for_work_is_seen(make_site, monkeypatch):
+    site, real = make_site(jobs=JOBS).site, claims.any_running
+    id = site.enqueue("quick")
+    monkeypatch.setattr(claims, "any_running", lambda db: (real(db), start(site, id))[0])
+    assert dispatching.has_work(site)
+
+
 def test_mail_takes_turns_with_a_backlog_of_any_priority(make_site):
     site = make_site("", JOBS).site
     site.enqueue_many("quick", [{}] * 3, priority=9)

@@ -184,9 +184,14 @@ def _fail(site: Context, causes: Mapping[int, str]) -> None:
 
 def has_work(site: Context) -> bool:
     """Whether any job is running or ready, on any host, or has only a short wait for its queue's rate."""
+    # A look takes several statements, and misses a job that is claimed between two of them.
+    return _sees_work(site) or _sees_work(site)
+
+
+def _sees_work(site: Context) -> bool:
     now = site.time()
     return (
-        bool(claims.running(site.db))
+        claims.any_running(site.db)
         or admission.next_seat(site, now) < now + MINUTE
         or any(
             lane.run_at <= (max(now, time.time()) if lane.queue == UNROUTED else site.time())

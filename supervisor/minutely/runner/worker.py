@@ -121,7 +121,7 @@ class Worker:
                         wanted = may_go_on()
                     self._record(results)
                     if wanted and not self.told_to_end:
-                        batch = self.chooser.take(self._room(), has_company=bool(company))
+                        batch = self.chooser.take(self._room(), bool(company))
                     if batch and not (results or db.shared) and claims.any_committed(db):
                         db.after_commit(db.sync)  # No job may act on what a power cut could undo.
                 return batch

@@ -76,6 +76,10 @@ def running(db: Database) -> list[ClaimedJob]:
     return db.rows(ClaimedJob, f"SELECT {columns(ClaimedJob)} FROM jobs WHERE state = 'running' ORDER BY id")
 
 
+def any_running(db: Database) -> bool:
+    return db.value("SELECT min(id) FROM jobs WHERE state = 'running'") is not None
+
+
 def cancelling(db: Database) -> set[int]:
     return set(db.values("SELECT id FROM jobs WHERE state = 'running' AND cancelling = 1"))
 
