@@ -10,7 +10,7 @@ install: .venv/installed
 demo: .venv/installed
 	$(BIN)/tick factory demo
 
-# ARGS="-m slow" runs the few long tests that this leaves out.
+# ARGS="-m slow" runs the long tests that this leaves out.
 test: .venv/installed-dev
 	$(BIN)/pytest --numprocesses auto -m "not slow" $(ARGS)
 

@@ -21,6 +21,13 @@ def pytest_report_header():
     return f"database: {'PostgreSQL' if SERVER else 'SQLite'}"
 
 
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """One more than there are cores, since many tests spend their time waiting."""
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    return cores + 1
+
+
 def pytest_runtest_setup(item):
     if SERVER and item.get_closest_marker("sqlite_only"):
         pytest.skip("only for SQLite")

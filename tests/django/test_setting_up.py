@@ -15,6 +15,8 @@ from support import CHECKOUT
 
 PAGE = (CHECKOUT / "docs" / "django.md").read_text(encoding="utf-8").replace("django.tasks", API)
 
+pytestmark = pytest.mark.slow
+
 
 def blocks(language):
     return re.findall(rf"```{language}\n(.*?)```", PAGE, re.DOTALL)

@@ -153,6 +153,7 @@ def test_what_a_cell_would_falsify_is_kept_as_text(path, kind, value, kept):
         max_size=30,
     ),
 )
+@pytest.mark.slow
 def test_any_content_opens_and_reads_back_as_stored(tmp_path_factory, text, decimals, rows):
     path = tmp_path_factory.mktemp("any") / "report.xlsx"
     report = incident_report(
@@ -239,6 +240,7 @@ def test_no_part_has_a_formula(path):
 
 
 @pytest.mark.skipif(not (which("soffice") and which("pdftotext")), reason="needs LibreOffice and pdftotext")
+@pytest.mark.slow
 def test_a_crowded_summary_prints_on_one_page_with_every_number_in_view(path, tmp_path):
     report = crowded_report()
     write(report._replace(rows=[*report.rows, (NOON, "_x0041_", "=1+1", 1, -(10**14))]), path)

@@ -100,6 +100,7 @@ def test_sparse_ticks_give_what_minutely_ticks_and_the_preview_give(make_site, s
 
 
 @pytest.mark.parametrize("seed", [1, 2, 3, 7])
+@pytest.mark.slow
 def test_edits_pauses_and_a_wandering_clock_leave_no_gap_and_no_repeat(make_site, seed):
     dice = random.Random(100 + seed)
     zone, now = STARTS[seed][0], at(STARTS[seed][1])

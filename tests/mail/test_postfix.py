@@ -19,10 +19,13 @@ from minutely import Attachment
 from minutely.config.mail import MailSettings
 from support import accepts, wait_until
 
-pytestmark = pytest.mark.skipif(
-    not (os.path.exists("/usr/sbin/postfix") and shutil.which("msmtp") and os.getuid() == 0),
-    reason="needs Postfix and msmtp, and root to start Postfix",
-)
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(
+        not (os.path.exists("/usr/sbin/postfix") and shutil.which("msmtp") and os.getuid() == 0),
+        reason="needs Postfix and msmtp, and root to start Postfix",
+    ),
+]
 
 MAIN = """
 compatibility_level = 3.6

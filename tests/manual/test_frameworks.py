@@ -10,6 +10,8 @@ from contextlib import closing
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from threading import Thread
 
+import pytest
+
 from support import CHECKOUT, wait_until
 
 
@@ -34,6 +36,7 @@ def test_types_and_results(make_site):
     assert python(site_of(make_site, "types"), "-c", examples("results")[0]) == "29.97\n"
 
 
+@pytest.mark.slow
 def test_flask(make_site):
     box = site_of(make_site, "flask")
     assert "1 passed" in python(box, "-m", "pytest", "test_greeting.py")
@@ -42,6 +45,7 @@ def test_flask(make_site):
     assert box.site.job(id).wait(60) == "The Corner Shop welcomes user 8"
 
 
+@pytest.mark.slow
 def test_fastapi(make_site):
     box = site_of(make_site, "fastapi", config="[workers]\nmax = 1")
     client = """if True:

@@ -144,6 +144,7 @@ def test_the_page_is_bounded(make_site):
 
 
 @pytest.mark.parametrize("width", [1280, 360])
+@pytest.mark.slow
 def test_the_page_fits_a_browser(box, tmp_path, width):
     if not (chromium := shutil.which("chromium")):
         pytest.skip("chromium is not on PATH")

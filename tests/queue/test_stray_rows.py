@@ -108,6 +108,7 @@ def run(sandbox, *words):
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("SEEDS", 1))))
+@pytest.mark.slow
 def test_stray_rows_harm_only_themselves(make_site, seed):
     sandbox, chance = make_site(CONFIG, jobs={"mine": JOBS}), random.Random(seed)
     site = sandbox.site

@@ -348,6 +348,7 @@ def test_abandoned_temporary_files_go_and_a_live_jobs_stay(make_site):
     wait_until(lambda: left() == ["live", "live"])
 
 
+@pytest.mark.slow
 def test_a_frozen_idle_worker_does_not_keep_a_job_waiting(make_site):
     sandbox = make_site(BRISK + "min = 1", JOBS, now=None)
     reaches(sandbox, sandbox.site.enqueue("quick", wake=True), "done")

@@ -94,6 +94,7 @@ def test_bytes_that_are_not_text_fail_only_their_own_job(make_site):
     assert sandbox.command("jobs", "--json").returncode == sandbox.command("jobs").returncode == 0
 
 
+@pytest.mark.slow
 def test_an_outside_writer_delays_jobs_and_costs_no_attempt(make_site):
     sandbox = with_ledger(make_site("[workers]\nmax = 8", JOBS | WRITER, now=None))
     sandbox.site.enqueue_many("write", [{}] * 1000, wake=True)

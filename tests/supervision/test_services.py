@@ -106,6 +106,7 @@ def test_a_copy_past_a_limit_is_ended_and_replaced(make_site, limit, cause):
     assert not alive(first["pid"])
 
 
+@pytest.mark.slow
 def test_output_keeps_a_copy_from_its_idle_timeout_and_its_log_is_rotated(make_site):
     talker = python("import time\nfor n in range(10**6): print(n, 'x' * 100); time.sleep(0.01)")
     sandbox = make_site(

@@ -214,6 +214,7 @@ builtins.open, os.listdir = hide(open), hide(os.listdir)
 """
 
 
+@pytest.mark.slow
 def test_with_a_hidden_process_table_the_bound_holds_and_only_own_children_are_signalled(
     make_site, monkeypatch, tmp_path
 ):
@@ -384,6 +385,7 @@ def test_a_triggers_jobs_overlap_only_if_it_says_so(make_site, overlap, at_once)
 
 @pytest.mark.parametrize("edits_settings", [False, True])
 @pytest.mark.parametrize("args", [(), ("--wait",)])
+@pytest.mark.slow
 def test_a_tick_that_finds_no_supervisor_ends_an_overdue_job_during_a_slow_import(
     make_site, args, edits_settings
 ):
