@@ -107,7 +107,7 @@ def enqueue(bench: Bench) -> Iterator[Row]:
         "huey": lambda: few / produce(bench.folder("work.py", "huey_app.py"), "each", few),
         "bulk": lambda: many / produce(bench.site(), "bulk", many),
     }
-    rates = in_turns(bench.runs, ways)
+    rates = in_turns(bench.runs * 3, ways)  # Both wait mostly for the disk, whose speed drifts.
     yield versus(f"Enqueue {few:,}, one by one", "/s", rates["each"], "huey", rates["huey"], "≥ 1")
     yield versus(f"Enqueue {many:,} in bulk", "/s", rates["bulk"], "huey, one by one", rates["huey"], "≥ 20")
 

@@ -25,7 +25,7 @@ from minutely.system import bell
 from minutely.system.files import is_local, private_folder, read_file, remove_file, replace_file
 
 RECHECK_SECONDS = 1
-UNHEARD_SECONDS = 0.002
+UNHEARD_SECONDS = 0.01
 """After a ring that nobody heard, a burst rings no more for so long. A process takes longer to get ready."""
 
 
@@ -263,11 +263,12 @@ class Context:
         """Whether the calling thread or task has a transaction open."""
         return in_transaction(self._user()._scope)
 
-    def ring(self) -> bool:
-        """Tell running processes, on any host, to look at the queue. True if our own supervisor heard."""
+    def ring(self) -> None:
+        """Tell running processes, on any host, to look at the queue."""
         if (self._db or self).shared:
             self.announce()
-        return self.ring_here()
+        if (now := time.monotonic()) >= self._unheard_until and not (self.ring_here() or self.has_workers):
+            self._unheard_until = now + UNHEARD_SECONDS
 
     def announce(self) -> None:
         """Tell the other hosts to look at the queue."""
@@ -276,12 +277,9 @@ class Context:
                 hosts.announce(self.db)
 
     def ring_here(self) -> bool:
-        """`ring` for this host alone."""
-        if (now := time.monotonic()) < self._unheard_until:
-            return False
-        self.has_workers, heard = bell.ring(self.workers_bell), bell.ring(self.supervisor_bell)
-        self._unheard_until = 0 if heard or self.has_workers else now + UNHEARD_SECONDS
-        return heard
+        """`ring` for this host alone. True if our own supervisor heard."""
+        self.has_workers = bell.ring(self.workers_bell)
+        return bell.ring(self.supervisor_bell)
 
     def redact(self, text: str) -> str:
         """`text` without the site's secrets."""

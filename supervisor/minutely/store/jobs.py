@@ -119,6 +119,7 @@ _INSERT, _INSERT_KEYED, _INSERT_FIRED = (
     f"INSERT INTO jobs ({columns(kind)}) VALUES ({', '.join('?' * len(kind.__struct_fields__))})"
     for kind in (NewJob, KeyedJob, FiredJob)
 )
+_INSERT_PLAIN = "INSERT INTO jobs (name, args, queue, priority, run_at, created_at) VALUES (?, ?, ?, ?, ?, ?)"
 
 
 class Filter(NamedTuple):
@@ -141,6 +142,10 @@ class Filter(NamedTuple):
 
 
 def insert(db: Database, job: NewJob) -> int:
+    if job.concurrency_key is None and job.expires_at is None:  # Python's sqlite3 is slow to bind None.
+        return db.insert(
+            _INSERT_PLAIN, (job.name, job.args, job.queue, job.priority, job.run_at, job.created_at)
+        )
     return db.insert(_INSERT, msgspec.structs.astuple(job))
 
 

@@ -120,15 +120,14 @@ def ready(
         return db.rows(ReadyJob, sql, (now, now, head.queue, head.priority, head.lane, most))
 
     found = [] if level[0].lane else from_lane(level[0], limit)
-    if level[-1].lane:
-        taken = taken_keys(db)
-        aside = sorted((head for head in level if head.lane and head.lane not in taken), key=_by_age)[:limit]
+    taken = taken_keys(db) if level[-1].lane else set()
+    if aside := sorted((head for head in level if head.lane and head.lane not in taken), key=_by_age)[:limit]:
         # No job may overtake the backlog of its own key.
         backlogs = {head.lane: _by_age(head) for head in aside}
         found = [
             job for job in found if _by_age(job) <= backlogs.get(job.concurrency_key or "", _by_age(job))
         ]
-        each = limit // len(aside) if in_a_row and 0 < len(aside) <= FEW_LANES else 1
+        each = limit // len(aside) if in_a_row and len(aside) <= FEW_LANES else 1
         firsts = _ready_among(db, aside, now, locking) if each == 1 else {}
         for head in aside:
             found += [firsts[head.id]] if head.id in firsts else from_lane(head, each)
@@ -146,7 +145,7 @@ def _ready_among(db: Database, heads: Sequence[Head], now: float, locking: Locki
     """Those of the heads themselves that are ready. On a server, one may have become unrouted meanwhile."""
     ready = db.render(f"{_READY} AND {{unindexed:state = 'waiting' AND queue <> ''}}")
     sql = f"{ready} AND id {among(head.id for head in heads)} {db.render(locking)}"
-    return {job.id: job for job in db.rows(ReadyJob, sql, (now, now))} if heads else {}
+    return {job.id: job for job in db.rows(ReadyJob, sql, (now, now))}
 
 
 def _by_age(job: Head | ReadyJob) -> tuple[float, int]:
