@@ -14,6 +14,8 @@ from minutely.store import postponements
 from minutely.store.lanes import ReadyJob
 from minutely.system import bell
 
+LONGEST_PAUSE = 30
+"""Between a worker's looks at the queue, if no bell rings."""
 AGE_AFTER_FAILURE = 30
 """A failure may have broken what the modules hold. Waiting for this age spares a storm many restarts."""
 

@@ -131,8 +131,7 @@ class Crew:
 
     def _new_flight(self, claimed: Claimed) -> Flight:
         site, (ready, claim, troubles, _), clock = self._site, claimed, time.monotonic()
-        spec = site.plan.jobs.get(ready.name)
-        timeout = float(spec.timeout) if spec else 60.0
+        timeout = site.plan.timeout(ready.name)
         job = RunningJob(site, ready.id, ready.name, ready.attempts + 1, claim, clock + timeout)
         start = Start(ready.id, claim, site.time(), clock, timeout, 0, 0, False, ready.queue)
         FLYING[job] = flight = Flight(self._slot, ready, job, start)

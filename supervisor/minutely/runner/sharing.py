@@ -10,15 +10,13 @@ from minutely.api.site import Site
 from minutely.errors import Unavailable
 from minutely.outcomes import AttemptResult
 from minutely.queue import admission, enqueueing, pacing
-from minutely.runner.choosing import Chooser
+from minutely.runner.choosing import LONGEST_PAUSE, Chooser
 from minutely.runner.crew import Crew
 from minutely.runner.execution import Interrupted
 from minutely.runner.isolation import Isolation
 from minutely.slots.paths import SlotPaths
 from minutely.store.events import Event
 from minutely.store.lanes import ReadyJob
-
-LONGEST_PAUSE = 30
 
 
 class Worker(Protocol):

@@ -15,7 +15,7 @@ from minutely.outcomes import AttemptResult
 from minutely.queue import admission
 from minutely.queue.settling import settle
 from minutely.runner import batches
-from minutely.runner.choosing import Chooser
+from minutely.runner.choosing import LONGEST_PAUSE, Chooser
 from minutely.runner.execution import Executor, Interrupted, where_interrupted
 from minutely.runner.isolation import Isolation
 from minutely.site import loading, plan
@@ -33,7 +33,6 @@ if TYPE_CHECKING:
     from minutely.runner.leases import Keeper
     from minutely.runner.sharing import Sharing
 
-WARM_POLL = 30
 SHARED_PATIENCE = 0.5
 """With jobs in flight, a longer wait for the database would make their timeouts late."""
 
@@ -152,7 +151,7 @@ class Worker:
 
     def _run(self, batch: Sequence[ReadyJob]) -> list[AttemptResult]:
         """Run a batch until its time is up, noting each start and result in the journal."""
-        site, specs, journal = self.site, self.site.plan.jobs, self._journal
+        site, timeout_of, journal = self.site, self.site.plan.timeout, self._journal
         results: list[AttemptResult] = []
         closes, offset = time.monotonic() + batches.BUDGET, self._log_size()
         room = batches.MOST_BYTES
@@ -174,7 +173,7 @@ class Worker:
                 ):
                     self._executor.is_async(job.name)  # This loads it, which takes a while too.
                     break  # It is claimed anew, with a seat that is dated rightly, or with its neighbours.
-            timeout = float(specs[job.name].timeout) if job.name in specs else 60.0
+            timeout = timeout_of(job.name)
             start = Start(job.id, self.chooser.claim, site.time(), time.monotonic(), timeout, closes, offset)
             room -= journal.note(*results[-1:], start)
             # Noted first and checked after, so that one who reads the journal past `closes` misses no start.
@@ -281,7 +280,7 @@ def _serve(worker: Worker, warm: bool) -> None:
                 idle_since = time.monotonic()
                 if seat_in > 1:
                     bell.ring(site.supervisor_bell)
-            left = WARM_POLL if warm else idle_since + settings.idle - time.monotonic()
+            left = LONGEST_PAUSE if warm else idle_since + settings.idle - time.monotonic()
             if left <= 0 or worker.told_to_end or not may_go_on():
                 return
             rung.wait(min(left, seat_in))

@@ -155,6 +155,10 @@ class Plan(msgspec.Struct, dict=True):
     def section(self, name: str, kind: type[T]) -> T:
         return self.derive((name, kind), lambda: convert(self.values.get(name, {}), kind, name))
 
+    def timeout(self, name: str) -> float:
+        """For one attempt at a job. An unknown one fails at once, so any will do."""
+        return float(self.jobs[name].timeout) if name in self.jobs else 60.0
+
     def spec(self, name: str) -> JobSpec:
         if name in self.jobs:
             return self.jobs[name]

@@ -95,7 +95,7 @@ def wait(site: Site, log: Log, seconds: float | None) -> bool:
 
 def _is_busy(site: Site) -> bool:
     with suppress(Exception):  # The supervisor's pass tells it.
-        return bool(claims.running(site.db)) and DATABASE not in stored_problems(site)
+        return claims.any_running(site.db) and DATABASE not in stored_problems(site)
     return False
 
 

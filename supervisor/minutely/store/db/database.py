@@ -362,26 +362,24 @@ def in_transaction(scope: object) -> bool:
 
 def open_scopes() -> list[Any]:
     """The scopes in which the caller has a transaction open, the latest first."""
-    scopes, each = [], _transaction.get()
-    while each:
-        if each.connection and each.owner == _caller():
-            scopes.append(each.db.scope)
-        each = each.outer
-    return scopes
+    return [each.db.scope for each in _callers_transactions()]
 
 
 def open_transactions(db: Database) -> list[OpenTransaction]:
     """The caller's transaction on that database, and its savepoints."""
-    found, each = [], _transaction.get()
+    return [each for each in _callers_transactions() if each.db.scope is db.scope]
+
+
+def _callers_transactions() -> Iterator[OpenTransaction]:
+    each = _transaction.get()
     while each:
-        if each.connection and each.db.scope is db.scope and each.owner == _caller():
-            found.append(each)
+        if each.connection and each.owner == _caller():
+            yield each
         each = each.outer
-    return found
 
 
 def _joined(scope: object) -> Connection | None:
-    """The connection of the caller's own transaction."""
+    """The connection of the caller's own transaction. Every statement asks, so it makes no generator."""
     each = _transaction.get()
     while each:
         if each.connection and each.db.scope is scope and each.owner == _caller():

@@ -171,7 +171,7 @@ class Sqlite(Connection):
                 return
             except MustQueue:
                 pass
-        turnstile, waiting_since = self._turnstile or self._open_turnstile(), 0.0
+        turnstile, waiting_since = self._own_turnstile(), 0.0
         while not turnstile.take():
             waiting_since = waiting_since or time.monotonic()
             if _pause(waiting_since) > min(TURNSTILE_TIMEOUT, self.timeout):
@@ -185,7 +185,7 @@ class Sqlite(Connection):
     def write_alone(self, act: Callable[[Connection], T]) -> T:
         self._set_syncing(True)
         if (now := time.monotonic()) >= self._turn_ends:
-            turnstile = self._turnstile or self._open_turnstile()
+            turnstile = self._own_turnstile()
             if not turnstile.take():
                 raise MustQueue
             turnstile.release()
@@ -207,8 +207,8 @@ class Sqlite(Connection):
             self.run(f"PRAGMA synchronous = {'NORMAL' if relaxed else 'EXTRA'}")
             self._relaxed = relaxed
 
-    def _open_turnstile(self) -> Lock:
-        self._turnstile = Lock(Path(f"{self.path}-turn"))
+    def _own_turnstile(self) -> Lock:
+        self._turnstile = self._turnstile or Lock(Path(f"{self.path}-turn"))
         return self._turnstile
 
     def commit(self) -> None:
